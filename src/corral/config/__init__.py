@@ -1,0 +1,1 @@
+"""YuniKorn's ConfigMaps and `queues.yaml`: parsed, validated and turned into values."""

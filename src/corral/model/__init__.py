@@ -1,0 +1,1 @@
+"""Immutable values that describe a cluster. They know nothing of JSON or of scheduling."""

@@ -1,0 +1,77 @@
+"""Orders that the engine gives.
+
+Whoever performs a `Write` makes one attempt and answers with exactly one `WriteFinished`.
+The engine does the retrying, caps the writes in flight and sends the urgent ones first.
+"""
+
+from corral.model.pods import Condition, Pod
+from corral.model.values import Value
+
+
+class Action(Value, frozen=True):
+    """Something for the world to do."""
+
+
+class Write(Action, frozen=True):
+    id: int
+    """Echoed in the answer. A repeated write keeps its id."""
+    pod: Pod
+    """Its uid is a precondition: a recreated pod reuses the name."""
+
+
+class BindPod(Write, frozen=True):
+    """Bind a pod to the node where it is already charged."""
+
+    node: str
+
+
+class SetStatus(Write, frozen=True):
+    """Tell an unbound pod why it waits. This must not land once the pod is bound."""
+
+    condition: Condition
+    nominated_node: str | None
+    """None clears a nomination."""
+
+
+class FailPod(Write, frozen=True):
+    """Move an unbound pod to phase Failed. This must not land once the pod is bound."""
+
+    reason: str
+    message: str
+
+
+class CreatePlaceholder(Write, frozen=True):
+    """Create `pod`, which has no uid yet. If its name is taken already, that counts as DONE."""
+
+    originator: Pod
+
+
+class DeletePod(Write, frozen=True):
+    """Delete a pod, past any disruption budget."""
+
+    disruption: str = ""
+    """If set, first give the pod a `DisruptionTarget` condition with this message."""
+
+
+class EvictPod(Write, frozen=True):
+    """Evict a pod. A disruption budget that forbids it makes the outcome REFUSED."""
+
+    dry_run: bool
+
+
+class ResolveGroups(Action, frozen=True):
+    """Look up a user's groups, and answer with exactly one `GroupsResolved`."""
+
+    user: str
+
+
+class PostEvent(Action, frozen=True):
+    """Post a Kubernetes event when there is time. It gets no answer, and may be dropped."""
+
+    regarding: Pod | str
+    """A pod, or the name of a node."""
+    reason: str
+    message: str
+    warning: bool = False
+    action: str = ""
+    """Empty means the same as the reason."""

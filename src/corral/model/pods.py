@@ -1,0 +1,91 @@
+"""Pods, and what their YuniKorn labels and annotations say about them."""
+
+from enum import StrEnum
+
+from corral.model.constraints import UNCONSTRAINED, Constraints
+from corral.model.gangs import GangSpec
+from corral.model.resources import Resources
+from corral.model.values import EMPTY, Labels, Value
+
+NOBODY = "nobody"
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class Identity(Value, frozen=True, cache_hash=True):
+    user: str = NOBODY
+    groups: tuple[str, ...] = ()
+    """Empty until the partition's resolver has supplied them."""
+
+
+class Remark(Value, frozen=True):
+    """A flaw in a pod's metadata. It earns a Warning event, and the pod is still scheduled."""
+
+    reason: str
+    action: str
+    message: str
+
+
+class Submission(Value, frozen=True, kw_only=True):
+    """What a pod that is ours to schedule asks for. Sibling pods usually share one."""
+
+    application: str | None = None
+    """As written on the pod. None if the ID is to be generated."""
+    queue: str = ""
+    identity: Identity = Identity()
+    may_preempt: bool = True
+    allow_preemption: bool | None = None
+    """None leaves it to the priority class."""
+    priority_class: str = ""
+    required_node: str | None = None
+    gang: GangSpec | None = None
+    task_group: str = ""
+    pod_group: str = ""
+    placeholder: bool = False
+    owner_pod: str | None = None
+    """The uid of the pod that owns this one, as a Spark driver owns its executors."""
+    service_account: str = "default"
+    pull_secrets: tuple[str, ...] = ()
+    remarks: tuple[Remark, ...] = ()
+
+
+class Condition(Value, frozen=True):
+    """A `PodScheduled` condition whose status is `False`."""
+
+    reason: str
+    message: str
+
+
+class Pod(Value, frozen=True, kw_only=True):
+    uid: str
+    namespace: str
+    name: str
+    request: Resources
+    """The effective request, with `pods: 1` and without zeros."""
+    created: float = 0.0
+    labels: Labels = EMPTY
+    constraints: Constraints = UNCONSTRAINED
+    priority: int = 0
+    submission: Submission | None = None
+    """None for a foreign pod: one that belongs to another scheduler."""
+    node: str | None = None
+    phase: Phase = Phase.PENDING
+    gated: bool = False
+    static: bool = False
+    """Owned by its node."""
+    deleted_at: float | None = None
+    """Set while the pod terminates: when its grace period ends."""
+    nominated_node: str | None = None
+    condition: Condition | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"

@@ -1,0 +1,57 @@
+"""Kubernetes quantities, as exact integers.
+
+A quantity is parsed to billionths, so that a pod's containers can be summed exactly, and is
+then rounded up once: to millicores for `cpu` and to whole units for everything else.
+"""
+
+import re
+from functools import lru_cache
+
+NANO = 10**9
+MAX_AMOUNT = 2**63 - 1
+
+_BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]+))?"
+)
+_MAX_LENGTH = 1000
+
+
+class QuantityError(ValueError):
+    """The text is not a Kubernetes quantity."""
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(text: str) -> int:
+    """Return a quantity in billionths, rounded away from zero and capped at 2^63-1 units."""
+    match = _QUANTITY.fullmatch(text) if len(text) <= _MAX_LENGTH else None
+    if match is None:
+        raise QuantityError(f"{text[:40]!r} is not a quantity")
+    sign, whole, fraction, suffix, exponent = match.groups("")
+    digits = int(whole + fraction) * _BINARY.get(suffix, 1)
+    power = 9 - len(fraction) + (int(exponent) if exponent else _DECIMAL.get(suffix, 0))
+    # Past these bounds the answer no longer changes, and 10**power could take for ever.
+    power = max(-2 * _MAX_LENGTH, min(power, 30))
+    nanos: int = digits * 10**power if power >= 0 else -(-digits // 10**-power)
+    nanos = min(nanos, MAX_AMOUNT * NANO)
+    return -nanos if sign == "-" else nanos
+
+
+def to_amount(resource: str, nanos: int) -> int:
+    """Round billionths up to the unit in which `resource` is counted."""
+    return -(-nanos // (10**6 if resource == "cpu" else NANO))
+
+
+def format_amount(resource: str, amount: int) -> str:
+    """Write an amount as a person would in a manifest. Parsing it gives the amount back."""
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if amount and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages")):
+        for suffix, factor in reversed(_BINARY.items()):
+            if amount % factor == 0:
+                return f"{amount // factor}{suffix}"
+        for suffix, power in reversed(_DECIMAL.items()):
+            if power > 0 and amount % 10**power == 0:
+                return f"{amount // 10**power}{suffix}"
+    return str(amount)
