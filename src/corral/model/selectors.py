@@ -71,7 +71,7 @@ class Selector(Value, frozen=True, cache_hash=True):
         return cls(tuple(Requirement(key, Operator.IN, (labels[key],)) for key in sorted(labels)))
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        for requirement in self.requirements:  # noqa: SIM110 (all() is twice as slow)
+        for requirement in self.requirements:
             if not requirement.accepts(labels.get(requirement.key)):
                 return False
         return True
