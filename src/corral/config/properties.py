@@ -1,0 +1,100 @@
+"""Queue properties: how they pass from parent to child, and what they mean."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from corral.config.durations import parse_duration
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class QueueProperties:
+    """Durations are in seconds."""
+
+    fair: bool = False
+    sort_by_priority: bool = True
+    priority_fence: bool = False
+    priority_offset: int = 0
+    preemption_fence: bool = False
+    preemption_disabled: bool = False
+    preemption_delay: float = 30.0
+    quota_preemption_delay: float = 0.0
+    """Zero is off."""
+    backoff_after: int = 0
+    """Zero is off."""
+    backoff_delay: float = 30.0
+
+
+def inherit(parent_effective: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """Return a queue's effective properties: what its parent passes down, overlaid with its own."""
+    passed = dict(parent_effective)
+    # A fence or an offset describes one queue. Repeated at every level, it would add up.
+    if "priority.policy" in passed:
+        passed["priority.policy"] = "default"
+    if "priority.offset" in passed:
+        passed["priority.offset"] = "0"
+    if passed.get("preemption.policy", "disabled").lower() != "disabled":
+        passed["preemption.policy"] = "default"
+    return {**passed, **own}
+
+
+def interpret(effective: Mapping[str, str]) -> QueueProperties:
+    """Read effective properties. An unknown key is ignored, and a bad value gives the default."""
+    fields: dict[str, Any] = {}
+    for key, text in effective.items():
+        if read := READERS.get(key):
+            with suppress(ValueError):
+                fields.update(read(text))
+    return QueueProperties(**fields)
+
+
+def _keyword(text: str, *choices: str) -> str:
+    if text.lower() not in choices:
+        raise ValueError(f"{text[:40]!r} is not one of {', '.join(choices)}")
+    return text.lower()
+
+
+def _is_fair(text: str) -> bool:
+    if text not in ("fifo", "fair", "stateaware"):
+        raise ValueError(f"{text[:40]!r} is not fifo or fair, in lower case")
+    return text == "fair"
+
+
+def _preemption_policy(text: str) -> dict[str, Any]:
+    policy = _keyword(text, "default", "fence", "disabled")
+    return {"preemption_fence": policy == "fence", "preemption_disabled": policy == "disabled"}
+
+
+def _integer(text: str, lowest: int, highest: int) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,40}", text) or not lowest <= int(text) <= highest:
+        raise ValueError(f"{text[:40]!r} is not a whole number from {lowest} to {highest}")
+    return int(text)
+
+
+def _delay(text: str, *, zero_is_off: bool = False) -> float:
+    seconds = parse_duration(text)
+    if seconds < 0 or (seconds == 0 and not zero_is_off):
+        raise ValueError(f"{text!r} is not a positive duration")
+    return seconds
+
+
+READERS: Mapping[str, Callable[[str], dict[str, Any]]] = {
+    "application.sort.policy": lambda text: {"fair": _is_fair(text)},
+    "application.sort.priority": lambda text: {
+        "sort_by_priority": _keyword(text, "enabled", "disabled") == "enabled"
+    },
+    "priority.policy": lambda text: {
+        "priority_fence": _keyword(text, "default", "fence") == "fence"
+    },
+    "priority.offset": lambda text: {"priority_offset": _integer(text, -(2**31), 2**31 - 1)},
+    "preemption.policy": _preemption_policy,
+    "preemption.delay": lambda text: {"preemption_delay": _delay(text)},
+    "quota.preemption.delay": lambda text: {
+        "quota_preemption_delay": _delay(text, zero_is_off=True)
+    },
+    "application.unschedasks.backoff": lambda text: {"backoff_after": _integer(text, 0, 2**64 - 1)},
+    "application.unschedasks.backoff.delay": lambda text: {"backoff_delay": _delay(text)},
+}
+"""For each known key, the fields that a value sets. A bad value raises `ValueError`."""
