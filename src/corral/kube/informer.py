@@ -1,0 +1,257 @@
+"""Follows one collection, and tells a handler of every change in order.
+
+An informer lists the collection, then watches from the list's version. It remembers only each
+object's uid and version. That is enough to turn a fresh list into the changes that were missed:
+an unknown version is an upsert, a new uid under an old name is a deletion and then an upsert, and
+whatever a *complete* list lacks is a deletion.
+
+Pages are therefore handed over as they arrive. If a list breaks off, the next one starts from
+the top and corrects what the first had said. No watch starts until some list has been completed.
+"""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Generic
+
+import structlog
+
+from corral.kube.client import Client
+from corral.kube.errors import ApiError, CredentialsError, KubeError
+from corral.kube.listing import (
+    Bookmark,
+    BrokenWatchError,
+    Metadata,
+    Reader,
+    Removed,
+    T,
+    Undecodable,
+)
+
+__all__ = ["Deleted", "Informer", "Metadata", "Tuning", "Undecodable", "key_of"]
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Deleted:
+    """An object is gone, or no longer matches the selector."""
+
+    key: str
+    uid: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Tuning:
+    """Sizes, and times in seconds."""
+
+    page_size: int = 1000
+    page_timeout: float = 65  # The server gives up after 60.
+    watch_seconds: int = 30  # A watch asks for between this and twice this.
+    watch_grace: float = 5  # A watch that outlasts its time by this much is dead.
+    first_backoff: float = 0.25
+    longest_backoff: float = 10
+    absent_poll: float = 3  # How often to look for an optional collection.
+
+
+def key_of(metadata: Metadata) -> str:
+    """Return `namespace/name`, or the name alone for an object outside namespaces."""
+    return f"{metadata.namespace}/{metadata.name}" if metadata.namespace else metadata.name
+
+
+class _HandlerError(Exception):
+    """Carries a handler's own `KubeError` past the code that retries ours."""
+
+
+class Informer(Generic[T]):
+    """Delivers the collection at `path`, decoded as `kind`, for as long as `run` runs.
+
+    The handler gets non-empty batches of changes, in order: an object that was added or changed,
+    `Undecodable` in place of one that does not fit `kind`, or `Deleted`. Nothing more is read
+    until it returns. An `optional` collection counts as empty while it is absent or forbidden.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        path: str,
+        kind: type[T],
+        handler: Callable[[list[T | Undecodable | Deleted]], Awaitable[None]],
+        *,
+        field_selector: str | None = None,
+        optional: bool = False,
+        tuning: Tuning | None = None,
+    ) -> None:
+        self.path = path
+        self.synced = asyncio.Event()
+        """Set, for good, once the handler has had a whole list and the watch is open."""
+        self.trouble: str | None = None
+        """Why the collection cannot be followed at the moment, if so."""
+
+        self._client = client
+        self._reader = Reader(path, kind)
+        self._handler = handler
+        self._selector = {"fieldSelector": field_selector} if field_selector else {}
+        self._optional = optional
+        self._tuning = tuning or Tuning()
+        self._known: dict[str, tuple[str, str]] = {}
+        self._version: str | None = None  # Where a watch can resume; None calls for a list.
+        self._backoff = 0.0
+
+    @property
+    def known(self) -> Mapping[str, tuple[str, str]]:
+        """The uid and resourceVersion by key of all that the handler has been given. Live."""
+        return self._known
+
+    async def run(self) -> None:
+        """Follow the collection until cancelled.
+
+        Raises `KubeError` if it is refused before the first sync, and whatever the handler
+        raises. Every other failure is logged, shown in `trouble` and retried.
+        """
+        try:
+            while True:
+                pause = await self._attempt()
+                await asyncio.sleep(pause)
+        except _HandlerError as carrier:
+            raise carrier.args[0] from carrier.args[0].__cause__
+
+    async def _attempt(self) -> float:
+        """List if need be, and watch once. Returns how long to wait before the next attempt."""
+        verb = "list"
+        try:
+            if self._version is None:
+                await self._list()
+            verb = "watch"
+            await self._watch()
+        except KubeError as error:
+            if self._optional and isinstance(error, ApiError) and error.status in (403, 404):
+                self._version = None
+                if verb == "list":
+                    await self._forget(set(self._known))
+                self._mark_healthy()
+                return self._tuning.absent_poll
+            return self._recover(verb, error)
+        return self._next_backoff()
+
+    def _recover(self, verb: str, error: KubeError) -> float:
+        status = error.status if isinstance(error, ApiError) else None
+        resource = self.path.rpartition("/")[2]
+        problem = f"cannot {verb} {resource}: {error}"
+        if not self.synced.is_set() and (
+            status in (401, 403) or isinstance(error, CredentialsError)
+        ):
+            raise KubeError(problem) from error
+
+        delay = self._next_backoff()
+        if isinstance(error, ApiError):
+            delay = max(delay, min(error.retry_after or 0, 60))
+            if status == 410 or "ResourceVersionTooLarge" in error.causes:
+                log.info("listing again", resource=resource, cause=error.message)
+                self._version = None
+                return delay
+        self.trouble = problem
+        log.warning(problem, retry_in=round(delay, 2))
+        return delay
+
+    def _next_backoff(self) -> float:
+        """The first retry after a good watch is immediate; later ones wait longer and longer."""
+        delay = self._backoff * random.uniform(0.5, 1)
+        self._backoff = min(
+            self._backoff * 2 or self._tuning.first_backoff, self._tuning.longest_backoff
+        )
+        return delay
+
+    def _mark_healthy(self) -> None:
+        if self.trouble:
+            log.info("recovered", resource=self.path.rpartition("/")[2])
+        self.trouble = None
+        self.synced.set()
+
+    async def _list(self) -> None:
+        unseen = set(self._known)
+        params: dict[str, str | int] = {**self._selector, "limit": self._tuning.page_size}
+        while True:
+            objects, position = self._reader.page(
+                await self._client.request(
+                    "GET", self.path, params=params, timeout=self._tuning.page_timeout
+                )
+            )
+            changes: list[T | Undecodable | Deleted] = []
+            for item in objects:
+                unseen.discard(self._note(item, changes))
+            await self._deliver(changes)
+            if not position.next_page:
+                break
+            params["continue"] = position.next_page
+        await self._forget(unseen)
+        self._version = position.resource_version
+
+    async def _forget(self, keys: set[str]) -> None:
+        while keys:
+            batch = [keys.pop() for _ in range(min(len(keys), self._tuning.page_size))]
+            await self._deliver([Deleted(key, self._known.pop(key)[0]) for key in batch])
+            await asyncio.sleep(0)
+
+    async def _watch(self) -> None:
+        assert self._version is not None
+        seconds = random.randint(self._tuning.watch_seconds, 2 * self._tuning.watch_seconds)
+        params: dict[str, str | int] = {
+            **self._selector,
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": seconds,
+        }
+        timeout = seconds + self._tuning.watch_grace
+        async with self._client.stream(self.path, params=params, timeout=timeout) as batches:
+            self._mark_healthy()
+            opened_at = time.monotonic()
+            try:
+                async for lines in batches:
+                    await self._apply(lines)
+            finally:
+                # A watch that ends at once, over and over, must not make us spin.
+                if time.monotonic() - opened_at >= 1:
+                    self._backoff = 0
+
+    async def _apply(self, lines: list[bytes]) -> None:
+        changes: list[T | Undecodable | Deleted] = []
+        try:
+            for line in filter(None, lines):
+                event = self._reader.event(line)
+                metadata = event.object.metadata
+                if isinstance(event, Removed):
+                    if previous := self._known.pop(key := key_of(metadata), None):
+                        changes.append(Deleted(key, previous[0]))
+                elif not isinstance(event, Bookmark):
+                    self._note(event.object, changes)
+                self._version = metadata.resource_version or None
+        except (ApiError, BrokenWatchError) as error:
+            if not (isinstance(error, ApiError) and error.status == 429):
+                self._version = None
+            await self._deliver(changes)  # What came before the failure is already noted.
+            raise
+        await self._deliver(changes)
+
+    def _note(self, item: T | Undecodable, changes: list[T | Undecodable | Deleted]) -> str:
+        """Remember an object, add what is news about it to `changes`, and return its key."""
+        metadata = item.metadata
+        key = key_of(metadata)
+        current = (metadata.uid, metadata.resource_version)
+        previous = self._known.get(key)
+        if previous != current:
+            if previous and previous[0] != metadata.uid:
+                changes.append(Deleted(key, previous[0]))
+            self._known[key] = current
+            changes.append(item)
+        return key
+
+    async def _deliver(self, changes: list[T | Undecodable | Deleted]) -> None:
+        if changes:
+            try:
+                await self._handler(changes)
+            except KubeError as error:
+                raise _HandlerError(error) from None
