@@ -1,6 +1,7 @@
 """HTTP to the API server: authenticated, rate-limited, and with a deadline on every call."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
@@ -15,7 +16,7 @@ from corral import __version__
 from corral.kube.credentials import Credentials, Identity
 from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
 from corral.kube.kubeconfig import Cluster, find_access
-from corral.kube.network import ProcessResolver, keepalive_socket
+from corral.kube.network import new_session
 from corral.kube.rate_limit import TokenBucket
 
 Params = Mapping[str, str | int]
@@ -38,7 +39,7 @@ async def open_client(
     credentials = Credentials(access)
     await credentials.current()
     try:
-        async with _session(connections) as requests, _session(0) as watches:
+        async with new_session(connections) as requests, new_session(0) as watches:
             yield Client(access.cluster, credentials, TokenBucket(qps, burst), requests, watches)
     finally:
         await asyncio.sleep(0)  # The loop closes an aborted socket on its next turn.
@@ -56,7 +57,8 @@ class Client:
         watches: aiohttp.ClientSession,
     ) -> None:
         self.server = str(URL(cluster.server).with_user(None)).rstrip("/")
-        self._tls_name = cluster.tls_server_name or None if self.server[4] == "s" else None
+        secure = self.server.startswith("https:")
+        self._tls_name = cluster.tls_server_name if secure and cluster.tls_server_name else None
         self._proxy = URL(cluster.proxy_url) if cluster.proxy_url else None
         self._credentials = credentials
         self._bucket = bucket
@@ -214,6 +216,8 @@ class Client:
             cause = f"the proxy answered {error.status} {error.message}"
         elif isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
             cause = "the connection closed before the answer was complete"
+        elif isinstance(error, aiohttp.ClientConnectorError) and error.errno:
+            cause = os.strerror(error.errno)
         elif isinstance(error, OSError) and error.strerror:
             cause = error.strerror
         elif isinstance(error, TimeoutError):
@@ -221,19 +225,3 @@ class Client:
         else:
             cause = str(error) or type(error).__name__
         return Unreachable(f"cannot reach the API server at {self.server}: {one_line(cause)}")
-
-
-def _session(connections: int) -> aiohttp.ClientSession:
-    session = aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(
-            limit=connections,
-            keepalive_timeout=30,  # Well before the server or a load balancer drops an idle one.
-            resolver=ProcessResolver(),
-            socket_factory=keepalive_socket,
-        ),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-    )
-    # aiohttp would repeat a PUT or DELETE whose connection broke, and has no public switch.
-    session._retry_connection = False
-    return session

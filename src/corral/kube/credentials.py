@@ -39,11 +39,11 @@ class Credentials:
 
     def __init__(self, access: Access) -> None:
         user = access.user
-        static = user.token or user.token_file or user.client_certificate_data
-        self._plugin = None if static or user.client_certificate else user.exec
-        if (user.auth_provider or user.username) and not (
-            static or user.client_certificate or user.exec
-        ):
+        static = any(
+            (user.token, user.token_file, user.client_certificate, user.client_certificate_data)
+        )
+        self._plugin = None if static else user.exec
+        if (user.auth_provider or user.username) and not (static or user.exec):
             raise CredentialsError(
                 f"{access.user_source}: auth-provider and passwords are not supported; "
                 "use a token, a client certificate or an exec plugin"
@@ -67,7 +67,8 @@ class Credentials:
 
     async def replace(self, refused: Identity) -> bool:
         """Refresh after a 401. Returns whether there is now something else to try."""
-        if refused is self._identity and time.monotonic() >= self._refused_at + PAUSE_SECONDS:
+        too_soon = self._plugin and time.monotonic() < self._refused_at + PAUSE_SECONDS
+        if refused is self._identity and not too_soon:
             self._refused_at = time.monotonic()
             refused.expires = 0
         identity = await self.current()

@@ -41,6 +41,8 @@ async def run_plugin(plugin: Plugin, access: Access) -> Grant:
     except OSError as error:
         hint = f" ({one_line(plugin.install_hint)})" if plugin.install_hint else ""
         raise CredentialsError(f"{source} cannot be run: {error.strerror}{hint}") from None
+    except ValueError as error:
+        raise CredentialsError(f"{source} cannot be run: {error}") from None
     if result.returncode:
         said = one_line(result.stderr.decode(errors="replace")) or "it printed no reason"
         raise CredentialsError(f"{source} exited with status {result.returncode}: {said}")

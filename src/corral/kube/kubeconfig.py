@@ -105,13 +105,15 @@ def find_access(kubeconfig: Path | str | None) -> Access:
         if present := [path for path in paths if os.access(path, os.F_OK)]:
             return _from_files(present)
         raise CredentialsError(f"no kubeconfig exists at {listed}, which $KUBECONFIG names")
-    if host := os.environ.get("KUBERNETES_SERVICE_HOST"):
+    host = os.environ.get("KUBERNETES_SERVICE_HOST")
+    if host and os.access(SERVICE_ACCOUNT / "token", os.F_OK):
         return _in_cluster(host, os.environ.get("KUBERNETES_SERVICE_PORT") or "443")
     default = Path.home() / ".kube" / "config"
     if not os.access(default, os.F_OK):
+        pod = f"this pod has no token in {SERVICE_ACCOUNT}" if host else "this is not a pod"
         raise CredentialsError(
             f"found no cluster: {default} does not exist, $KUBECONFIG is not set, "
-            "and this is not a pod; name a kubeconfig with --kubeconfig"
+            f"and {pod}; name a kubeconfig with --kubeconfig"
         )
     return _from_files([default])
 
@@ -168,13 +170,10 @@ def _from_files(paths: Sequence[Path]) -> Access:
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves numbers and dates as text, so that a cluster may be called 2024."""
+    """Leaves dates as text, as kubectl does."""
 
 
-for _tag in ("int", "float", "timestamp", "value"):
-    _Loader.add_constructor(
-        f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.yaml_constructors["tag:yaml.org,2002:str"]
-    )
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _read(path: Path) -> _File:
@@ -189,8 +188,8 @@ def _read(path: Path) -> _File:
         raise CredentialsError(f"{source}{line}: invalid YAML: {error.problem}") from None
     except yaml.YAMLError as error:
         raise CredentialsError(f"{source} is not UTF-8 text: {one_line(str(error))}") from None
-    except RecursionError:
-        raise CredentialsError(f"{source} is nested too deeply") from None
+    except (RecursionError, ValueError) as error:
+        raise CredentialsError(f"{source} is malformed: {error}") from None
     return _convert({} if document is None else document, _File, source)
 
 
@@ -199,15 +198,17 @@ def _parse(text: bytes) -> object:
         document = msgspec.json.decode(text)  # JSON may be indented with tabs; YAML may not.
     except (msgspec.DecodeError, UnicodeDecodeError):
         document = next(iter(yaml.load_all(text, _Loader)), None)
-    return _without_nulls(document)
+    return _tidy(document)
 
 
-def _without_nulls(value: object) -> object:
-    """kubectl writes `null` for what is unset."""
+def _tidy(value: object) -> object:
+    """Drop the `null` that kubectl writes for what is unset, and refuse what no path can hold."""
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+        return {key: _tidy(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value if item is not None]
+        return [_tidy(item) for item in value if item is not None]
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("a value holds a NUL character")
     return value
 
 

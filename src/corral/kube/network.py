@@ -1,10 +1,13 @@
-"""Sockets that notice a dead peer, and name lookups that can be cancelled."""
+"""Connections that notice a dead peer, and that never wait for one in order to close."""
 
+import asyncio
 import socket
 import sys
+from functools import partial
 
-from aiohttp import AddrInfoType
+import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from aiohttp.client_proto import ResponseHandler
 
 from corral.kube.process import run_program
 
@@ -23,7 +26,24 @@ for family, _, _, _, address in found:
 """
 
 
-def keepalive_socket(address: AddrInfoType) -> socket.socket:
+def new_session(connections: int) -> aiohttp.ClientSession:
+    """Make a pool of at most so many connections, or of any number for 0. It sets no deadlines."""
+    connector = aiohttp.TCPConnector(
+        limit=connections,
+        keepalive_timeout=30,  # Well before the server or a load balancer drops an idle one.
+        resolver=_ProcessResolver(),
+        socket_factory=keepalive_socket,
+    )
+    session = aiohttp.ClientSession(
+        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
+    )
+    # aiohttp has no public switch for either of these; the client's tests pin both.
+    connector._factory = partial(_AbortingHandler, loop=asyncio.get_running_loop())
+    session._retry_connection = False  # It would repeat a PUT or DELETE whose connection broke.
+    return session
+
+
+def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     """Make a socket with TCP keepalive, since a half-open connection looks like a quiet watch."""
     family, kind, protocol, _, _ = address
     sock = socket.socket(family, kind, protocol)
@@ -34,7 +54,14 @@ def keepalive_socket(address: AddrInfoType) -> socket.socket:
     return sock
 
 
-class ProcessResolver(AbstractResolver):
+class _AbortingHandler(ResponseHandler):
+    """Skips TLS's farewell, which keeps a socket open for 30 s if the server has hung."""
+
+    def close(self) -> None:
+        self.abort()
+
+
+class _ProcessResolver(AbstractResolver):
     """Asks the system's resolver from a short-lived process.
 
     A thread inside `getaddrinfo` cannot be interrupted, so a dead DNS server would hold up

@@ -18,9 +18,7 @@ def read_pem(data: str, path: str, source: str) -> bytes:
             return base64.b64decode("".join(data.split()), validate=True)
         return Path(path).read_bytes() if path else b""
     except ValueError:
-        raise CredentialsError(
-            f"{source}{'-data is not base64' if data else ' is not a path'}"
-        ) from None
+        raise CredentialsError(f"{source}-data is not base64") from None
     except OSError as error:
         raise CredentialsError(f"{source}: cannot read {path}: {error.strerror}") from None
 
