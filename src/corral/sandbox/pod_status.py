@@ -1,0 +1,46 @@
+"""The statuses that a kubelet writes, as strategic merge patches."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+TERMINATED = 143  # The exit code after SIGTERM.
+
+
+def running(spec: Mapping[str, Any]) -> dict[str, Any]:
+    now = _now()
+    return {
+        "phase": "Running",
+        "startTime": now,
+        "conditions": _conditions(["Initialized", "ContainersReady", "Ready"], "True"),
+        "containerStatuses": _containers(spec, {"running": {"startedAt": now}}),
+    }
+
+
+def exited(spec: Mapping[str, Any], code: int) -> dict[str, Any]:
+    ending = {"exitCode": code, "reason": "Error" if code else "Completed", "finishedAt": _now()}
+    return {
+        "phase": "Failed" if code else "Succeeded",
+        "conditions": _conditions(["ContainersReady", "Ready"], "False"),
+        "containerStatuses": _containers(spec, {"terminated": ending}),
+    }
+
+
+def refused(reason: str, message: str) -> dict[str, Any]:
+    return {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {message}"}
+
+
+def _conditions(kinds: list[str], status: str) -> list[dict[str, str]]:
+    return [{"type": kind, "status": status, "lastTransitionTime": _now()} for kind in kinds]
+
+
+def _containers(spec: Mapping[str, Any], state: dict[str, Any]) -> list[dict[str, Any]]:
+    up = "running" in state
+    return [
+        {"name": it["name"], "image": it["image"], "ready": up, "started": up, "state": state}
+        for it in spec["containers"]
+    ]
+
+
+def _now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
