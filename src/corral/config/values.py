@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from corral.config.document import Document
+from corral.config.problems import Problem
 from corral.model.pods import Identity
 from corral.model.resources import Resources
 from corral.model.values import EMPTY, FrozenMap
@@ -64,9 +66,11 @@ class NameList:
     names: tuple[str, ...] = ()
     expression: str = ""
     search: Callable[[str], object] | None = field(default=None, compare=False, repr=False)
+    dropped: tuple[str, ...] = ()
+    """Invalid names. They match nobody, but a filter that lists only them is not empty."""
 
     def __bool__(self) -> bool:
-        return bool(self.names or self.expression)
+        return bool(self.names or self.expression or self.dropped)
 
     def __contains__(self, name: str) -> bool:
         return bool(self.search(name)) if self.search else name in self.names
@@ -162,3 +166,8 @@ class Options:
 class Configuration:
     partition: Partition = DEFAULT_PARTITION
     options: Options = Options()
+    keys: Mapping[str, str] = EMPTY
+    """Both ConfigMaps merged and decompressed, the queues' text included."""
+    document: Document = field(default_factory=Document, compare=False, repr=False)
+    checksum: str = ""
+    warnings: tuple[Problem, ...] = ()

@@ -1,0 +1,250 @@
+"""The ConfigMap keys other than the queues: one table, and how each kind of value is read."""
+
+import logging
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from corral.config.durations import parse_duration
+from corral.config.problems import closest, quote
+from corral.config.rules import compile_expression
+from corral.config.values import Options
+from corral.model.values import FrozenMap
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    key: str
+    message: str
+    suggestion: str = ""
+    fatal: bool = False
+
+
+class _UnusableError(ValueError):
+    """YuniKorn starts with this value, so it gives the default and a warning."""
+
+
+def _text(text: str) -> str | None:
+    return text or None
+
+
+def _boolean(text: str) -> bool:
+    if text not in (
+        "1",
+        "t",
+        "T",
+        "true",
+        "TRUE",
+        "True",
+        "0",
+        "f",
+        "F",
+        "false",
+        "FALSE",
+        "False",
+    ):
+        raise ValueError(f"{quote(text)} is not true or false")
+    return text[0] in "1tT"
+
+
+def _integer(text: str) -> int:
+    if not re.fullmatch(r"[+-]?[0-9]{1,40}", text) or abs(int(text)) >= 2**63:
+        raise ValueError(f"{quote(text)} is not a whole number")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    if (number := _integer(text)) < 0:
+        raise _UnusableError(f"{quote(text)} is negative")
+    return number
+
+
+def _size(text: str) -> int | None:
+    return _count(text) or None
+
+
+def _positive(read: Callable[[str], float]) -> Callable[[str], float]:
+    def read_positive(text: str) -> float:
+        if (value := read(text)) <= 0:
+            raise _UnusableError(f"{quote(text)} is not above zero")
+        return value
+
+    return read_positive
+
+
+def _either(on: str, off: str) -> Callable[[str], bool]:
+    def read_choice(text: str) -> bool:
+        if text.lower() not in (on, off):
+            raise ValueError(f"{quote(text)} is not {on} or {off}")
+        return text.lower() == on
+
+    return read_choice
+
+
+def _expressions(text: str) -> None:
+    for expression in re.findall(r"(?:\\.|\{[0-9]+,[0-9]*\}|[^,])+", text):
+        compile_expression(expression.strip())
+
+
+@dataclass(frozen=True, slots=True)
+class _Setting:
+    option: str
+    """The field of `Options`, if there is one."""
+    read: Callable[[str], Any]
+    """Returns None for the default, and raises `ValueError`."""
+    hot: bool = True
+    strict: bool = True
+    """A bad value is an error. Otherwise it is a warning."""
+    note: str = ""
+    """A warning for whoever sets the key."""
+
+
+def _at_start(option: str, read: Callable[[str], Any], note: str = "") -> _Setting:
+    return _Setting(option, read, hot=False, note=note)
+
+
+def _lenient(option: str, read: Callable[[str], Any]) -> _Setting:
+    return _Setting(option, read, strict=False)
+
+
+def _no_effect(read: Callable[[str], Any], reason: str) -> _Setting:
+    return _Setting("", read, note=f"has no effect: {reason}")
+
+
+_NO_BACKLOG = "it tunes YuniKorn's dispatcher, which Corral lacks"
+_NEWLY_HONOURED = "takes effect, although YuniKorn ignores it"
+SETTINGS: Mapping[str, _Setting] = {
+    "service.clusterId": _at_start("cluster_id", _text),
+    "service.policyGroup": _at_start("policy_group", _text),
+    "service.schedulingInterval": _no_effect(parse_duration, "pods are scheduled as they arrive"),
+    "service.volumeBindTimeout": _at_start("volume_bind_timeout", _positive(parse_duration)),
+    "service.eventChannelCapacity": _no_effect(_integer, _NO_BACKLOG),
+    "service.dispatchTimeout": _no_effect(parse_duration, _NO_BACKLOG),
+    "service.disableGangScheduling": _at_start("gangs", lambda text: not _boolean(text)),
+    "service.enableConfigHotRefresh": _Setting("hot_refresh", _boolean),
+    "service.placeholderImage": _at_start("placeholder_image", _text),
+    "service.placeholderRunAsUser": _at_start("placeholder_run_as_user", _count),
+    "service.placeholderRunAsGroup": _at_start("placeholder_run_as_group", _count),
+    "service.placeholderFsGroup": _at_start("placeholder_fs_group", _count),
+    "service.instanceTypeNodeLabelKey": _at_start("instance_type_label", _text, _NEWLY_HONOURED),
+    "service.nodeInstanceTypeNodeLabelKey": _at_start(
+        "instance_type_label", _text, _NEWLY_HONOURED
+    ),
+    "kubernetes.qps": _at_start("qps", _positive(_integer)),
+    "kubernetes.burst": _at_start("burst", _positive(_integer)),
+    "event.trackingEnabled": _lenient("event_tracking", _boolean),
+    "event.ringBufferCapacity": _lenient("event_history_size", _size),
+    "event.requestCapacity": _lenient("event_request_capacity", _size),
+    "event.RESTResponseSize": _lenient("event_batch_size", _size),
+    "event.maxStreams": _lenient("max_event_streams", _count),
+    "event.maxStreamsPerHost": _lenient("max_event_streams_per_host", _count),
+    "health.checkInterval": _lenient(
+        "health_check_interval", lambda text: max(parse_duration(text), 0.0)
+    ),
+    "corral.scheduling.preferences": _Setting("preferences", _boolean),
+    "corral.gang.placeholders": _Setting("always_placeholders", _either("always", "auto")),
+    "corral.preemption.method": _Setting("honour_budgets", _either("evict", "delete")),
+    "corral.reservations.enabled": _Setting("reservations", _boolean),
+    "corral.reservations.timeout": _Setting("reservation_timeout", _positive(parse_duration)),
+    "admissionController.filtering.generateUniqueAppId": _Setting(
+        "unique_application_ids", _boolean
+    ),
+    # The admission controller reads the rest. A fault in them need not stop the scheduler.
+    "admissionController.webHook.amServiceName": _lenient("", _text),
+    "admissionController.webHook.schedulerServiceAddress": _no_effect(
+        _text, "the admission controller validates queues by itself"
+    ),
+    "admissionController.filtering.processNamespaces": _lenient("", _expressions),
+    "admissionController.filtering.bypassNamespaces": _lenient("", _expressions),
+    "admissionController.filtering.labelNamespaces": _lenient("", _expressions),
+    "admissionController.filtering.noLabelNamespaces": _lenient("", _expressions),
+    "admissionController.accessControl.bypassAuth": _lenient("", _boolean),
+    "admissionController.accessControl.trustControllers": _lenient("", _boolean),
+    "admissionController.accessControl.systemUsers": _lenient("", _expressions),
+    "admissionController.accessControl.externalUsers": _lenient("", _expressions),
+    "admissionController.accessControl.externalGroups": _lenient("", _expressions),
+}
+
+_LOG_KEY = re.compile(r"log\.(?:(.+)\.)?level")
+_LEVELS = {
+    "debug": logging.DEBUG,
+    "info": logging.INFO,
+    "warn": logging.WARNING,
+    "error": logging.ERROR,
+    "dpanic": logging.CRITICAL,
+    "panic": logging.CRITICAL,
+    "fatal": logging.CRITICAL,
+}
+"""In the order of their numbers, which start at -1."""
+
+
+def is_setting(key: str) -> bool:
+    return key in SETTINGS or _LOG_KEY.fullmatch(key) is not None
+
+
+def read_options(
+    keys: Mapping[str, str], running: Options | None = None
+) -> tuple[Options, list[Finding]]:
+    """Read every setting. Those that need a restart keep their values in `running`."""
+    fields: dict[str, Any] = {}
+    findings = []
+    for key, setting in SETTINGS.items():
+        if key not in keys:
+            continue
+        try:
+            value = setting.read(keys[key].strip())
+        except ValueError as error:
+            fatal = setting.strict and not isinstance(error, _UnusableError)
+            outcome = ", so the default applies" if setting.option and not fatal else ""
+            findings.append(Finding(key, f"{error}{outcome}", fatal=fatal))
+            continue
+        if setting.note:
+            findings.append(Finding(key, setting.note))
+        if setting.option and value is not None:
+            fields[setting.option] = value
+    options = Options(log_levels=_read_log_levels(keys, findings), **fields)
+    if running is not None:
+        options = _keep_until_restart(options, running, keys, findings)
+    findings += _unknown_keys(keys, f"{options.policy_group}.yaml")
+    return options, findings
+
+
+def _read_log_levels(keys: Mapping[str, str], findings: list[Finding]) -> FrozenMap[str, int]:
+    levels = {}
+    for key, text in keys.items():
+        if match := _LOG_KEY.fullmatch(key):
+            word = text.strip().lower()
+            if re.fullmatch(r"[+-]?[0-9]{1,18}", word):
+                word = list(_LEVELS)[max(-1, min(int(word), 5)) + 1]
+            if level := _LEVELS.get("warn" if word == "warning" else word):
+                levels[match[1] or ""] = level
+            else:
+                message = f"{quote(text)} is not a log level, so the default applies"
+                findings.append(Finding(key, message, closest(word, _LEVELS)))
+    return FrozenMap(levels)
+
+
+def _keep_until_restart(
+    options: Options, running: Options, keys: Mapping[str, str], findings: list[Finding]
+) -> Options:
+    kept: dict[str, Any] = {}
+    for key in sorted(SETTINGS, key=lambda key: key not in keys):
+        option = SETTINGS[key].option
+        if SETTINGS[key].hot or option in kept:
+            continue
+        if getattr(options, option) != getattr(running, option):
+            kept[option] = getattr(running, option)
+            findings.append(Finding(key, "the change takes effect after a restart"))
+    return replace(options, **kept)
+
+
+def _unknown_keys(keys: Mapping[str, str], queues_key: str) -> Iterator[Finding]:
+    known = [*SETTINGS, "log.level", *([] if queues_key in keys else [queues_key])]
+    unknown = [key for key in keys if key != queues_key and not is_setting(key)]
+    for index, key in enumerate(unknown):
+        message = "unknown key, which has no effect"
+        if key.endswith((".yaml", ".yml")):
+            message = f"has no effect: queues are read from {queues_key}"
+        # Guessing is slow, and nobody misspells a hundred keys.
+        yield Finding(key, message, closest(key, known) if index < 100 else "")
