@@ -21,7 +21,7 @@ _JOB = {
         "template": {
             "metadata": {
                 "labels": {"yunikorn.apache.org/app-id": "example"},
-                "annotations": {DURATION: "5s"},
+                "annotations": {DURATION: "3s"},
             },
             "spec": {
                 "schedulerName": "yunikorn",

@@ -1,0 +1,88 @@
+"""`python -m benchmarks.cluster`: time each contender from its launch to the last binding."""
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks.cluster.contenders import CONTENDERS
+from benchmarks.cluster.race import race
+from benchmarks.cluster.report import Runs, render
+from benchmarks.cluster.shapes import SHAPES, Size
+from benchmarks.cluster.state import saved_state
+from corral.kube.errors import KubeError
+from corral.sandbox.errors import SandboxError
+from corral.sandbox.processes import open_process_group
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Print the report. A run that fails is left out of it, and makes the exit status 1."""
+    options = _parse(arguments)
+    runs: Runs = {}
+    failed = False
+    with open_process_group() as scratch:
+        for shape in options.shapes:
+            started = time.monotonic()
+            workload = SHAPES[shape](options.size)
+            contenders = [name for name in options.contenders if name in workload.contenders]
+            if not contenders:
+                _say(f"{shape}: skipped, as it is only for {' and '.join(workload.contenders)}")
+                continue
+            state = saved_state(workload, options.state_dir or scratch.directory)
+            _say(f"{shape}: cluster ready in {time.monotonic() - started:.1f} s")
+            # In turn, so that a slow spell on the machine falls on all of them.
+            for contender in contenders * options.repeats:
+                try:
+                    result = race(contender, workload, state, options.timeout)
+                except (SandboxError, KubeError) as error:
+                    _say(f"{shape}: FAILED: {error}")
+                    failed = True
+                else:
+                    _say(f"{shape}: {contender} took {result.last_binding.seconds:.2f} s")
+                    runs.setdefault((shape, contender), []).append(result)
+    print(render(runs, options.size, options.format))
+    return int(failed)
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.cluster",
+        description="Time each contender from its launch to the last binding.",
+        epilog="\n".join(f"{name:8} {shape.__doc__}" for name, shape in SHAPES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), help="default: all")
+    add(
+        "--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="default: all"
+    )
+    add("--nodes", type=int, default=5000, help="default: %(default)s")
+    add("--pods", type=int, default=10_000, help="default: %(default)s")
+    add("--repeats", type=int, default=1, help="runs of each contender; the median is reported")
+    add("--timeout", type=float, default=900, help="seconds for each run; default: %(default)s")
+    add("--format", choices=["table", "markdown", "json"], default="table")
+    add("--state-dir", type=Path, help="keep the built clusters here, and reuse them next time")
+    options = parser.parse_args(arguments)
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    try:
+        options.size = Size(options.nodes, options.pods)
+        if options.state_dir:
+            options.state_dir.mkdir(parents=True, exist_ok=True)
+    except (ValueError, OSError) as error:
+        parser.error(str(error))
+    return options
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (SandboxError, KubeError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

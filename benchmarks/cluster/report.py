@@ -1,0 +1,96 @@
+"""Turns runs into a table, Markdown or JSON."""
+
+import json
+import os
+import platform
+from dataclasses import asdict
+from typing import Any
+
+from benchmarks.cluster.race import Result
+from benchmarks.cluster.shapes import Size
+
+Runs = dict[tuple[str, str], list[Result]]
+"""Results by shape and contender."""
+Row = dict[str, Any]
+
+# A row's key, its heading and its format.
+_COLUMNS = [
+    ("shape", "Shape", "{}"),
+    ("contender", "Contender", "{}"),
+    ("seconds", "Last binding", "{:.2f} s"),
+    ("range", "Range", "{0[0]:.2f}-{0[1]:.2f}"),
+    ("pods_per_second", "Pods/s", "{:,.0f}"),
+    ("rate_over_kube_scheduler", "vs kube-scheduler", "{:.2f}x"),
+    ("rate_over_limit", "Of limit", "{:.0%}"),
+    ("time_over_plain", "Time vs plain", "{:.2f}x"),
+    ("cpu_ms_per_pod", "CPU a pod", "{:.2f} ms"),
+    ("peak_rss_mib", "Peak RSS", "{:.0f} MiB"),
+    ("events", "Events", "{:,}"),
+    ("last_event_seconds", "Last event", "{:.1f} s"),
+    ("cpu_ms_per_pod_at_last_event", "CPU a pod by then", "{:.2f} ms"),
+    ("victims", "Victims", "{:,}"),
+]
+
+
+def summarise(runs: Runs) -> list[Row]:
+    """Give a row for each shape and contender, from the run with the median time."""
+    medians = {
+        key: sorted(results, key=_seconds)[len(results) // 2] for key, results in runs.items()
+    }
+
+    def time_ratio(first: tuple[str, str], second: tuple[str, str]) -> float | None:
+        if first in medians and second in medians:
+            return _seconds(medians[first]) / _seconds(medians[second])
+        return None
+
+    rows = []
+    for key, result in medians.items():
+        shape, contender = key
+        times = [_seconds(run) for run in runs[key]]
+        event = result.last_event
+        rows.append(
+            {
+                "shape": shape,
+                "contender": contender,
+                "seconds": _seconds(result),
+                "range": (min(times), max(times)) if len(times) > 1 else None,
+                "pods_per_second": result.pods / _seconds(result),
+                "rate_over_kube_scheduler": time_ratio((shape, "kube-scheduler"), key),
+                "rate_over_limit": time_ratio((shape, "limit"), key),
+                "time_over_plain": time_ratio(key, ("plain", contender))
+                if shape == "gang"
+                else None,
+                "cpu_ms_per_pod": 1000 * result.last_binding.cpu_seconds / result.pods,
+                "peak_rss_mib": result.peak_rss_bytes / 2**20,
+                "events": result.events or None,
+                "last_event_seconds": event and event.seconds,
+                "cpu_ms_per_pod_at_last_event": event and 1000 * event.cpu_seconds / result.pods,
+                "victims": result.victims or None,
+                "runs": [asdict(run) for run in runs[key]],
+            }
+        )
+    return rows
+
+
+def render(runs: Runs, size: Size, style: str) -> str:
+    rows = summarise(runs)
+    machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
+    if style == "json":
+        return json.dumps({**asdict(size), "machine": machine, "results": rows}, indent=2)
+
+    columns = []
+    for key, heading, form in _COLUMNS:
+        cells = ["" if row[key] is None else form.format(row[key]) for row in rows]
+        if any(cells):
+            width = max(map(len, [heading, *cells]))
+            align = str.ljust if form == "{}" else str.rjust
+            columns.append([align(cell, width) for cell in [heading, "-" * width, *cells]])
+    lines = [
+        f"| {' | '.join(cells)} |" if style == "markdown" else "  ".join(cells).rstrip()
+        for cells in zip(*columns, strict=True)
+    ]
+    return "\n".join([f"{size.nodes:,} nodes and {size.pods:,} pods, on {machine}.", "", *lines])
+
+
+def _seconds(result: Result) -> float:
+    return result.last_binding.seconds

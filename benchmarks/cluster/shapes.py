@@ -1,0 +1,206 @@
+"""The clusters that contenders start from. A shape is a function from a size to a workload."""
+
+import json
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from corral.sandbox.nodes import simulated_node
+
+Manifest = dict[str, Any]
+
+NAMESPACE = "default"
+SCHEDULER_NAME = "yunikorn"  # kube-scheduler answers to it too, so that both get the same pods.
+AMPLE_RATE = 100_000
+QUEUES = 20
+ZONES = 10
+NODES_PER_RACK = 20
+
+ZONE = "topology.kubernetes.io/zone"
+RACK = "example.com/rack"
+HOST = "kubernetes.io/hostname"
+YUNIKORN = "yunikorn.apache.org/"
+APP = YUNIKORN + "app-id"
+
+
+@dataclass(frozen=True)
+class Size:
+    nodes: int
+    pods: int
+
+    def __post_init__(self) -> None:
+        # Within these bounds every shape can be placed in full, in any order.
+        if self.nodes < ZONES or self.nodes % ZONES:
+            raise ValueError(f"--nodes must be a positive multiple of {ZONES}, the number of zones")
+        if not 1 <= self.pods <= 4 * self.nodes:
+            raise ValueError("--pods must be at least 1, and at most four for each node")
+
+    @property
+    def pods_per_app(self) -> int:
+        return min(100, self.nodes // 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    nodes: list[Manifest]
+    pending: list[Manifest]
+    running: list[Manifest] = field(default_factory=list)
+    priority_classes: list[Manifest] = field(default_factory=list)
+    first_queue: Manifest = field(default_factory=dict)
+    """Settings of queue 0. The other queues have none."""
+    contenders: tuple[str, ...] = ("corral", "kube-scheduler", "limit")
+
+    def answer(self) -> dict[str, str]:
+        """A valid placement, for the limit. Shapes are built so that round robin is one."""
+        return {
+            name_of(pod): name_of(self.nodes[index % len(self.nodes)])
+            for index, pod in enumerate(self.pending)
+        }
+
+    def config_map(self) -> Manifest:
+        queues = [{"name": f"q{index}"} for index in range(QUEUES)]
+        queues[0] |= self.first_queue
+        root = {"name": "root", "submitacl": "*", "queues": queues}
+        data = {
+            "queues.yaml": json.dumps({"partitions": [{"name": "default", "queues": [root]}]}),
+            "kubernetes.qps": str(AMPLE_RATE),
+            "kubernetes.burst": str(AMPLE_RATE),
+        }
+        return {"metadata": {"name": "yunikorn-configs"}, "data": data}
+
+
+def plain(size: Size) -> Workload:
+    """Applications of 100 equal pods."""
+    return Workload(nodes=_nodes(size.nodes), pending=_applications(size, lambda app: {}))
+
+
+def spread(size: Size) -> Workload:
+    """The same, with each application spread evenly over zones."""
+
+    def over_zones(app: Manifest) -> Manifest:
+        constraint = {"topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+        return {"topologySpreadConstraints": [constraint | {"labelSelector": app}]}
+
+    return Workload(nodes=_nodes(size.nodes), pending=_applications(size, over_zones))
+
+
+def anti(size: Size) -> Workload:
+    """The same, with no two pods of an application on one host."""
+
+    def apart(app: Manifest) -> Manifest:
+        terms = [{"topologyKey": HOST, "labelSelector": app}]
+        required = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        return {"affinity": {"podAntiAffinity": required}}
+
+    return Workload(nodes=_nodes(size.nodes), pending=_applications(size, apart))
+
+
+def unique(size: Size) -> Workload:
+    """Each pod its own application, with a random size and rack."""
+    chance = random.Random(0)
+    nodes = _nodes(size.nodes)
+    chance.shuffle(nodes)
+    pending = [
+        _pod(
+            f"solo-{index}",
+            queue=index % QUEUES,
+            cpu=f"{chance.randint(100, 4000)}m",
+            memory=f"{chance.randint(128, 16384)}Mi",
+            nodeSelector={RACK: nodes[index % size.nodes]["metadata"]["labels"][RACK]},
+        )
+        for index in range(size.pods)
+    ]
+    return Workload(nodes=nodes, pending=pending)
+
+
+def gang(size: Size) -> Workload:
+    """The plain shape, with each application a gang whose pods all exist."""
+    pending = _applications(size, lambda app: {})
+    for start in range(0, size.pods, size.pods_per_app):
+        members = pending[start : start + size.pods_per_app]
+        requests = members[0]["spec"]["containers"][0]["resources"]["requests"]
+        group = {"name": "workers", "minMember": len(members), "minResource": requests}
+        for member in members:
+            member["metadata"]["annotations"] = {
+                YUNIKORN + "task-group-name": "workers",
+                YUNIKORN + "task-groups": json.dumps([group]),
+                # The timeout runs from a pod's creation, and a saved cluster may be days old.
+                YUNIKORN + "schedulingPolicyParameters": "placeholderTimeoutInSeconds=31536000",
+            }
+    return Workload(nodes=_nodes(size.nodes), pending=pending, contenders=("corral",))
+
+
+def preempt(size: Size) -> Workload:
+    """A fifth of the nodes, all full, and a twentieth of the pods, each needing four victims."""
+    nodes = _nodes(size.nodes // 5)
+    running = [
+        _pod(
+            f"borrower-{index // 100}",
+            index,
+            queue=1 + index // 100 % (QUEUES - 1),
+            cpu="4",
+            memory="16Gi",
+            nodeName=name_of(nodes[index % len(nodes)]),
+            terminationGracePeriodSeconds=0,  # The API server removes it without a kubelet.
+        )
+        for index in range(8 * len(nodes))
+    ]
+    pending = [
+        _pod(f"owner-{index // 100}", index, cpu="16", memory="64Gi", priorityClassName="urgent")
+        for index in range(max(1, size.pods // 20))
+    ]
+    guaranteed = {"vcore": 16 * len(pending), "memory": f"{64 * len(pending)}Gi"}
+    return Workload(
+        nodes=nodes,
+        pending=pending,
+        running=running,
+        priority_classes=[{"metadata": {"name": "urgent"}, "value": 1000}],
+        first_queue={
+            "resources": {"guaranteed": guaranteed},
+            "properties": {"preemption.delay": "1ms"},
+        },
+        contenders=("corral", "kube-scheduler"),
+    )
+
+
+SHAPES = {shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt)}
+
+
+def name_of(manifest: Manifest) -> str:
+    return str(manifest["metadata"]["name"])
+
+
+def _nodes(count: int) -> list[Manifest]:
+    racks = max(1, count // NODES_PER_RACK)
+    return [
+        simulated_node(
+            f"node-{index}",
+            {"cpu": "32", "memory": "256Gi", "pods": "110"},
+            {ZONE: f"zone-{index % ZONES}", RACK: f"rack-{index % racks}"},
+        )
+        for index in range(count)
+    ]
+
+
+def _applications(size: Size, constrain: Callable[[Manifest], Manifest]) -> list[Manifest]:
+    """`constrain` takes the selector of a pod's application, and gives fields for its spec."""
+    pods = []
+    for index in range(size.pods):
+        number, member = divmod(index, size.pods_per_app)
+        app = f"app-{number}"
+        fields = constrain({"matchLabels": {APP: app}})
+        pods.append(_pod(app, member, queue=number % QUEUES, **fields))
+    return pods
+
+
+def _pod(
+    app: str, member: int = 0, *, queue: int = 0, cpu: str = "1", memory: str = "4Gi", **spec: Any
+) -> Manifest:
+    requests = {"cpu": cpu, "memory": memory}
+    container = {"name": "main", "image": "work", "resources": {"requests": requests}}
+    labels = {APP: app, YUNIKORN + "queue": f"root.q{queue}"}
+    return {
+        "metadata": {"name": f"{app}-{member}", "labels": labels},
+        "spec": {"schedulerName": SCHEDULER_NAME, "containers": [container], **spec},
+    }
