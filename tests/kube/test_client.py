@@ -182,6 +182,20 @@ async def test_nothing_is_left_while_the_server_is_frozen(control_plane):
                 task.cancel()
 
 
+async def test_nothing_is_left_wherever_a_cancellation_lands(control_plane):
+    async def use():
+        async with open_client(control_plane.kubeconfig) as client, asyncio.TaskGroup() as group:
+            for _ in range(4):
+                group.create_task(client.request("GET", "/version"))
+
+    for turns in range(100):
+        async with no_leaks(), asyncio.TaskGroup() as group:
+            task = group.create_task(use())
+            for _ in range(turns):
+                await asyncio.sleep(0.001 if turns > 80 else 0)
+            task.cancel()
+
+
 async def test_a_closed_client_sends_nothing(control_plane):
     async with open_client(control_plane.kubeconfig) as client:
         pass

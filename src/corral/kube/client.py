@@ -12,11 +12,10 @@ import msgspec
 from multidict import CIMultiDict
 from yarl import URL
 
-from corral import __version__
 from corral.kube.credentials import Credentials, Identity
 from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
 from corral.kube.kubeconfig import Cluster, find_access
-from corral.kube.network import new_session
+from corral.kube.network import open_session
 from corral.kube.rate_limit import TokenBucket
 
 Params = Mapping[str, str | int]
@@ -38,11 +37,8 @@ async def open_client(
     access = find_access(kubeconfig)
     credentials = Credentials(access)
     await credentials.current()
-    try:
-        async with new_session(connections) as requests, new_session(0) as watches:
-            yield Client(access.cluster, credentials, TokenBucket(qps, burst), requests, watches)
-    finally:
-        await asyncio.sleep(0)  # The loop closes an aborted socket on its next turn.
+    async with open_session(connections) as requests, open_session(0) as watches:
+        yield Client(access.cluster, credentials, TokenBucket(qps, burst), requests, watches)
 
 
 class Client:
@@ -203,7 +199,7 @@ class Client:
             headers["Accept"] = f"{_JSON}, */*"
             headers["Accept-Encoding"] = "identity"  # Inflating a list costs more than reading it.
             headers["Content-Type"] = content_type
-            headers["User-Agent"] = f"corral/{__version__}"
+            headers["User-Agent"] = "corral"
         return headers
 
     def _unreachable(self, error: Exception, timeout: float) -> Unreachable:

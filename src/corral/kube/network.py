@@ -3,7 +3,10 @@
 import asyncio
 import socket
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
+from typing import cast
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
@@ -13,6 +16,8 @@ from corral.kube.process import run_program
 
 # A silent peer is given up after 15 + 3 * 5 seconds. Not every platform has every option.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+
+_TURNS_TO_CLOSE = 3  # Of the loop, from aborting a TLS transport to closing its socket.
 
 _LOOKUP_SECONDS = 20
 _LOOKUP_PROGRAM = """
@@ -26,8 +31,10 @@ for family, _, _, _, address in found:
 """
 
 
-def new_session(connections: int) -> aiohttp.ClientSession:
-    """Make a pool of at most so many connections, or of any number for 0. It sets no deadlines."""
+@asynccontextmanager
+async def open_session(connections: int) -> AsyncIterator[aiohttp.ClientSession]:
+    """Pool at most so many connections, or any number for 0, and close them all after the block."""
+    transports: set[asyncio.Transport] = set()
     connector = aiohttp.TCPConnector(
         limit=connections,
         keepalive_timeout=30,  # Well before the server or a load balancer drops an idle one.
@@ -38,9 +45,17 @@ def new_session(connections: int) -> aiohttp.ClientSession:
         connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
     )
     # aiohttp has no public switch for either of these; the client's tests pin both.
-    connector._factory = partial(_AbortingHandler, loop=asyncio.get_running_loop())
+    connector._factory = partial(_AbortingHandler, transports)
     session._retry_connection = False  # It would repeat a PUT or DELETE whose connection broke.
-    return session
+    try:
+        async with session:
+            yield session
+    finally:
+        # The pool never learns of one whose caller was cancelled just as its handshake ended.
+        for transport in list(transports):
+            transport.abort()
+        for _ in range(_TURNS_TO_CLOSE):
+            await asyncio.sleep(0)
 
 
 def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -56,6 +71,20 @@ def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
 
 class _AbortingHandler(ResponseHandler):
     """Skips TLS's farewell, which keeps a socket open for 30 s if the server has hung."""
+
+    def __init__(self, transports: set[asyncio.Transport]) -> None:
+        super().__init__(asyncio.get_running_loop())
+        self._open_transports = transports
+        self._own_transport: asyncio.Transport | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._own_transport = cast(asyncio.Transport, transport)
+        self._open_transports.add(self._own_transport)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._open_transports.discard(self._own_transport)
+        super().connection_lost(exc)
 
     def close(self) -> None:
         self.abort()

@@ -1,4 +1,8 @@
-"""Runs a helper program so that nothing of it outlives the call."""
+"""Runs a helper program so that nothing of it outlives the call.
+
+asyncio's own subprocesses would need a watcher thread on Python 3.11, and an `await` to clean up.
+Helpers run rarely and briefly, so polling costs nothing and lets cancellation finish at once.
+"""
 
 import asyncio
 import os
@@ -8,23 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 _MOST_OUTPUT = 1 << 20
-
-
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self) -> None:
-        self.output = {1: bytearray(), 2: bytearray()}
-        self.exited = asyncio.Event()
-        self.drained = asyncio.Event()
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        if len(self.output[fd]) < _MOST_OUTPUT:
-            self.output[fd] += data
-
-    def process_exited(self) -> None:
-        self.exited.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self.drained.set()
+_POLL_SECONDS = 0.005
 
 
 async def run_program(
@@ -35,28 +23,37 @@ async def run_program(
     Raises `OSError` if it cannot start. On `TimeoutError` or cancellation, the program and its
     children are killed first.
     """
-    transport, child = await asyncio.get_running_loop().subprocess_exec(
-        _Child, *argv, stdin=subprocess.DEVNULL, env=env, start_new_session=True
-    )
-    try:
-        async with asyncio.timeout(timeout):
-            await child.exited.wait()
-        # An agent that the program left running may hold the pipes open for good.
-        await _wait_briefly(child.drained)
-    finally:
+    with _start(argv, env) as process:
         try:
-            if not child.exited.is_set():
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(transport.get_pid(), signal.SIGKILL)
-                await _wait_briefly(child.exited)
+            assert process.stdout
+            assert process.stderr
+            outputs = {process.stdout.fileno(): bytearray(), process.stderr.fileno(): bytearray()}
+            for pipe in outputs:
+                os.set_blocking(pipe, False)
+            async with asyncio.timeout(timeout):
+                while True:
+                    # Not the end of the pipes: an agent that it left running may hold them open.
+                    status = process.poll()
+                    for pipe, output in outputs.items():
+                        with suppress(BlockingIOError):
+                            output += os.read(pipe, _MOST_OUTPUT)
+                        del output[_MOST_OUTPUT:]
+                    if status is not None:
+                        stdout, stderr = map(bytes, outputs.values())
+                        return subprocess.CompletedProcess(argv, status, stdout, stderr)
+                    await asyncio.sleep(_POLL_SECONDS)
         finally:
-            transport.close()
-    status = transport.get_returncode()
-    assert status is not None
-    return subprocess.CompletedProcess(argv, status, bytes(child.output[1]), bytes(child.output[2]))
+            if process.returncode is None:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
 
-async def _wait_briefly(event: asyncio.Event) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(0.5):
-            await event.wait()
+def _start(argv: Sequence[str], env: Mapping[str, str] | None) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        argv,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        env=env,
+        start_new_session=True,
+    )
