@@ -1,0 +1,209 @@
+"""Nodes, namespaces, priority classes, disruption budgets and pod groups.
+
+A node or a pod group with a quantity that cannot be read raises `DecodeError`.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from sys import intern
+
+import structlog
+from msgspec import Raw, field
+
+from corral.kube.decode import names
+from corral.kube.decode.requests import Quantities, read_quantity, read_resources, to_resources
+from corral.kube.decode.selectors import WireSelector, label_selector
+from corral.kube.decode.wire import (
+    NULL,
+    DecodeError,
+    Parser,
+    Wire,
+    freeze_labels,
+    in_order,
+    quote,
+)
+from corral.kube.listing import Metadata
+from corral.model.gangs import PodGroup
+from corral.model.nodes import Node, Taint
+from corral.model.policies import DisruptionBudget, Namespace, PriorityClass
+from corral.model.resources import Resources
+from corral.model.selectors import NOTHING, parse_int64
+from corral.model.values import FrozenMap
+
+log = structlog.get_logger()
+
+_POD_GROUP_TIMEOUT = 60
+
+
+class _Metadata(Metadata):
+    generation: int = 0
+    labels: dict[str, str] = field(default_factory=dict)
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class WireObject(Wire):
+    metadata: _Metadata
+
+
+class _Taint(Wire):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class _NodeSpec(Wire):
+    unschedulable: bool = False
+    taints: tuple[_Taint, ...] = ()
+
+
+class _NodeStatus(Wire):
+    allocatable: Raw = NULL
+    capacity: Raw = NULL
+
+
+class WireNode(WireObject):
+    spec: _NodeSpec = field(default_factory=_NodeSpec)
+    status: _NodeStatus = field(default_factory=_NodeStatus)
+
+
+class _BudgetSpec(Wire):
+    selector: WireSelector | None = None
+
+
+class _BudgetStatus(Wire):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+    disrupted_pods: dict[str, Raw] = field(default_factory=dict)
+
+
+class WireBudget(WireObject):
+    spec: _BudgetSpec = field(default_factory=_BudgetSpec)
+    status: _BudgetStatus = field(default_factory=_BudgetStatus)
+
+
+class _PodGroupSpec(Wire):
+    min_member: int = 0
+    min_resources: Quantities | None = None
+    schedule_timeout_seconds: int = 0
+
+
+class WirePodGroup(WireObject):
+    spec: _PodGroupSpec = field(default_factory=_PodGroupSpec)
+
+
+_parse_quantities: Parser[Quantities] = Parser(Quantities)
+
+
+def decode_node(wire: WireNode) -> Node:
+    # The API server fills in allocatable from capacity, so only a manifest can lack it.
+    allocatable = (
+        wire.status.capacity if wire.status.allocatable == NULL else wire.status.allocatable
+    )
+    return Node(
+        name=intern(wire.metadata.name),
+        allocatable=_allocatable(bytes(allocatable)),
+        labels=freeze_labels(wire.metadata.labels),
+        taints=in_order({Taint(each.key, each.value, each.effect) for each in wire.spec.taints}),
+        cordoned=wire.spec.unschedulable,
+    )
+
+
+def decode_namespace(wire: WireObject) -> Namespace:
+    """An annotation that cannot be read is logged, and counts as absent."""
+    metadata = wire.metadata
+    name, annotations = intern(metadata.name), metadata.annotations
+    has_quota = annotations.get(names.NAMESPACE_QUOTA)
+    return Namespace(
+        name=name,
+        labels=freeze_labels(metadata.labels),
+        quota=_limits(metadata, names.NAMESPACE_QUOTA) if has_quota else _old_quota(metadata),
+        guaranteed=_limits(metadata, names.NAMESPACE_GUARANTEED),
+        max_applications=_max_applications(metadata),
+        parent_queue=annotations.get(names.PARENT_QUEUE, ""),
+    )
+
+
+def decode_priority_class(wire: WireObject) -> PriorityClass:
+    metadata = wire.metadata
+    allowed = metadata.annotations.get(names.ALLOW_PREEMPTION) != "false"
+    return PriorityClass(name=metadata.name, allow_preemption=allowed)
+
+
+def decode_budget(wire: WireBudget) -> DisruptionBudget:
+    try:
+        selector = label_selector(wire.spec.selector)
+    except DecodeError:
+        selector = NOTHING  # The Eviction API passes over such a budget too.
+    current = wire.status.observed_generation >= wire.metadata.generation
+    return DisruptionBudget(
+        namespace=intern(wire.metadata.namespace or "default"),
+        name=wire.metadata.name,
+        selector=selector,
+        allowed=max(wire.status.disruptions_allowed, 0) if current else 0,
+        disrupted=frozenset(wire.status.disrupted_pods),
+    )
+
+
+def decode_pod_group(wire: WirePodGroup) -> PodGroup:
+    return PodGroup(
+        namespace=intern(wire.metadata.namespace or "default"),
+        name=wire.metadata.name,
+        min_member=max(wire.spec.min_member, 0),
+        min_resources=read_resources(wire.spec.min_resources, "spec.minResources"),
+        timeout=float(max(wire.spec.schedule_timeout_seconds, 0) or _POD_GROUP_TIMEOUT),
+    )
+
+
+@lru_cache(maxsize=256)
+def _allocatable(data: bytes) -> Resources:
+    quantities = {} if data == b"null" else _parse_quantities(data, "status.allocatable")
+    return read_resources(quantities, "status.allocatable")
+
+
+def _limits(metadata: _Metadata, annotation: str) -> Resources | None:
+    if not (text := metadata.annotations.get(annotation)):
+        return None
+    try:
+        return _read_limits(_parse_quantities(text.encode()))
+    except DecodeError as error:
+        _ignore(metadata, annotation, str(error))
+        return None
+
+
+def _old_quota(metadata: _Metadata) -> Resources | None:
+    sources = {"cpu": names.NAMESPACE_MAX_CPU, "memory": names.NAMESPACE_MAX_MEMORY}
+    given = {name: text for name, key in sources.items() if (text := metadata.annotations.get(key))}
+    try:
+        return _read_limits(given) if given else None
+    except DecodeError as error:
+        _ignore(metadata, " and ".join(sources[name] for name in given), str(error))
+        return None
+
+
+def _read_limits(quantities: Mapping[str, str | int | float]) -> Resources:
+    """Keep the zeros: beside a positive entry, a zero bans that type of resource."""
+    nanos = {name: read_quantity(quantity, name) for name, quantity in quantities.items()}
+    limits = dict.fromkeys(nanos, 0) | to_resources(nanos)
+    if "vcore" in limits:  # YuniKorn reads this one as a plain count of thousandths.
+        limits.setdefault("cpu", limits.pop("vcore"))
+    if not any(limits.values()):
+        raise DecodeError("no amount is above zero")
+    return FrozenMap(limits)
+
+
+def _max_applications(metadata: _Metadata) -> int | None:
+    if not (text := metadata.annotations.get(names.NAMESPACE_MAX_APPS)):
+        return None
+    if (count := parse_int64(text)) is not None and count > 0:
+        return count
+    _ignore(metadata, names.NAMESPACE_MAX_APPS, f"{quote(text)} is not a positive integer")
+    return None
+
+
+def _ignore(metadata: _Metadata, annotation: str, cause: str) -> None:
+    log.warning(
+        "ignoring a namespace's annotation",
+        namespace=metadata.name,
+        annotation=annotation,
+        cause=cause,
+    )

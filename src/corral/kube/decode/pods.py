@@ -1,0 +1,356 @@
+"""Pods, decoded quickly and stored compactly.
+
+The first pass over a pod leaves its bulky parts as raw JSON. Those are the same for all the
+pods of a job, so their bytes serve as the key to a memo, and only the first of the siblings
+pays for reading them. The rest share its labels, request, constraints and submission.
+"""
+
+from datetime import datetime
+from sys import intern
+from typing import Any
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from corral.kube.decode import submission
+from corral.kube.decode.constraints import PlacementReader, WireAffinity, WirePlacement, read_ports
+from corral.kube.decode.requests import RequestReader, WireContainer, WireContainerStatus
+from corral.kube.decode.submission import WireAnnotations, read_submission
+from corral.kube.decode.wire import (
+    NULL,
+    DecodeError,
+    Json,
+    Memo,
+    Parser,
+    Wire,
+    fingerprint,
+    freeze_labels,
+    in_order,
+)
+from corral.kube.listing import Metadata
+from corral.model.constraints import UNCONSTRAINED, Claim, Constraints, HostPort
+from corral.model.pods import Condition, Phase, Pod, Submission
+from corral.model.resources import Resources
+from corral.model.values import EMPTY, Labels, Value
+
+_NO_DEVICES = "the pod has resourceClaims, and dynamic resource allocation is unsupported"
+_EMPTY_OBJECT = Raw(b"{}")
+_PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
+
+
+class _Owner(Wire):
+    kind: str = ""
+    uid: str = ""
+
+
+class _Metadata(Metadata):
+    namespace: str = "default"
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: Raw = NULL
+    annotations: WireAnnotations = WireAnnotations()
+    owner_references: tuple[_Owner, ...] = ()
+
+
+class _Named(Wire):
+    name: str = ""
+
+
+class _ClaimSource(Wire):
+    claim_name: str = ""
+
+
+class _Volume(Wire):
+    name: str = ""
+    persistent_volume_claim: _ClaimSource | None = None
+    ephemeral: Wire | None = None
+
+
+class _Spec(Wire):
+    scheduler_name: str = "default-scheduler"
+    node_name: str = ""
+    containers: tuple[WireContainer, ...] = ()
+    init_containers: tuple[WireContainer, ...] = ()
+    resources: Raw = NULL
+    overhead: Raw = NULL
+    host_network: bool = False
+    node_selector: Raw = NULL
+    tolerations: Raw = NULL
+    affinity: Raw = NULL
+    topology_spread_constraints: Raw = NULL
+    volumes: tuple[_Volume, ...] = ()
+    resource_claims: tuple[Wire, ...] = ()
+    scheduling_gates: tuple[Wire, ...] = ()
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    service_account_name: str = ""
+    image_pull_secrets: tuple[_Named, ...] = ()
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class _Status(Wire):
+    phase: str = ""
+    nominated_node_name: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[WireContainerStatus, ...] = ()
+    init_container_statuses: tuple[WireContainerStatus, ...] = ()
+    resources: Raw = NULL
+    allocated_resources: Raw = NULL
+    resize: str = ""
+
+
+class WirePod(Wire):
+    """The spec and the status are parsed apart, so that a flaw in one spares the rest."""
+
+    metadata: _Metadata
+    spec: Raw = _EMPTY_OBJECT
+    status: Raw = _EMPTY_OBJECT
+
+
+class _Manifest(Wire):
+    metadata: Raw
+    spec: Raw = _EMPTY_OBJECT
+    status: Raw = _EMPTY_OBJECT
+
+
+class _Footprint(Value, frozen=True):
+    """What a pod's containers take of a node."""
+
+    request: Resources
+    ports: tuple[HostPort, ...]
+    problem: str | None
+
+
+_parse_manifest = Parser(_Manifest)
+_parse_metadata = Parser(_Metadata)
+_parse_spec = Parser(_Spec)
+_parse_status = Parser(_Status)
+_parse_labels = Parser(dict[str, str])
+_parse_placement = Parser(WirePlacement)
+_parse_affinity = Parser(WireAffinity)
+
+
+class PodDecoder:
+    """Decodes pods. Those that name one of `scheduler_names` get a `Submission`.
+
+    `apply_defaults` is for manifests and templates, which no API server has seen. It copies
+    limits into missing requests, publishes the ports of a pod on the host's network, folds
+    `matchLabelKeys` into affinity terms and adds the two default tolerations.
+    """
+
+    def __init__(self, scheduler_names: frozenset[str], *, apply_defaults: bool = False) -> None:
+        self._scheduler_names = scheduler_names
+        self._apply_defaults = apply_defaults
+        self._labels: Memo[bytes, Labels] = Memo()
+        self._footprints: Memo[bytes, _Footprint] = Memo()
+        self._constraints: Memo[bytes, Constraints] = Memo()
+        self._submissions: Memo[bytes, Submission] = Memo()
+        self._equals: Memo[Any, Any] = Memo()
+
+    def decode(self, data: Json) -> Pod:
+        """Return the pod. If part of it cannot be read, `constraints.unsupported` says why.
+
+        Raises `DecodeError` only if `data` is not a JSON object with `metadata`.
+        """
+        manifest = _parse_manifest(data)
+        metadata, problem = _parse_metadata.salvage(manifest.metadata, "metadata")
+        return self.convert(WirePod(metadata, manifest.spec, manifest.status), problem)
+
+    def convert(self, wire: WirePod, problem: str | None = None) -> Pod:
+        """Like `decode`, for a pod from an informer. It never raises."""
+        metadata = wire.metadata
+        spec, spec_problem = _parse_spec.salvage(wire.spec, "spec")
+        status, status_problem = _parse_status.salvage(wire.status, "status")
+        problem = problem or spec_problem or status_problem
+        try:
+            labels = self._read_labels(metadata.labels)
+        except DecodeError as error:
+            labels, problem = EMPTY, problem or str(error)
+        footprint = self._read_footprint(spec, status)
+        ours = spec.scheduler_name in self._scheduler_names
+        created, deleted = metadata.creation_timestamp, metadata.deletion_timestamp
+        return Pod(
+            uid=metadata.uid,
+            namespace=intern(metadata.namespace),
+            name=metadata.name,
+            request=footprint.request,
+            created=created.timestamp() if created else 0.0,
+            labels=labels,
+            constraints=self._read_constraints(
+                metadata, spec, labels, footprint.ports, problem or footprint.problem
+            ),
+            priority=spec.priority,
+            submission=self._read_submission(metadata, spec, labels) if ours else None,
+            node=intern(spec.node_name) or None,
+            phase=_PHASES.get(status.phase, Phase.PENDING),
+            gated=bool(spec.scheduling_gates),
+            static=_owner(metadata, "Node") is not None,
+            deleted_at=deleted.timestamp() if deleted else None,
+            nominated_node=intern(status.nominated_node_name) or None,
+            condition=None if spec.node_name else self._read_condition(status),
+        )
+
+    def _shared(self, value: Any) -> Any:
+        """Return an earlier value that is equal, for results that different keys can give."""
+        found = self._equals.get(value)
+        return self._equals.keep(value, value) if found is None else found
+
+    def _read_labels(self, raw: Raw) -> Labels:
+        key = bytes(raw)
+        labels = self._labels.get(key)
+        if labels is None:
+            given = {} if raw == NULL else _parse_labels(key, "metadata.labels")
+            labels = self._labels.keep(key, freeze_labels(given))
+        return labels
+
+    def _read_footprint(self, spec: _Spec, status: _Status) -> _Footprint:
+        statuses: tuple[WireContainerStatus, ...] = ()
+        pod_status, infeasible = None, False
+        if spec.node_name:
+            statuses = status.container_statuses + status.init_container_statuses
+            if spec.resources is not NULL:
+                pod_status = WireContainerStatus("", status.resources, status.allocated_resources)
+            if statuses or pod_status:
+                infeasible = _resize_is_infeasible(status)
+        parts = (
+            spec.containers,
+            spec.init_containers,
+            spec.resources,
+            spec.overhead,
+            statuses,
+            pod_status,
+        )
+        key = fingerprint((parts, infeasible, spec.host_network))
+        if footprint := self._footprints.get(key):
+            return footprint
+        reader = RequestReader(apply_defaults=self._apply_defaults, resize_infeasible=infeasible)
+        request = self._shared(reader.read(*parts))
+        sidecars = (container for container in spec.init_containers if container.is_sidecar)
+        publish_all = self._apply_defaults and spec.host_network
+        problem = reader.problem
+        try:
+            ports = read_ports((*spec.containers, *sidecars), publish_all=publish_all)
+        except DecodeError as error:
+            ports, problem = (), problem or str(error)
+        return self._footprints.keep(key, _Footprint(request, ports, problem))
+
+    def _read_constraints(
+        self,
+        metadata: _Metadata,
+        spec: _Spec,
+        labels: Labels,
+        ports: tuple[HostPort, ...],
+        problem: str | None,
+    ) -> Constraints:
+        claims = _claims(metadata, spec) if spec.volumes else ()
+        placement = {
+            "nodeSelector": spec.node_selector,
+            "tolerations": spec.tolerations,
+            "affinity": spec.affinity,
+            "topologySpreadConstraints": spec.topology_spread_constraints,
+        }
+        devices = bool(spec.resource_claims)
+        key = fingerprint((placement, metadata.namespace, ports, claims, devices, problem))
+        if b"atchLabelKeys" in key:  # Only then do the pod's own labels matter.
+            key += metadata.labels
+        if constraints := self._constraints.get(key):
+            return constraints
+        reader = PlacementReader(metadata.namespace, labels, apply_defaults=self._apply_defaults)
+        try:
+            present = {name: raw for name, raw in placement.items() if raw is not NULL}
+            constraints = reader.read(_parse_placement(fingerprint(present), "spec"))
+        except DecodeError as error:
+            constraints, problem = UNCONSTRAINED, problem or str(error)
+        unsupported = _NO_DEVICES if devices else None
+        if problem := problem or (reader.problem and f"spec.{reader.problem}"):
+            unsupported = f"the pod cannot be read: {problem}"
+        constraints = replace(
+            constraints,
+            node_rules=self._shared(constraints.node_rules),
+            ports=ports,
+            claims=claims,
+            unsupported=unsupported,
+        )
+        return self._constraints.keep(key, self._shared(constraints))
+
+    def _read_submission(self, metadata: _Metadata, spec: _Spec, labels: Labels) -> Submission:
+        owner_pod = _owner(metadata, "Pod")
+        required_node = None if _owner(metadata, "DaemonSet") is None else _required_node(spec)
+        key = fingerprint(
+            (
+                metadata.namespace,
+                list(map(labels.get, submission.LABELS)),
+                metadata.annotations,
+                owner_pod,
+                required_node,
+                spec.preemption_policy,
+                spec.priority_class_name,
+                spec.service_account_name,
+                spec.image_pull_secrets,
+            )
+        )
+        return self._submissions.get(key) or self._submissions.keep(
+            key,
+            replace(
+                read_submission(metadata.namespace, labels, metadata.annotations),
+                may_preempt=spec.preemption_policy != "Never",
+                priority_class=intern(spec.priority_class_name),
+                required_node=required_node,
+                owner_pod=owner_pod,
+                service_account=intern(spec.service_account_name or "default"),
+                pull_secrets=tuple(each.name for each in spec.image_pull_secrets if each.name),
+            ),
+        )
+
+    def _read_condition(self, status: _Status) -> Condition | None:
+        for each in status.conditions:
+            if each.type == "PodScheduled" and each.status == "False":
+                condition: Condition = self._shared(Condition(each.reason, each.message))
+                return condition
+        return None
+
+
+def _owner(metadata: _Metadata, kind: str) -> str | None:
+    for owner in metadata.owner_references:
+        if owner.kind == kind:
+            return owner.uid
+    return None
+
+
+def _resize_is_infeasible(status: _Status) -> bool:
+    for condition in status.conditions:
+        if condition.type == "PodResizePending":
+            return condition.reason == "Infeasible"
+    return status.resize == "Infeasible"
+
+
+def _claims(metadata: _Metadata, spec: _Spec) -> tuple[Claim, ...]:
+    claims = set()
+    for volume in spec.volumes:
+        if volume.persistent_volume_claim is not None:
+            claims.add(Claim(volume.persistent_volume_claim.claim_name))
+        elif volume.ephemeral is not None:
+            claims.add(Claim(f"{metadata.name}-{volume.name}", metadata.uid))
+    return in_order(claims) if claims else ()
+
+
+def _required_node(spec: _Spec) -> str | None:
+    """Return the node to which the DaemonSet controller has pinned a pod."""
+    try:
+        nodes = _parse_affinity(spec.affinity).node_affinity
+    except DecodeError:
+        return None
+    pinned = [
+        requirement.values[0]
+        for term in (nodes.required.node_selector_terms if nodes and nodes.required else ())
+        for requirement in term.match_fields
+        if (requirement.key, requirement.operator) == ("metadata.name", "In") and requirement.values
+    ]
+    return pinned[-1] if pinned else None

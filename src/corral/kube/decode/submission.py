@@ -1,0 +1,119 @@
+"""What a pod's labels and annotations ask of the scheduler."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from corral.kube.decode import names
+from corral.kube.decode.gangs import read_gang
+from corral.kube.decode.wire import DecodeError, Parser, quote
+from corral.model.pods import NOBODY, Identity, Remark, Submission
+
+LABELS = (
+    names.APP_ID,
+    names.LEGACY_APP_ID,
+    names.SPARK_APP_ID,
+    names.QUEUE,
+    names.LEGACY_QUEUE,
+    names.USER_NAME,
+    names.POD_GROUP,
+)
+"""Every label that can make a difference to a `Submission`."""
+
+_BOOLEANS = {
+    **dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True),
+    **dict.fromkeys(("0", "f", "F", "false", "FALSE", "False"), False),
+}
+
+
+class WireAnnotations(msgspec.Struct, frozen=True, gc=False):
+    app_id: str = field(default="", name=names.APP_ID)
+    queue: str = field(default="", name=names.QUEUE)
+    user_info: str = field(default="", name=names.USER_INFO)
+    allow_preemption: str = field(default="", name=names.ALLOW_PREEMPTION)
+    task_groups: str = field(default="", name=names.TASK_GROUPS)
+    task_group_name: str = field(default="", name=names.TASK_GROUP_NAME)
+    policy_parameters: str = field(default="", name=names.POLICY_PARAMETERS)
+    placeholder: str = field(default="", name=names.PLACEHOLDER)
+    legacy_placeholder: str = field(default="", name=names.LEGACY_PLACEHOLDER)
+
+
+_parse_object = Parser(dict[str, Any])
+
+
+def read_submission(
+    namespace: str, labels: Mapping[str, str], annotations: WireAnnotations
+) -> Submission:
+    """Read the part of a submission that comes from labels and annotations."""
+    remarks: list[Remark] = []
+    application = _first(
+        "application ID",
+        remarks,
+        (f"label {names.APP_ID}", labels.get(names.APP_ID)),
+        (f"annotation {names.APP_ID}", annotations.app_id),
+        (f"label {names.LEGACY_APP_ID}", labels.get(names.LEGACY_APP_ID)),
+        (f"label {names.SPARK_APP_ID}", labels.get(names.SPARK_APP_ID)),
+    )
+    queue = _first(
+        "queue",
+        remarks,
+        (f"label {names.QUEUE}", labels.get(names.QUEUE)),
+        (f"annotation {names.QUEUE}", annotations.queue),
+        (f"label {names.LEGACY_QUEUE}", labels.get(names.LEGACY_QUEUE)),
+    )
+    identity = Identity(labels.get(names.USER_NAME) or NOBODY)
+    if annotations.user_info:
+        try:
+            identity = _identity(annotations.user_info)
+        except DecodeError as error:
+            identity = Identity()
+            message = f"Scheduling as user {NOBODY}, because of an error in annotation {error}"
+            remarks.append(Remark("Scheduling", "UserInfoError", message))
+    gang = None
+    if annotations.task_groups:
+        own_labels = {names.QUEUE: queue} | ({names.APP_ID: application} if application else {})
+        gang, flaws = read_gang(
+            annotations.task_groups, annotations.policy_parameters, namespace, own_labels
+        )
+        remarks += flaws
+    placeholder = _BOOLEANS.get(
+        annotations.placeholder, _BOOLEANS.get(annotations.legacy_placeholder, False)
+    )
+    return Submission(
+        application=application or None,
+        queue=queue,
+        identity=identity,
+        allow_preemption={"true": True, "false": False}.get(annotations.allow_preemption),
+        gang=gang,
+        task_group=annotations.task_group_name,
+        pod_group=labels.get(names.POD_GROUP, ""),
+        placeholder=placeholder,
+        remarks=() if placeholder else tuple(remarks),  # Its originator has had them.
+    )
+
+
+def _first(what: str, remarks: list[Remark], *sources: tuple[str, str | None]) -> str:
+    """Return the first value that is set, and remark on those that disagree with it."""
+    given = [(source, value) for source, value in sources if value]
+    if not given:
+        return ""
+    winner, chosen = given[0]
+    if losers := [f"{quote(value)} from {source}" for source, value in given if value != chosen]:
+        message = (
+            f"Conflicting {what}s: using {quote(chosen)} from {winner}, "
+            f"and ignoring {' and '.join(losers)}"
+        )
+        remarks.append(Remark("Scheduling", "Scheduling", message))
+    return chosen
+
+
+def _identity(text: str) -> Identity:
+    info = {key.lower(): value for key, value in _parse_object(text.encode(), "user.info").items()}
+    user, groups = info.get("user"), info.get("groups")
+    if not isinstance(user, str | None):
+        raise DecodeError("user.info.user: expected a string")
+    if not isinstance(groups, list | None) or not all(isinstance(g, str) for g in groups or ()):
+        raise DecodeError("user.info.groups: expected an array of strings")
+    return Identity(user or NOBODY, tuple(groups or ()))
