@@ -14,7 +14,7 @@ def output_of(code, log_format):
         "from corral.service import logs\n"
         f"logs.configure({log_format!r})\n"
         f"text = {HOSTILE!r}\n"
-        "log = structlog.get_logger('corral.service.loop')\n"
+        "log = structlog.get_logger('corral.service.write_log')\n"
     )
     command = [sys.executable, "-c", start + code]
     return subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
@@ -48,8 +48,8 @@ def test_the_longest_prefix_sets_a_level_and_new_levels_replace_the_old():
 kube = structlog.get_logger("corral.kube.informer")
 for step, levels in enumerate([{}, {"": 40, "core": 10}, {"core": 10, "core.scheduler": 30}, {}]):
     logs.set_levels(levels)
-    log.debug(f"loop {step}")
+    log.debug(f"write {step}")
     kube.info(f"kube {step}")
 """
     events = [json.loads(line)["event"] for line in output_of(code, "json")]
-    assert events == ["kube 0", "loop 1", "kube 2", "kube 3"]
+    assert events == ["kube 0", "write 1", "kube 2", "kube 3"]

@@ -23,7 +23,7 @@ _PARTS = {
     "corral.kube": "kubernetes",
     "corral.service": "shim",
     "corral.service.configuration": "core.config",
-    "corral.service.loop": "core.scheduler",
+    "corral.service.write_log": "core.scheduler",
     "corral.web": "core.rest",
 }
 

@@ -9,23 +9,18 @@ caps the actions in flight, and holding their answers back would only slow it do
 """
 
 import asyncio
-import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-import structlog
-
 from corral.engine.actions import Action, BindPod, PostEvent, ResolveGroups, Write
 from corral.engine.events import Event, GroupsResolved, WriteFinished
+from corral.service.write_log import WriteLog
 
 INBOX_SIZE = 4096
 BATCH_SIZE = 256
 _TIMER_RESOLUTION = 0.001  # A shorter timer would fire at once, and spin.
-
-log = structlog.get_logger()
-_levels = logging.getLogger(__name__)
 
 
 class Decider(Protocol):
@@ -83,6 +78,7 @@ class Loop:
         self._alarm_at: float | None = None
         self._bindings = 0  # In flight.
         self._holding = False
+        self._write_log = WriteLog()
 
     def act_on(self, world: World) -> None:
         self._world = world
@@ -147,8 +143,7 @@ class Loop:
         answer = await world.write(write)
         self._bindings -= isinstance(write, BindPod)
         self._answer(answer)
-        if _levels.isEnabledFor(logging.DEBUG):
-            _log_write(write, answer)
+        self._write_log.add(write, answer)
 
     async def _resolve_groups(self, user: str, world: World) -> None:
         self._answer(await world.resolve_groups(user))
@@ -170,16 +165,3 @@ class Loop:
     def _ring(self) -> None:
         self._alarm = self._alarm_at = None
         self._has_work.set()
-
-
-def _log_write(write: Write, answer: WriteFinished) -> None:
-    details = {"node": answer.node or write.node} if isinstance(write, BindPod) else {}
-    if answer.message:
-        details["cause"] = answer.message
-    log.debug(
-        "write finished",
-        write=type(write).__name__,
-        pod=f"{write.pod.namespace}/{write.pod.name}",
-        outcome=answer.outcome.name.lower(),
-        **details,
-    )
