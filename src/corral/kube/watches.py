@@ -1,0 +1,240 @@
+"""Follows the cluster, and turns what changes into the engine's events."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import structlog
+
+from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData
+from corral.engine import events
+from corral.engine.events import Event
+from corral.kube import decode
+from corral.kube.client import Client
+from corral.kube.decode.wire import Wire
+from corral.kube.errors import KubeError
+from corral.kube.informer import Deleted, Informer, Metadata, Tuning, Undecodable, key_of
+from corral.model.pods import Pod
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class _Kind:
+    path: str
+    shape: type[Any]
+    decode: Callable[[Any], Any]
+    changed: Callable[[Any], Event]
+    removed: Callable[..., Event]
+    """Takes the namespace, if the kind has one, and the name."""
+    optional: bool = False
+
+
+# fmt: off
+_KINDS = (
+    _Kind("/api/v1/nodes",
+          decode.WireNode, decode.decode_node, events.NodeChanged, events.NodeRemoved),
+    _Kind("/api/v1/namespaces",
+          decode.WireObject, decode.decode_namespace,
+          events.NamespaceChanged, events.NamespaceRemoved),
+    _Kind("/apis/scheduling.k8s.io/v1/priorityclasses",
+          decode.WireObject, decode.decode_priority_class,
+          events.PriorityClassChanged, events.PriorityClassRemoved),
+    _Kind("/apis/policy/v1/poddisruptionbudgets",
+          decode.WireBudget, decode.decode_budget, events.BudgetChanged, events.BudgetRemoved),
+    _Kind("/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
+          decode.WirePodGroup, decode.decode_pod_group,
+          events.PodGroupChanged, events.PodGroupRemoved, optional=True),
+)
+# fmt: on
+
+
+class ClusterWatch:
+    """Delivers every object that the engine needs, and then every change, while `run` runs."""
+
+    def __init__(
+        self,
+        client: Client,
+        *,
+        scheduler_names: frozenset[str],
+        deliver: Callable[[list[Event]], Awaitable[None]],
+        tuning: Tuning | None = None,
+    ) -> None:
+        self._deliver = deliver
+        self._decoder = decode.PodDecoder(scheduler_names)
+        self._waiting: dict[str, tuple[str, bool]] = {}  # By uid: version, and has a condition.
+        self._informers: list[Informer[Any]] = [
+            Informer(client, "/api/v1/pods", decode.WirePod, self._on_pods, tuning=tuning)
+        ]
+        for kind in _KINDS:
+            handler = partial(self._on_objects, kind)
+            self._informers.append(
+                Informer(
+                    client, kind.path, kind.shape, handler, optional=kind.optional, tuning=tuning
+                )
+            )
+
+    async def run(self) -> None:
+        """Run until cancelled. Raises `KubeError` if a first list or watch is refused."""
+        await _run_together(informer.run() for informer in self._informers)
+
+    async def synced(self) -> None:
+        """Return once the first list of every kind has been delivered."""
+        await _all_synced(self._informers)
+
+    def trouble(self) -> str | None:
+        """Say why the engine's picture may be out of date, if it may."""
+        return _first_trouble(self._informers)
+
+    def pod_version(self, pod: Pod) -> str | None:
+        """Return a resource version at which a pod of ours was waiting for a node.
+
+        At that version it had a `PodScheduled` condition only if `pod` has one. So a write that
+        is conditional on it cannot land on a bound pod, and knows whether it changes the status.
+        """
+        version, has_condition = self._waiting.get(pod.uid, (None, False))
+        return version if has_condition == (pod.condition is not None) else None
+
+    async def _on_pods(self, changes: list[decode.WirePod | Undecodable | Deleted]) -> None:
+        batch: list[Event] = []
+        for change in changes:
+            if isinstance(change, Deleted):
+                self._waiting.pop(change.uid, None)
+                batch.append(events.PodRemoved(change.uid))
+            elif isinstance(change, Undecodable):
+                # Not even its metadata can be read. Whatever the engine knew of it stays charged.
+                self._waiting.pop(change.metadata.uid, None)
+                _log_unreadable("pods", change.metadata, change.cause)
+            else:
+                pod = self._decoder.convert(change)
+                if pod.node or pod.submission is None or pod.ended:
+                    self._waiting.pop(pod.uid, None)
+                else:
+                    version = change.metadata.resource_version
+                    self._waiting[pod.uid] = (version, pod.condition is not None)
+                batch.append(events.PodChanged(pod))
+        if batch:
+            await self._deliver(batch)
+
+    async def _on_objects(self, kind: _Kind, changes: list[Any]) -> None:
+        await self._deliver([_translate(kind, change) for change in changes])
+
+
+class _ConfigMap(Wire):
+    metadata: Metadata
+    data: dict[str, str] | None = None
+    binary_data: dict[str, bytes] | None = None
+
+
+class ConfigMapWatch:
+    """Calls `changed(defaults, configs)` once both are known, and whenever their content changes.
+
+    A map that does not exist is None. Changes that come during a call are merged into the next.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        changed: Callable[[ConfigMapData | None, ConfigMapData | None], Awaitable[None]],
+    ) -> None:
+        self._changed = changed
+        self._maps: dict[str, _ConfigMap] = {}
+        self._stale = asyncio.Event()
+        self._synced = asyncio.Event()
+        # A watch for each name, so that the namespace's other maps are never downloaded.
+        self._informers = [
+            Informer(
+                client,
+                f"/api/v1/namespaces/{namespace}/configmaps",
+                _ConfigMap,
+                partial(self._on_changes, name),
+                field_selector=f"metadata.name={name}",
+            )
+            for name in (DEFAULTS, CONFIGS)
+        ]
+
+    async def run(self) -> None:
+        """Run until cancelled. Raises `KubeError` if refused, and whatever `changed` raises."""
+        await _run_together([self._report(), *(informer.run() for informer in self._informers)])
+
+    async def synced(self) -> None:
+        """Return once the first call of `changed` has returned."""
+        await self._synced.wait()
+
+    def trouble(self) -> str | None:
+        return _first_trouble(self._informers)
+
+    def uid(self, name: str) -> str | None:
+        """Return the uid of the map named `DEFAULTS` or `CONFIGS`, if it exists."""
+        return self._maps[name].metadata.uid if name in self._maps else None
+
+    async def _on_changes(
+        self, name: str, changes: list[_ConfigMap | Undecodable | Deleted]
+    ) -> None:
+        for change in changes:
+            if isinstance(change, Deleted):
+                self._maps.pop(name, None)
+            elif isinstance(change, Undecodable):
+                _log_unreadable("configmaps", change.metadata, change.cause)
+            else:
+                self._maps[name] = change
+        self._stale.set()
+
+    async def _report(self) -> None:
+        await _all_synced(self._informers)
+        reported = None
+        while True:
+            self._stale.clear()
+            current = (self._content(DEFAULTS), self._content(CONFIGS))
+            if current != reported:
+                reported = current
+                await self._changed(*current)
+            self._synced.set()
+            await self._stale.wait()
+
+    def _content(self, name: str) -> ConfigMapData | None:
+        if (found := self._maps.get(name)) is None:
+            return None
+        return ConfigMapData(data=found.data or {}, binary_data=found.binary_data or {})
+
+
+def _translate(kind: _Kind, change: Any) -> Event:
+    """An object that cannot be read counts as absent."""
+    if isinstance(change, Deleted):
+        return kind.removed(*change.key.split("/"))
+    try:
+        if isinstance(change, Undecodable):
+            raise decode.DecodeError(change.cause)
+        return kind.changed(kind.decode(change))
+    except decode.DecodeError as error:
+        _log_unreadable(kind.path.rpartition("/")[2], change.metadata, str(error))
+        return kind.removed(*key_of(change.metadata).split("/"))
+
+
+def _log_unreadable(resource: str, metadata: Metadata, cause: str) -> None:
+    log.warning("cannot read an object", resource=resource, name=key_of(metadata), cause=cause)
+
+
+async def _run_together(jobs: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Run until a job fails, and raise its error bare. Several refusals need only one message."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            for job in jobs:
+                group.create_task(job)
+    except ExceptionGroup as failures:
+        first, *others = failures.exceptions
+        if all(isinstance(other, KubeError) for other in others):
+            raise first from first.__cause__
+        raise
+
+
+async def _all_synced(informers: Iterable[Informer[Any]]) -> None:
+    for informer in informers:
+        await informer.synced.wait()
+
+
+def _first_trouble(informers: Iterable[Informer[Any]]) -> str | None:
+    return next((informer.trouble for informer in informers if informer.trouble), None)

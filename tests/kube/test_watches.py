@@ -1,0 +1,177 @@
+import base64
+
+import pytest
+
+from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData
+from corral.engine import events
+from corral.kube.client import open_client
+from corral.kube.errors import KubeError
+from corral.kube.informer import Tuning
+from corral.kube.watches import ClusterWatch, ConfigMapWatch
+from tests.support import manifests
+from tests.support.cluster import open_cluster
+from tests.support.decoding import OURS
+from tests.support.proxy import Answer, open_proxy
+from tests.support.running import running
+from tests.support.waiting import eventually
+
+
+class Recorder(list):
+    def watch(self, client):
+        async def deliver(batch):
+            self.extend(batch)
+
+        tuning = Tuning(absent_poll=0.05, longest_backoff=0.1)
+        return ClusterWatch(client, scheduler_names=OURS, deliver=deliver, tuning=tuning)
+
+    def values(self, kind):
+        (field,) = kind.__struct_fields__
+        return [getattr(event, field) for event in self if isinstance(event, kind)]
+
+    async def pod(self, check):
+        return await eventually(lambda: next(filter(check, self.values(events.PodChanged)), None))
+
+
+async def test_every_kind_is_listed_and_its_removal_is_seen(control_plane):
+    async with open_cluster(control_plane, kubelet=False) as cluster:
+        objects = await cluster.create_all(
+            [
+                manifests.pod("it"),
+                manifests.node("it"),
+                manifests.namespace("it"),
+                manifests.priority_class("it", 1),
+                manifests.disruption_budget("it", {"a": "1"}, minAvailable=1),
+            ]
+        )
+        seen = Recorder()
+        async with running(seen.watch(cluster.client)) as watch:
+            await watch.synced()
+            for kind in (
+                events.PodChanged,
+                events.NodeChanged,
+                events.NamespaceChanged,
+                events.PriorityClassChanged,
+                events.BudgetChanged,
+            ):
+                assert "it" in [value.name for value in seen.values(kind)], kind
+            await cluster.wipe()
+            removals = {
+                events.PodRemoved(objects[0]["metadata"]["uid"]),
+                events.NodeRemoved("it"),
+                events.NamespaceRemoved("it"),
+                events.PriorityClassRemoved("it"),
+                events.BudgetRemoved(cluster.namespace, "it"),
+            }
+            await eventually(lambda: all(event in seen for event in removals))
+
+
+async def test_a_pod_has_a_version_only_while_it_waits(control_plane):
+    seen = Recorder()
+    async with (
+        open_cluster(control_plane, kubelet=False) as cluster,
+        running(seen.watch(cluster.client)) as watch,
+    ):
+        created = await cluster.create(manifests.pod("p"))
+        fresh = await seen.pod(lambda pod: pod.name == "p")
+        assert watch.pod_version(fresh) == created["metadata"]["resourceVersion"]
+
+        status = {"conditions": [{"type": "PodScheduled", "status": "False"}]}
+        patched = await cluster.patch("p", {"status": status}, subresource="status")
+        waiting = await seen.pod(lambda pod: pod.condition)
+        assert watch.pod_version(waiting) == patched["metadata"]["resourceVersion"]
+        assert watch.pod_version(fresh) is None
+
+        binding = {"metadata": {"name": "p"}, "target": {"name": "n1"}}
+        await cluster.client.request("POST", f"{await cluster.path_of('p')}/binding", body=binding)
+        bound = await seen.pod(lambda pod: pod.node)
+        assert [watch.pod_version(pod) for pod in (fresh, waiting, bound)] == [None] * 3
+
+        await cluster.create(manifests.pod("brief"))
+        await cluster.delete("brief")
+        brief = await seen.pod(lambda pod: pod.name == "brief")
+        await eventually(lambda: events.PodRemoved(brief.uid) in seen)
+        assert watch.pod_version(brief) is None
+
+
+async def test_pod_groups_may_come_later_and_a_bad_one_affects_only_itself(control_plane):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = manifests.manifest(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "podgroups.scheduling.x-k8s.io",
+        spec={
+            "group": "scheduling.x-k8s.io",
+            "scope": "Namespaced",
+            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+        },
+    )
+    specs = {
+        "mistyped": {"minMember": "two"},
+        "miscounted": {"minResources": {"cpu": "two"}},
+        "sound": {"minMember": 2},
+    }
+    seen = Recorder()
+    async with (
+        open_cluster(control_plane, kubelet=False) as cluster,
+        running(seen.watch(cluster.client)) as watch,
+    ):
+        await watch.synced()
+        await cluster.create(definition)
+        await cluster.wait_for(definition, lambda it: "InitialNamesAccepted" in str(it["status"]))
+        version = "scheduling.x-k8s.io/v1alpha1"
+        path = f"/apis/{version}/namespaces/{cluster.namespace}/podgroups"
+        for name, spec in specs.items():
+            group = manifests.manifest(version, "PodGroup", name, spec=spec)
+            await cluster.client.request("POST", path, body=group)
+        (group,) = await eventually(lambda: seen.values(events.PodGroupChanged))
+        assert (group.name, group.min_member) == ("sound", 2)
+        assert events.PodGroupRemoved(cluster.namespace, "mistyped") in seen
+
+
+async def test_trouble_is_reported_until_it_passes(control_plane):
+    async with open_proxy(control_plane) as proxy, open_client(proxy.kubeconfig) as client:
+        outage = proxy.inject(Answer(503), "GET", "/nodes", times=None)
+        async with running(Recorder().watch(client)) as watch:
+            assert "cannot list nodes" in await eventually(watch.trouble)
+            outage.release()
+            await watch.synced()
+            assert watch.trouble() is None
+
+
+async def test_a_missing_permission_is_one_plain_error(control_plane):
+    kubeconfig = control_plane.kubeconfig_for("powerless")
+    async with open_client(kubeconfig) as client:
+        for watch in (Recorder().watch(client), ConfigMapWatch(client, "default", None)):
+            with pytest.raises(KubeError, match=r"cannot list \w+: .*403"):
+                await watch.run()
+
+
+async def test_config_maps(control_plane):
+    calls = []
+
+    async def changed(defaults, configs):
+        calls.append((defaults, configs))
+
+    async with (
+        open_cluster(control_plane, kubelet=False) as cluster,
+        open_proxy(control_plane) as proxy,
+        open_client(proxy.kubeconfig) as client,
+    ):
+        defaults = await cluster.create(manifests.config_map({"a": "1"}, name=DEFAULTS))
+        async with running(ConfigMapWatch(client, cluster.namespace, changed)) as watch:
+            await watch.synced()
+            assert calls == [(ConfigMapData({"a": "1"}), None)]
+            assert (watch.uid(DEFAULTS), watch.uid(CONFIGS)) == (defaults["metadata"]["uid"], None)
+
+            await cluster.create(manifests.config_map({"a": "2"}, name="unrelated"))
+            await cluster.patch(defaults, {"metadata": {"labels": {"no": "news"}}})
+            binary = {"binaryData": {"b": base64.b64encode(b"\xff").decode()}}
+            await cluster.create(manifests.config_map(None) | binary)
+            await eventually(lambda: calls[-1][1])
+            await cluster.delete(defaults)
+            await eventually(lambda: calls[-1][0] is None)
+        configs = ConfigMapData({}, {"b": b"\xff"})
+        assert calls[1:] == [(ConfigMapData({"a": "1"}), configs), (None, configs)]
+        selectors = {request.query["fieldSelector"] for request in proxy.requests}
+        assert selectors == {f"metadata.name={DEFAULTS}", f"metadata.name={CONFIGS}"}
