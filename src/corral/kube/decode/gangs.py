@@ -104,6 +104,9 @@ def _read_group(wire: WireTaskGroup, namespace: str, own_labels: Mapping[str, st
     for key in wire.annotations or ():
         if not names.is_label_key(key.lower()):
             raise DecodeError(f"annotations: {quote(key)} is not a valid key")
+    for key, value in (wire.node_selector or {}).items():
+        if not (names.is_label_key(key) and names.is_label_value(value)):
+            raise DecodeError(f"nodeSelector: {quote(f'{key}={value}')} is not a valid label")
     labels = _valid_labels(wire.labels or {})
     reader = PlacementReader(
         namespace, _valid_labels({**labels, **own_labels}), apply_defaults=True

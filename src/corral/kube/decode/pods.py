@@ -6,8 +6,9 @@ pays for reading them. The rest share its labels, request, constraints and submi
 """
 
 from datetime import datetime
+from operator import attrgetter
 from sys import intern
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Raw
 from msgspec.structs import replace
@@ -32,6 +33,8 @@ from corral.model.constraints import UNCONSTRAINED, Claim, Constraints, HostPort
 from corral.model.pods import Condition, Phase, Pod, Submission
 from corral.model.resources import Resources
 from corral.model.values import EMPTY, Labels, Value
+
+T = TypeVar("T")
 
 _NO_DEVICES = "the pod has resourceClaims, and dynamic resource allocation is unsupported"
 _EMPTY_OBJECT = Raw(b"{}")
@@ -128,6 +131,7 @@ class _Footprint(Value, frozen=True):
     problem: str | None
 
 
+_placement = attrgetter(*WirePlacement.__struct_fields__)
 _parse_manifest = Parser(_Manifest)
 _parse_metadata = Parser(_Metadata)
 _parse_spec = Parser(_Spec)
@@ -148,7 +152,7 @@ class PodDecoder:
     def __init__(self, scheduler_names: frozenset[str], *, apply_defaults: bool = False) -> None:
         self._scheduler_names = scheduler_names
         self._apply_defaults = apply_defaults
-        self._labels: Memo[bytes, Labels] = Memo()
+        self._labels: Memo[bytes, tuple[Labels, bytes]] = Memo()
         self._footprints: Memo[bytes, _Footprint] = Memo()
         self._constraints: Memo[bytes, Constraints] = Memo()
         self._submissions: Memo[bytes, Submission] = Memo()
@@ -170,11 +174,14 @@ class PodDecoder:
         status, status_problem = _parse_status.salvage(wire.status, "status")
         problem = problem or spec_problem or status_problem
         try:
-            labels = self._read_labels(metadata.labels)
+            labels, labels_key = self._read_labels(metadata.labels)
         except DecodeError as error:
-            labels, problem = EMPTY, problem or str(error)
+            labels, labels_key, problem = EMPTY, b"", problem or str(error)
         footprint = self._read_footprint(spec, status)
-        ours = spec.scheduler_name in self._scheduler_names
+        owners = {owner.kind: owner.uid for owner in metadata.owner_references}
+        submitted = None
+        if spec.scheduler_name in self._scheduler_names:
+            submitted = self._read_submission(metadata, spec, labels, labels_key, owners)
         created, deleted = metadata.creation_timestamp, metadata.deletion_timestamp
         return Pod(
             uid=metadata.uid,
@@ -187,28 +194,28 @@ class PodDecoder:
                 metadata, spec, labels, footprint.ports, problem or footprint.problem
             ),
             priority=spec.priority,
-            submission=self._read_submission(metadata, spec, labels) if ours else None,
+            submission=submitted,
             node=intern(spec.node_name) or None,
             phase=_PHASES.get(status.phase, Phase.PENDING),
             gated=bool(spec.scheduling_gates),
-            static=_owner(metadata, "Node") is not None,
+            static="Node" in owners,
             deleted_at=deleted.timestamp() if deleted else None,
             nominated_node=intern(status.nominated_node_name) or None,
             condition=None if spec.node_name else self._read_condition(status),
         )
 
-    def _shared(self, value: Any) -> Any:
+    def _shared(self, value: T) -> T:
         """Return an earlier value that is equal, for results that different keys can give."""
-        found = self._equals.get(value)
-        return self._equals.keep(value, value) if found is None else found
+        shared: T = self._equals.get(value) or self._equals.keep(value, value)
+        return shared
 
-    def _read_labels(self, raw: Raw) -> Labels:
+    def _read_labels(self, raw: Raw) -> tuple[Labels, bytes]:
+        """Return the labels, and a fingerprint of those that bear on the submission."""
         key = bytes(raw)
-        labels = self._labels.get(key)
-        if labels is None:
-            given = {} if raw == NULL else _parse_labels(key, "metadata.labels")
-            labels = self._labels.keep(key, freeze_labels(given))
-        return labels
+        if found := self._labels.get(key):
+            return found
+        labels = EMPTY if raw == NULL else freeze_labels(_parse_labels(key, "metadata.labels"))
+        return self._labels.keep(key, (labels, fingerprint([*map(labels.get, submission.LABELS)])))
 
     def _read_footprint(self, spec: _Spec, status: _Status) -> _Footprint:
         statuses: tuple[WireContainerStatus, ...] = ()
@@ -250,12 +257,7 @@ class PodDecoder:
         problem: str | None,
     ) -> Constraints:
         claims = _claims(metadata, spec) if spec.volumes else ()
-        placement = {
-            "nodeSelector": spec.node_selector,
-            "tolerations": spec.tolerations,
-            "affinity": spec.affinity,
-            "topologySpreadConstraints": spec.topology_spread_constraints,
-        }
+        placement = _placement(spec)
         devices = bool(spec.resource_claims)
         key = fingerprint((placement, metadata.namespace, ports, claims, devices, problem))
         if b"atchLabelKeys" in key:  # Only then do the pod's own labels matter.
@@ -264,7 +266,8 @@ class PodDecoder:
             return constraints
         reader = PlacementReader(metadata.namespace, labels, apply_defaults=self._apply_defaults)
         try:
-            present = {name: raw for name, raw in placement.items() if raw is not NULL}
+            given = dict(zip(WirePlacement.__struct_encode_fields__, placement, strict=True))
+            present = {name: raw for name, raw in given.items() if raw is not NULL}
             constraints = reader.read(_parse_placement(fingerprint(present), "spec"))
         except DecodeError as error:
             constraints, problem = UNCONSTRAINED, problem or str(error)
@@ -280,13 +283,19 @@ class PodDecoder:
         )
         return self._constraints.keep(key, self._shared(constraints))
 
-    def _read_submission(self, metadata: _Metadata, spec: _Spec, labels: Labels) -> Submission:
-        owner_pod = _owner(metadata, "Pod")
-        required_node = None if _owner(metadata, "DaemonSet") is None else _required_node(spec)
-        key = fingerprint(
+    def _read_submission(
+        self,
+        metadata: _Metadata,
+        spec: _Spec,
+        labels: Labels,
+        labels_key: bytes,
+        owners: dict[str, str],
+    ) -> Submission:
+        owner_pod = owners.get("Pod")
+        required_node = _required_node(spec) if "DaemonSet" in owners else None
+        key = labels_key + fingerprint(
             (
                 metadata.namespace,
-                list(map(labels.get, submission.LABELS)),
                 metadata.annotations,
                 owner_pod,
                 required_node,
@@ -312,16 +321,8 @@ class PodDecoder:
     def _read_condition(self, status: _Status) -> Condition | None:
         for each in status.conditions:
             if each.type == "PodScheduled" and each.status == "False":
-                condition: Condition = self._shared(Condition(each.reason, each.message))
-                return condition
+                return self._shared(Condition(each.reason, each.message))
         return None
-
-
-def _owner(metadata: _Metadata, kind: str) -> str | None:
-    for owner in metadata.owner_references:
-        if owner.kind == kind:
-            return owner.uid
-    return None
 
 
 def _resize_is_infeasible(status: _Status) -> bool:

@@ -1,6 +1,7 @@
 """What a pod's labels and annotations ask of the scheduler."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -109,6 +110,7 @@ def _first(what: str, remarks: list[Remark], *sources: tuple[str, str | None]) -
     return chosen
 
 
+@lru_cache(maxsize=128)
 def _identity(text: str) -> Identity:
     info = {key.lower(): value for key, value in _parse_object(text.encode(), "user.info").items()}
     user, groups = info.get("user"), info.get("groups")

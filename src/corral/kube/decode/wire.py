@@ -119,7 +119,7 @@ def _explain(error: Exception, field: str) -> DecodeError:
         cause, path = "it is nested too deeply", ""
     else:
         cause, _, path = str(error).partition(" - at `$")
-        cause = cause.replace("`", "")[:_LONGEST_CAUSE]
+        cause = cause.replace("`", "").replace(" | null", "")[:_LONGEST_CAUSE]
         cause = cause if cause.startswith("JSON") else cause[:1].lower() + cause[1:]
     place = (field + path.rstrip("`").replace("[...]", "")).lstrip(".")
     return DecodeError(f"{place}: {cause}" if place else cause)
