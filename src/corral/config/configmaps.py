@@ -95,7 +95,7 @@ class _Merged:
 
     def add(self, name: str, config_map: ConfigMapData) -> None:
         for key, text in config_map.data.items():
-            if key.lower().endswith(".yaml.gz"):
+            if key.lower().endswith(".yaml.gz") and key[:-3] not in config_map.data:
                 message = "compressed queues belong under binaryData, not data"
                 self.errors.append(Problem(message=message, config_map=name, key=key))
             else:

@@ -101,7 +101,7 @@ class _ConfigMaps:
         named = [m for m in every if _text_at(m, "metadata", "name") in (DEFAULTS, CONFIGS)]
         chosen = named or list(filter(_has_queues, every))
         if not chosen:
-            raise refusal(f"the file has no ConfigMap named {CONFIGS} or {DEFAULTS}")
+            raise refusal(f"the file has nothing of kind ConfigMap named {CONFIGS} or {DEFAULTS}")
         for manifest in chosen:
             name = _text_at(manifest, "metadata", "name")
             line = manifest.key_lines.get("metadata", manifest.line)

@@ -71,6 +71,8 @@ def _first_document(nodes: Iterator[Node], report: Report) -> Node:
     try:
         line = next((node.line for node in nodes if not is_null(node)), 0)
     except ConfigError as error:
+        if not isinstance(first, Mapping):
+            raise  # What looked like a document was the start of this fault.
         line = error.problems[0].line
     if line:
         report.warn(line, "this is ignored: only the first YAML document is read")

@@ -12,6 +12,18 @@ from corral.config.problems import Report, closest, quote
 from corral.config.values import NameList, Rule, RuleFilter, RuleKind
 
 _SPECIAL = re.compile(r"[\^$*+?()\[{}|]")
+_TAGS = (
+    "namespace",
+    "namespace.parentqueue",
+    "namespace.resourcequota",
+    "namespace.resourceguaranteed",
+    "namespace.resourcemaxapps",
+    "imagePullSecrets",
+    "application.create.force",
+    "yunikorn.apache.org/task-groups",
+    "yunikorn.apache.org/schedulingPolicyParameters",
+    "yunikorn.apache.org/creationTime",
+)
 _KINDS = tuple(kind.value for kind in RuleKind)
 
 
@@ -87,6 +99,9 @@ def _read_rule(spec: RuleSpec, report: Report) -> Rule:
             report.error(spec.line(), f"a {name} rule needs a value")
     elif name == "fixed":
         _check_fixed_value(spec, value, report)
+    elif value not in map(str.lower, _TAGS):
+        message = f"no application has the tag {quote(spec.value)}, so the rule never matches"
+        report.warn(spec.line("value"), message, closest(value, _TAGS))
     return Rule(
         kind=RuleKind(name) if name in _KINDS else RuleKind.PROVIDED,
         create=spec.create,

@@ -29,7 +29,7 @@ def _text(text: str) -> str | None:
     return text or None
 
 
-def _boolean(text: str) -> bool:
+def parse_boolean(text: str) -> bool:
     if text not in (
         "1",
         "t",
@@ -121,8 +121,8 @@ SETTINGS: Mapping[str, _Setting] = {
     "service.volumeBindTimeout": _at_start("volume_bind_timeout", _positive(parse_duration)),
     "service.eventChannelCapacity": _no_effect(_integer, _NO_BACKLOG),
     "service.dispatchTimeout": _no_effect(parse_duration, _NO_BACKLOG),
-    "service.disableGangScheduling": _at_start("gangs", lambda text: not _boolean(text)),
-    "service.enableConfigHotRefresh": _Setting("hot_refresh", _boolean),
+    "service.disableGangScheduling": _at_start("gangs", lambda text: not parse_boolean(text)),
+    "service.enableConfigHotRefresh": _Setting("hot_refresh", parse_boolean),
     "service.placeholderImage": _at_start("placeholder_image", _text),
     "service.placeholderRunAsUser": _at_start("placeholder_run_as_user", _count),
     "service.placeholderRunAsGroup": _at_start("placeholder_run_as_group", _count),
@@ -133,7 +133,7 @@ SETTINGS: Mapping[str, _Setting] = {
     ),
     "kubernetes.qps": _at_start("qps", _positive(_integer)),
     "kubernetes.burst": _at_start("burst", _positive(_integer)),
-    "event.trackingEnabled": _lenient("event_tracking", _boolean),
+    "event.trackingEnabled": _lenient("event_tracking", parse_boolean),
     "event.ringBufferCapacity": _lenient("event_history_size", _size),
     "event.requestCapacity": _lenient("event_request_capacity", _size),
     "event.RESTResponseSize": _lenient("event_batch_size", _size),
@@ -142,13 +142,13 @@ SETTINGS: Mapping[str, _Setting] = {
     "health.checkInterval": _lenient(
         "health_check_interval", lambda text: max(parse_duration(text), 0.0)
     ),
-    "corral.scheduling.preferences": _Setting("preferences", _boolean),
+    "corral.scheduling.preferences": _Setting("preferences", parse_boolean),
     "corral.gang.placeholders": _Setting("always_placeholders", _either("always", "auto")),
     "corral.preemption.method": _Setting("honour_budgets", _either("evict", "delete")),
-    "corral.reservations.enabled": _Setting("reservations", _boolean),
+    "corral.reservations.enabled": _Setting("reservations", parse_boolean),
     "corral.reservations.timeout": _Setting("reservation_timeout", _positive(parse_duration)),
     "admissionController.filtering.generateUniqueAppId": _Setting(
-        "unique_application_ids", _boolean
+        "unique_application_ids", parse_boolean
     ),
     # The admission controller reads the rest. A fault in them need not stop the scheduler.
     "admissionController.webHook.amServiceName": _lenient("", _text),
@@ -159,8 +159,8 @@ SETTINGS: Mapping[str, _Setting] = {
     "admissionController.filtering.bypassNamespaces": _lenient("", _expressions),
     "admissionController.filtering.labelNamespaces": _lenient("", _expressions),
     "admissionController.filtering.noLabelNamespaces": _lenient("", _expressions),
-    "admissionController.accessControl.bypassAuth": _lenient("", _boolean),
-    "admissionController.accessControl.trustControllers": _lenient("", _boolean),
+    "admissionController.accessControl.bypassAuth": _lenient("", parse_boolean),
+    "admissionController.accessControl.trustControllers": _lenient("", parse_boolean),
     "admissionController.accessControl.systemUsers": _lenient("", _expressions),
     "admissionController.accessControl.externalUsers": _lenient("", _expressions),
     "admissionController.accessControl.externalGroups": _lenient("", _expressions),

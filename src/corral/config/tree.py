@@ -6,7 +6,9 @@ shares its node but is charged that node's full size and height, so whoever walk
 afterwards does bounded work, at a bounded depth.
 """
 
+import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,6 +23,7 @@ _CHARACTERS_PER_VALUE = 64
 
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
+_ESCAPE = re.compile(r"\\(?:\\|(u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}))")
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -71,13 +74,18 @@ def documents(text: str) -> Iterator[Node]:
     if found := _FORBIDDEN.search(text):
         line = text.count("\n", 0, found.start()) + 1
         raise refusal(f"YAML does not allow the character U+{ord(found[0]):04X}", line)
-    parser = _Parser(text)
+    parser = _Parser(_join_surrogates(text) if text.lstrip().startswith("{") else text)
     try:
         yield from _compose(parser)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     finally:
         parser.dispose()
+
+
+def _join_surrogates(text: str) -> str:
+    """JSON escapes an emoji as two halves, which YAML refuses."""
+    return _ESCAPE.sub(lambda match: json.loads(f'"{match[0]}"') if match[1] else match[0], text)
 
 
 @dataclass(slots=True)
@@ -175,6 +183,8 @@ def _too_deep(line: int) -> ConfigError:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ConfigError:
     line = error.problem_mark.line + 1 if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # libyaml looks ahead, and meets its own limit first.
+        return _too_deep(line)
     message = f"invalid YAML: {error.problem}"
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         message += f" {error.context}"
@@ -183,6 +193,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> ConfigError:
         message += "; indent with spaces, not tabs"
     elif re.search(r"[:\[,-] *\*(?!\w)", source):
         message += '; write a star in quotes, as "*"'
-    elif "\N{NO-BREAK SPACE}" in source:
-        message += "; this line has a no-break space (U+00A0)"
+    elif source.startswith("```"):
+        message += "; remove the Markdown fence"
+    elif source.lstrip().startswith("//") or text.startswith("//"):
+        message += "; a comment starts with #"
+    elif found := re.search("[\N{NO-BREAK SPACE}\u2018\u2019\u201c\u201d]", text):
+        where = text.count("\n", 0, found.start()) + 1
+        message += f"; line {where} has a {unicodedata.name(found[0]).lower()}"
     return refusal(message, line)

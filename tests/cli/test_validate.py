@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from corral.cli.validate import validate
+
+QUEUES = """\
+partitions:
+  - placementrules:
+      - name: user
+        create: true
+        filter: {type: deny, users: ["^svc-"]}
+        parent: {name: fixed, value: labs}
+    queues:
+      - name: org
+        submitacl: mira ops
+        resources: {guaranteed: {vcore: 2500m}, max: {vcore: 8, memory: 16Gi}}
+        queues:
+          - name: etl
+            properties: {priority.offset: high}
+            limits: [{users: ["*"], maxapplications: 2}]
+      - name: labs
+        parent: true
+        childtemplate: {maxapplications: 4}
+"""
+REPORT = """\
+<stdin>:13: warning: queue root.org.etl: priority.offset: 'high' is not a whole number \
+from -2147483648 to 2147483647, so the default applies
+
+root
+├─ org
+│  │    guaranteed cpu 2500m
+│  │    max cpu 8, memory 16Gi
+│  │    submit: users mira and groups ops
+│  └─ etl
+│          priority.offset=high
+│          limit for users *: max applications 2
+└─ labs (parent)
+        dynamic children: max applications 4
+
+Placement rules:
+  1. user, create, deny users matching ^svc-, under (fixed labs)
+
+Valid, with 1 warning.
+"""
+
+
+def corral_validate(text, encoding="utf-8"):
+    done = subprocess.run(
+        [sys.executable, "-m", "corral", "validate", "-"],
+        input=text.encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": encoding},
+        timeout=60,
+    )
+    assert done.stderr == b""
+    return done.returncode, done.stdout.decode(encoding)
+
+
+def test_a_valid_file_exits_0_and_prints_its_tree():
+    assert corral_validate(QUEUES) == (0, REPORT)
+
+
+def test_an_invalid_file_exits_1_even_on_an_ascii_terminal():
+    status, output = corral_validate(QUEUES.replace("name: etl", "name: équipe"), "ascii")
+    assert status == 1
+    assert '<stdin>:12: error: queue root.org.\\xe9quipe: "\\xe9quipe" is not a valid' in output
+    assert output.endswith("\nNot valid: 1 error, 1 warning.\n")
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent", "No such file"), ("", "Is a directory")])
+def test_a_file_that_cannot_be_read(tmp_path, capsys, name, cause):
+    assert validate(str(tmp_path / name)) == 1
+    assert f"{tmp_path / name}: error: cannot read the file: {cause}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("place", "status"), [("high", 0), ("priority.offset", 0), ("etl", 1)])
+def test_the_users_text_stays_text(tmp_path, capsys, place, status):
+    path = tmp_path / "queues.yaml"
+    path.write_text(QUEUES.replace(place, r'"[/red]\e[2J\nValid."'))
+    assert validate(str(path)) == status
+    output = capsys.readouterr().out
+    assert r"[/red]\x1b[2J\nValid." in output
+    assert all(line.isprintable() and line != "Valid." for line in output.split("\n"))
