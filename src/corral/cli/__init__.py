@@ -5,7 +5,6 @@ from cyclopts import App
 from corral import __version__
 
 app = App(name="corral", help="A batch scheduler for Kubernetes.", version=__version__)
-
-
-def main() -> None:
-    app()
+app.command("corral.cli.run:run", name="run")
+app.command("corral.cli.sandbox:sandbox", name="sandbox")
+app.command("corral.cli.validate:validate", name="validate")
