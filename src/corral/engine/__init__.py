@@ -1,0 +1,1 @@
+"""Every scheduling decision: synchronous, deterministic and free of I/O. Start at `engine.py`."""

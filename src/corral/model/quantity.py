@@ -12,6 +12,7 @@ MAX_AMOUNT = 2**63 - 1
 
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_SIZES = (*_BINARY.items(), *((name, 10**power) for name, power in _DECIMAL.items() if power >= 0))
 _QUANTITY = re.compile(
     r"([+-]?)(?=\.?[0-9])([0-9]*)(?:\.([0-9]*))?(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?[0-9]+))?"
 )
@@ -48,10 +49,8 @@ def format_amount(resource: str, amount: int) -> str:
     if resource == "cpu":
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and (resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages")):
-        for suffix, factor in reversed(_BINARY.items()):
-            if amount % factor == 0:
-                return f"{amount // factor}{suffix}"
-        for suffix, power in reversed(_DECIMAL.items()):
-            if power > 0 and amount % 10**power == 0:
-                return f"{amount // 10**power}{suffix}"
+        spellings = (
+            f"{amount // factor}{suffix}" for suffix, factor in _SIZES if amount % factor == 0
+        )
+        return min(spellings, key=len)
     return str(amount)

@@ -1,0 +1,1 @@
+"""A simulated cluster at the engine's boundary, on a virtual clock."""

@@ -1,0 +1,248 @@
+"""Putting each of our pods in an application, and each application in a queue.
+
+Naming an application's ID gains a pod nothing. It joins only in its own namespace, and only
+if the rules would give its own user that same queue; it then counts against its own user's
+limits. The exception is a pod that the application made itself, such as a Spark executor.
+"""
+
+import json
+from collections import OrderedDict
+from typing import TYPE_CHECKING
+
+from corral.config.names import is_user_name
+from corral.config.values import Resolver
+from corral.engine.actions import PostEvent, ResolveGroups
+from corral.engine.applications import Application, AppState, Tenant
+from corral.engine.events import GroupsResolved
+from corral.engine.pods import BOUND, NEW, WAITING, TrackedPod
+from corral.engine.queues.placement import RECOVERY_PATH, Applicant, Placement, place
+from corral.model.pods import NOBODY, Identity, Pod
+
+if TYPE_CHECKING:
+    from corral.engine.world import World
+
+ADMISSIONS_PER_STEP = 1000
+NAMESPACE_PATIENCE = 2.0
+"""How long a pod that was seen before its namespace waits for it."""
+
+_UNIQUE_SUFFIX = "-uniqueautogen"
+_SERVICE_ACCOUNT = "system:serviceaccount:"
+
+
+def application_id(pod: Pod, *, unique: bool) -> str:
+    written = pod.submission and pod.submission.application
+    if written and written.endswith(_UNIQUE_SUFFIX):
+        return f"{written.removesuffix(_UNIQUE_SUFFIX)}-{pod.uid}"
+    if written:
+        return written
+    generated = f"{pod.namespace[:26]}-{pod.uid}" if unique else f"yunikorn-{pod.namespace}-autogen"
+    return generated[:63]
+
+
+class Admission:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self.arrivals: OrderedDict[TrackedPod, None] = OrderedDict()
+        self._awaiting_groups: dict[str, list[TrackedPod]] = {}
+        self._awaiting_namespace: dict[str, list[TrackedPod]] = {}
+        self._absent_namespaces: set[str] = set()
+        self._answers: dict[str, GroupsResolved] = {}
+        """Kept only until the pods that waited for them are in."""
+        self.unbilled: set[TrackedPod] = set()
+        """Bound pods that no queue has been charged for yet."""
+
+    def expect(self, pod: TrackedPod) -> None:
+        self.arrivals[pod] = None
+        if pod.state is BOUND:
+            self.unbilled.add(pod)
+
+    def forget(self, pod: TrackedPod) -> None:
+        self.arrivals.pop(pod, None)
+        self.unbilled.discard(pod)
+
+    def sort_first_list(self) -> None:
+        """Running pods go first, so that one of them speaks for its application."""
+        ordered = sorted(
+            self.arrivals, key=lambda pod: (pod.placeholder, pod.state is NEW, pod.spec.created)
+        )
+        self.arrivals = OrderedDict.fromkeys(ordered)
+
+    def note_groups(self, answer: GroupsResolved) -> None:
+        self._answers[answer.user] = answer
+        self._resume(self._awaiting_groups.pop(answer.user, []))
+
+    def note_namespace(self, name: str, *, absent: bool = False) -> None:
+        self._world.timers.cancel((self, name))
+        if absent:
+            self._absent_namespaces.add(name)
+        self._resume(self._awaiting_namespace.pop(name, []))
+
+    def work(self) -> None:
+        for _ in range(min(len(self.arrivals), ADMISSIONS_PER_STEP)):
+            self._admit(self.arrivals.popitem(last=False)[0])
+        if not self.arrivals:
+            self._answers.clear()
+            self._absent_namespaces.clear()
+
+    def _resume(self, pods: list[TrackedPod]) -> None:
+        for pod in pods:
+            if pod.tenant is None and pod.state in (NEW, BOUND):
+                self.arrivals[pod] = None
+
+    def _admit(self, pod: TrackedPod) -> None:
+        world, spec = self._world, pod.spec
+        app_id = application_id(spec, unique=world.options.unique_application_ids)
+        namesakes = world.progress.active.get((spec.namespace, app_id), [])
+        if tenant := self._known_tenant(pod, namesakes):
+            self._join(pod, tenant)
+        elif not (self._waits_for_namespace(pod) or self._waits_for_groups(pod)):
+            self._judge(pod, app_id, namesakes)
+
+    def _known_tenant(self, pod: TrackedPod, namesakes: list[Application]) -> Tenant | None:
+        claimed = pod.submission.identity
+        for app in namesakes:
+            if tenant := app.tenants.get(claimed):
+                return tenant
+        owner = self._world.pods.get(pod.submission.owner_pod or "")
+        if owner is None or owner.tenant is None or owner.tenant.app not in namesakes:
+            return None
+        made_by_owner = (
+            claimed.user == NOBODY
+            or claimed.user
+            == f"{_SERVICE_ACCOUNT}{owner.spec.namespace}:{owner.submission.service_account}"
+            # YuniKorn's placeholders carry the identity of YuniKorn itself.
+            or (pod.placeholder and claimed.user.startswith(_SERVICE_ACCOUNT))
+        )
+        return owner.tenant if made_by_owner else None
+
+    def _waits_for_namespace(self, pod: TrackedPod) -> bool:
+        world, name = self._world, pod.spec.namespace
+        if not world.namespaces or name in world.namespaces or name in self._absent_namespaces:
+            return False
+        self._awaiting_namespace.setdefault(name, []).append(pod)
+        when = world.now + NAMESPACE_PATIENCE
+        world.timers.start((self, name), when, lambda: self.note_namespace(name, absent=True))
+        return True
+
+    def _waits_for_groups(self, pod: TrackedPod) -> bool:
+        claimed, world = pod.submission.identity, self._world
+        # A placeholder queues up behind its owner, whose application it will then join.
+        owner = world.pods.get(pod.submission.owner_pod or "") if pod.placeholder else None
+        if owner and (others := self._awaiting_groups.get(owner.submission.identity.user)):
+            others.append(pod)
+            return True
+        if claimed.groups or world.partition.resolver is Resolver.USER_NAME:
+            return False
+        if claimed.user in self._answers:
+            return False
+        if claimed.user not in self._awaiting_groups:
+            world.outbox.post(ResolveGroups(claimed.user))
+        self._awaiting_groups.setdefault(claimed.user, []).append(pod)
+        return True
+
+    def _identify(self, pod: TrackedPod) -> tuple[Identity, str]:
+        """Return a pod's user with their groups, and what is wrong with them, if anything."""
+        claimed = pod.submission.identity
+        if claimed.groups:
+            valid = is_user_name(claimed.user)
+            return claimed, "" if valid else f"{claimed.user!r} is not a valid user name"
+        if self._world.partition.resolver is Resolver.USER_NAME:
+            return Identity(claimed.user, (claimed.user,)), ""
+        answer = self._answers[claimed.user]
+        if answer.error:
+            flaw = f"the groups of user {claimed.user} are unknown: {answer.error}"
+            return Identity(claimed.user, ("nogroup",)), flaw
+        return Identity(claimed.user, answer.groups), ""
+
+    def _judge(self, pod: TrackedPod, app_id: str, namesakes: list[Application]) -> None:
+        world = self._world
+        identity, flaw = self._identify(pod)
+        if flaw and pod.state is not BOUND:
+            self._reject(pod, app_id, identity, flaw)
+            return
+        for each in namesakes:
+            if self._place(pod, identity, each.requested_queue).path == each.queue.path:
+                self._join(pod, self._new_tenant(each, pod, identity))
+                return
+        path, cause = self._place(pod, identity, pod.submission.queue)
+        if path is None and pod.state is not BOUND:
+            self._reject(pod, app_id, identity, cause)
+            return
+        queue = world.tree.ensure(path or RECOVERY_PATH)
+        app = next((each for each in namesakes if each.queue is queue), None)
+        if app is None:
+            app = Application(app_id, pod, identity, queue)
+            app.placed_by = cause if path else f"recovery, as {cause}"
+            world.inventory.lend_namespace(queue, app.namespace)
+            if pod.state is not BOUND and (refusal := world.gangs.refusal(pod, queue)):
+                world.inventory.take_back_namespace(queue, app.namespace)
+                self._reject(pod, app_id, identity, refusal)
+                return
+            world.progress.open(app)
+        self._join(pod, self._new_tenant(app, pod, identity))
+
+    def _place(self, pod: TrackedPod, identity: Identity, requested: str) -> Placement:
+        world = self._world
+        applicant = Applicant(identity, requested, lambda name: self._tag(pod, name))
+        return place(world.tree, world.partition.rules, applicant)
+
+    def _tag(self, pod: TrackedPod, name: str) -> str:
+        namespace, gang = self._world.namespaces.get(pod.spec.namespace), pod.submission.gang
+        match name:
+            case "namespace":
+                return pod.spec.namespace
+            case "namespace.parentqueue" if namespace:
+                return namespace.parent_queue
+            case "namespace.resourcemaxapps" if namespace and namespace.max_applications:
+                return str(namespace.max_applications)
+            case "imagepullsecrets":
+                return ",".join(pod.submission.pull_secrets)
+            case "application.create.force":
+                return json.dumps(pod.state is BOUND)
+            case "yunikorn.apache.org/creationtime":
+                return str(int(pod.spec.created))
+            case "yunikorn.apache.org/schedulingpolicyparameters" if gang:
+                return gang.parameters
+        return ""  # The other tags hold JSON, which is never a valid queue name.
+
+    def _new_tenant(self, app: Application, pod: TrackedPod, identity: Identity) -> Tenant:
+        account = self._world.tree.account(app.queue, identity)
+        tenant = app.tenants[pod.submission.identity] = Tenant(app, account)
+        account.tenants[tenant] = None
+        if len(app.tenants) == 2:
+            self._world.line.regroup(app)
+        return tenant
+
+    def _join(self, pod: TrackedPod, tenant: Tenant) -> None:
+        world, app = self._world, tenant.app
+        is_bound = pod.state is BOUND
+        declares_gang = app.gang is None and pod.submission.gang and not is_bound
+        if declares_gang and (refusal := world.gangs.refusal(pod, app.queue)):
+            self._reject(pod, app.id, tenant.account.identity, refusal)
+            return
+        world.progress.enrol(pod, tenant)
+        has_gang = world.gangs.join(pod)
+        if is_bound:
+            self.unbilled.discard(pod)
+            pod.state = NEW
+            world.progress.move(pod, BOUND, pod.place.name)
+            world.trimmer.note_change()
+        else:
+            world.progress.move(pod, WAITING, app.queue.path)
+            for remark in pod.submission.remarks:
+                event = PostEvent(pod.spec, remark.reason, remark.message, True, remark.action)
+                world.outbox.post(event)
+        if pod.placeholder:
+            world.gangs.placeholders.adopt(pod)
+        elif not is_bound:
+            pod.urgent = not has_gang and pod.spec.nominated_node is not None
+            world.binder.enqueue(pod)
+
+    def _reject(self, pod: TrackedPod, app_id: str, identity: Identity, cause: str) -> None:
+        world = self._world
+        if pod.placeholder:
+            world.intake.discard(pod, cause)
+            return
+        app = Application(app_id, pod, identity, world.tree.root)
+        world.progress.move_app(app, AppState.REJECTED, cause)
+        world.intake.fail(pod, "ApplicationRejected", f"application {app_id} was rejected: {cause}")

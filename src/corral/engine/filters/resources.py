@@ -1,0 +1,42 @@
+"""A node needs room for the pod's request."""
+
+from collections.abc import Iterator
+
+from corral.engine.filters.base import Filter, Relief
+from corral.engine.nodes.table import Host, Mask, NodeTable
+from corral.model.resources import Amounts
+
+
+class ResourceFit(Filter):
+    """A request holds no zeros, so a node overcommitted in one resource still serves others."""
+
+    __slots__ = ("request",)
+    relief = Relief.SAME_NODE
+
+    def __init__(self, nodes: NodeTable, request: Amounts) -> None:
+        self.nodes = nodes
+        self.request = request
+
+    def rejections(self) -> Iterator[tuple[str, Mask]]:
+        for resource, amount in self.request.items():
+            yield resource, self.nodes.free(resource) < amount
+
+    def describe(self, cause: object) -> str:
+        return f"have insufficient {cause}"
+
+    def allows(self, host: Host) -> bool:
+        return all(host.free(resource) >= amount for resource, amount in self.request.items())
+
+    def shortfall(self, host: Host) -> dict[str, int]:
+        return {
+            resource: gap
+            for resource, amount in self.request.items()
+            if (gap := amount - host.free(resource)) > 0
+        }
+
+    def large_enough(self) -> Mask:
+        """Return the nodes that would have room if they were empty."""
+        mask = self.nodes.present.copy()
+        for resource, amount in self.request.items():
+            mask &= self.nodes.allocatable(resource) >= amount
+        return mask

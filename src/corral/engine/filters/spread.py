@@ -1,0 +1,87 @@
+"""Topology spread constraints that must hold."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from corral.engine.filters.base import Relief
+from corral.engine.filters.node_affinity import NodeAffinity
+from corral.engine.filters.pod_affinity import PeerFilter
+from corral.engine.filters.taints import Taints
+from corral.engine.nodes.peers import Census, Peers
+from corral.engine.nodes.table import Mask, NodeTable
+from corral.engine.nodes.tally import Counts, sum_by_domain
+from corral.engine.signals import Change, Topic, node_label
+from corral.model.constraints import PodQuery, Spread
+from corral.model.pods import Pod
+from corral.model.selectors import NOTHING
+
+
+def spread_census(peers: Peers, pod: Pod, spread: Spread) -> Census:
+    # Here, and only here, Kubernetes takes an empty selector to count no pods.
+    selector = spread.selector if spread.selector.requirements else NOTHING
+    return peers.census((PodQuery(selector, (pod.namespace,)),), live_only=True)
+
+
+def count_domains(
+    nodes: NodeTable, peers: Peers, pod: Pod, spread: Spread, siblings: tuple[Spread, ...]
+) -> tuple[Counts, Mask]:
+    """Return the matching pods in each domain, and which domains are eligible."""
+    rules = pod.constraints.node_rules
+    keys = tuple(each.topology_key for each in siblings)
+    topology = nodes.label(spread.topology_key)
+
+    def eligibility() -> tuple[Mask, Mask]:
+        eligible = nodes.present.copy()
+        for key in keys:
+            eligible &= nodes.label(key).codes > 0
+        if spread.honour_affinity:
+            NodeAffinity(nodes, rules).narrow(eligible)
+        if spread.honour_taints:
+            Taints(nodes, rules.tolerations).narrow(eligible)
+        return eligible, np.bincount(topology.codes[eligible], minlength=topology.span) > 0
+
+    policy = (spread.topology_key, spread.honour_affinity, spread.honour_taints)
+    eligible, domains = nodes.cached((rules, keys, policy), eligibility)
+    by_node = spread_census(peers, pod, spread).by_node(nodes.size)
+    return sum_by_domain(topology, by_node * eligible), domains
+
+
+class SpreadKeys(PeerFilter):
+    """A node must have every topology label. No eviction changes that."""
+
+    __slots__ = ()
+
+    def rejections(self) -> Iterator[tuple[str, Mask]]:
+        for spread in self.pod.constraints.spread:
+            yield spread.topology_key, self.nodes.label(spread.topology_key).codes == 0
+
+    def describe(self, cause: object) -> str:
+        return f"lack topology label {cause}"
+
+    def topics(self) -> Iterator[Topic]:
+        return (node_label(spread.topology_key) for spread in self.pod.constraints.spread)
+
+
+class SpreadSkew(PeerFilter):
+    __slots__ = ()
+    relief = Relief.ANY_NODE
+
+    def rejections(self) -> Iterator[tuple[Spread, Mask]]:
+        constraints = self.pod.constraints.spread
+        for spread in constraints:
+            counts, domains = count_domains(self.nodes, self.peers, self.pod, spread, constraints)
+            eligible = counts[domains]
+            fewest = eligible.min() if len(eligible) >= max(spread.min_domains, 1) else 0
+            crowded = counts > spread.max_skew + fewest - spread.selector.matches(self.pod.labels)
+            yield spread, crowded[self.nodes.label(spread.topology_key).codes]
+
+    def describe(self, cause: object) -> str:
+        assert isinstance(cause, Spread)
+        return f"would break topology spread over {cause.topology_key} (maxSkew={cause.max_skew})"
+
+    def topics(self) -> Iterator[Topic]:
+        yield Change.NODES
+        for spread in self.pod.constraints.spread:
+            census = spread_census(self.peers, self.pod, spread)
+            yield from (census.rose, census.fell)

@@ -1,0 +1,341 @@
+"""A waiting gang's turn in the line.
+
+A gang that fits whole starts, whoever else is waiting. One that does not may become a
+*collector*: it holds what room there is, in the ledger only, and takes more as it frees up,
+ahead of every queue. Two gangs that could want the same node or quota never collect at once,
+so they cannot deadlock; a gang that could not fit on empty nodes never collects at all.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from msgspec.structs import replace
+
+from corral.engine.filters.fit import Fit
+from corral.engine.gangs.assembly import Assembly, Batches, is_uniform, need_of, whole_of
+from corral.engine.gangs.gang import Gang, Phase
+from corral.engine.line.lanes import Lane
+from corral.engine.nodes.table import Mask
+from corral.engine.placer import NoNode
+from corral.engine.pods import BINDING, BOUND, HELD, TrackedPod
+from corral.engine.queues.quotas import Quota
+from corral.engine.signals import Change, Topic
+from corral.engine.statuses import SKIPPED, UNSCHEDULABLE
+from corral.engine.yielding import outranks
+from corral.model.pods import Condition
+from corral.model.resources import Amounts
+from corral.model.values import FrozenMap
+
+if TYPE_CHECKING:
+    from corral.engine.world import World
+
+
+class Collecting:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self.assembly = Assembly(world)
+        self.collectors: dict[Gang, None] = {}
+        self._verdicts: dict[Gang, tuple[object, str, Mask]] = {}
+
+    def join_line(self, gang: Gang) -> None:
+        """Put a gang's ticket in the line, or bring it up to date and have it tried again."""
+        world, lead = self._world, gang.originator
+        assert lead is not None
+        self._verdicts.pop(gang, None)
+        if gang.is_clearing and gang.lacking():
+            self.release_holds(gang)
+        if (ticket := gang.ticket) is not None:
+            world.line.remove(ticket)
+        else:
+            ticket = gang.ticket = TrackedPod(lead.spec, lead.serial, virtual=True)
+            ticket.squad = gang.others
+            # What an earlier scheduler began is finished first.
+            ticket.urgent = any(seat.state is BOUND for seat in gang.seats()) or any(
+                pod.spec.nominated_node for pod in gang.members()
+            )
+        ticket.tenant = lead.tenant
+        ticket.spec = replace(lead.spec, request=FrozenMap(need_of(gang.lacking())))
+        ticket.urgent |= gang in self.collectors
+        world.line.add(ticket)
+
+    def leave_line(self, gang: Gang) -> None:
+        self._verdicts.pop(gang, None)
+        gang.is_clearing = False
+        if gang.ticket is not None:
+            self._world.line.remove(gang.ticket)
+            self._world.evictions.abandon(gang.ticket)
+            gang.ticket = None
+
+    def attempt(self, lane: Lane) -> None:
+        world, ticket = self._world, lane.head
+        assert ticket.squad is not None
+        gang = ticket.squad.gang
+        if gang.is_clearing:
+            self._await_victims(gang, lane)
+            return
+        blocked = self.assembly.barred(gang.lacking()) or world.gangs.pod_groups.barred(gang)
+        if blocked:
+            self.step_back(gang)
+            world.placer.park(self._refile(gang), blocked, ticket.spec.request)
+        elif self._place_whole(gang):
+            world.gangs.start(gang)
+        elif not self._take_turn(gang):
+            self._park(gang)
+        elif world.preemptor.attempt_for_gang(lane, self.assembly.hardest_first(gang.lacking())):
+            gang.is_clearing = True
+            self._hold(gang, [pod for batch in gang.lacking() for pod in batch])
+            self._await_victims(gang, self._refile(gang))
+        else:
+            self._collect(gang)
+
+    def reserve(self, ticket: TrackedPod) -> None:
+        """Reserve a node for a member that smaller pods keep from ever finding room."""
+        assert ticket.squad is not None
+        gang = ticket.squad.gang
+        if not (gang.is_collecting and gang.lacking()) or self._world.gangs.busy:
+            return
+        if self._reserved(gang) or not self._take_turn(gang):
+            return
+        if self._world.reservations.reserve(self.assembly.hardest_first(gang.lacking())[0][0]):
+            self.collectors[gang] = None
+            self._refile(gang)
+
+    def step_back(self, gang: Gang) -> None:
+        """Give up all the room that a gang has, placeholders included, and its turn."""
+        self.release_holds(gang)
+        for seat in gang.seats():
+            if seat.state in (BINDING, BOUND):
+                self._world.intake.discard(seat, "its gang gave up its room")
+        self.end_turn(gang)
+
+    def release_holds(self, gang: Gang) -> None:
+        gang.is_clearing = False
+        if gang.ticket is not None:
+            self._world.evictions.abandon(gang.ticket)
+        for pod in (*gang.held(), *self._reserved(gang)):
+            self._world.binder.requeue(pod, "its gang gave up its room")
+
+    def end_turn(self, gang: Gang) -> None:
+        if gang in self.collectors:
+            del self.collectors[gang]
+            self._world.parking.open_everything(self._quotas(gang))
+
+    def go_to_the_back(self, gang: Gang) -> None:
+        """Keep a gang that has timed out from collecting for as long again."""
+        world = self._world
+        world.gangs.stop_timer(gang)
+        world.timers.set((gang, "rest"), world.now + gang.timeout, lambda: None)
+        world.gangs.mark(gang)
+
+    def diagnose(self, ticket: TrackedPod) -> str:
+        assert ticket.squad is not None
+        gang = ticket.squad.gang
+        if gang.complaint:
+            return f"{gang.title} {gang.complaint}"
+        lacking = gang.lacking()
+        short, size = sum(map(len, lacking)), sum(map(len, whole_of(gang)))
+        message = f"{gang.title} waits for room for {short} of its {size} members"
+        with self._world.ledger.trial():
+            self._lift_reservation(gang)
+            _, stopped = self.assembly.place_some(self.assembly.hardest_first(lacking))
+            fits = [each.fit for each in stopped if isinstance(each, NoNode)]
+            return f"{message}: {fits[0].summary()}" if fits else message
+
+    def tell(self, ticket: TrackedPod, condition: Condition) -> int:
+        """Pass a ticket's verdict on to its gang. Return how many pods that took."""
+        assert ticket.squad is not None
+        world, gang = self._world, ticket.squad.gang
+        if gang.is_clearing:
+            return 0
+        counted = dict.fromkeys(pod for batch in whole_of(gang) for pod in batch)
+        for pod in counted:
+            world.statuses.tell(pod, condition)
+        aside = Condition(SKIPPED, f"it waits for {gang.title} to start")
+        for pod in gang.members():
+            if pod not in counted:
+                world.statuses.tell(pod, aside)
+        if condition.reason == UNSCHEDULABLE:
+            world.gangs.placeholders.show_need(gang)
+        return len(counted)
+
+    def _place_whole(self, gang: Gang) -> bool:
+        ledger, lacking, held = self._world.ledger, gang.lacking(), gang.held()
+        assert gang.ticket is not None
+        if gang.pod_group is None and gang.ticket.owner.lacks_quota(need_of(lacking)):
+            return False
+        with ledger.trial() as trial:
+            self._lift_reservation(gang)
+            placed = self.assembly.place_all(lacking) and self._still_fit(held)
+            if placed:
+                trial.commit()
+        if not placed and held and not (lacking and is_uniform(whole_of(gang))):
+            # What was collected piecemeal may be a dead end that a fresh plan avoids.
+            with ledger.trial() as trial:
+                self._lift_reservation(gang)
+                for pod in held:
+                    ledger.release(pod)
+                unbound = [[p for p in batch if p.host is None] for batch in whole_of(gang)]
+                placed = self.assembly.place_all([batch for batch in unbound if batch])
+                if placed:
+                    trial.commit()
+        if placed:
+            self._hold(gang, [pod for batch in lacking for pod in batch])
+        return placed
+
+    def _still_fit(self, held: list[TrackedPod]) -> bool:
+        """Rules about other pods can stop holding while a gang collects."""
+        world = self._world
+        for pod in held:
+            if not world.binder.still_fits(pod):
+                return False
+            host = pod.place
+            if Fit(world.cluster, pod.spec).others and not pod.spec.constraints.spread:
+                with world.ledger.trial():
+                    world.ledger.release(pod)
+                    if not Fit(world.cluster, pod.spec).allows_but_for_room(host):
+                        return False
+        return True
+
+    def _take_turn(self, gang: Gang) -> bool:
+        """Decide whether a gang may hold part of its room, making others give way if so."""
+        world, ticket = self._world, gang.ticket
+        assert ticket is not None
+        impossibility, _ = self._verdict(gang)
+        rivals = [each for each in self.collectors if each is not gang and self._clash(gang, each)]
+        firm = [
+            each
+            for each in rivals
+            if not (each.is_collecting and each.ticket and outranks(ticket, each.ticket))
+        ]
+        resting = (gang, "rest") in world.timers
+        if not (impossibility or firm or resting):
+            gang.complaint = ""
+            for rival in rivals:
+                world.gangs.stop_timer(rival)
+                self.step_back(rival)
+            return True
+        self.step_back(gang)
+        if impossibility:
+            gang.complaint = f"cannot start and holds nothing: {impossibility}"
+            if gang.spec and not gang.timer_started and self._one_member_fits(gang):
+                world.gangs.start_timer(gang)
+        elif firm:
+            world.gangs.stop_timer(gang)
+            gang.complaint = f"lacks room, and waits for its turn behind {firm[0].title}"
+        return False
+
+    def _collect(self, gang: Gang) -> None:
+        world = self._world
+        if not gang.lacking():
+            self.release_holds(gang)  # Some of what it holds is no longer usable.
+            return
+        batches = self.assembly.hardest_first(gang.lacking())
+        with world.ledger.trial() as trial:
+            reserved = self._lift_reservation(gang)
+            placed, _ = self.assembly.place_some(batches, tightest=not is_uniform(whole_of(gang)))
+            if all(pod.host for pod in reserved):
+                trial.commit()
+            else:
+                placed = []
+        if not placed and reserved:
+            rest = [[pod for pod in batch if pod.host is None] for batch in batches]
+            placed, _ = self.assembly.place_some([batch for batch in rest if batch])
+        self._hold(gang, placed)
+        if placed or any(seat.state is BOUND for seat in gang.seats()):
+            self.collectors[gang] = None
+            world.gangs.start_timer(gang)
+        if not gang.lacking():
+            self._refile(gang)
+            return
+        self._park(gang)
+        for host in dict.fromkeys(pod.place for pod in placed):
+            world.yielding.offer(host)
+
+    def _hold(self, gang: Gang, pods: list[TrackedPod]) -> None:
+        for pod in pods:
+            self._world.reservations.forget(pod)
+            self._world.progress.move(pod, HELD, pod.place.name)
+            self._world.ledger.touch(pod)
+        gang.changed()
+        if gang.is_clearing:
+            self.collectors[gang] = None
+
+    def _await_victims(self, gang: Gang, lane: Lane) -> None:
+        world, held = self._world, gang.held()
+        if world.preemptor.has_cleared(held):
+            world.gangs.start(gang)
+        elif not world.preemptor.keep_waiting(lane, held):
+            self.release_holds(gang)
+
+    def _park(self, gang: Gang) -> None:
+        world = self._world
+        lane, batches = self._refile(gang), gang.lacking()
+        smallest = _smallest(batches)
+        topics: list[Topic] = [pod.place for pod in self._reserved(gang)]
+        if gang.complaint.startswith("cannot"):
+            topics += (Change.NODES, Change.NODE_LABELS)
+        quotas = self._quotas(gang)
+        if tight := next((each for each in quotas if each.shortfall(smallest)), None):
+            world.parking.for_quota(lane, tight, smallest, topics)
+            return
+        need = lane.head.spec.request
+        topics += [each for each in quotas if each.shortfall(need)]
+        useful = np.zeros(world.cluster.nodes.size, dtype=np.bool_)
+        for batch in batches:
+            fit = Fit(world.cluster, batch[0].spec)
+            mask, own = fit.prospects()
+            useful |= mask
+            topics += own
+        world.parking.for_room(lane, smallest, useful, topics)
+
+    def _refile(self, gang: Gang) -> Lane:
+        ticket = gang.ticket
+        assert ticket is not None
+        ticket.spec = replace(ticket.spec, request=FrozenMap(need_of(gang.lacking())))
+        if ticket.cohort is not None and ticket.urgent == (gang in self.collectors):
+            return ticket.cohort.lane
+        ticket.urgent = gang in self.collectors
+        return self._world.line.refile(ticket)
+
+    def _verdict(self, gang: Gang) -> tuple[str, Mask]:
+        """Return why a gang is impossible, if it is, and the nodes that it could use."""
+        world = self._world
+        basis = (world.cluster.nodes.version, world.inventory.quota_version)
+        if gang not in self._verdicts or self._verdicts[gang][0] != basis:
+            found = (self.assembly.impossibility(gang), self.assembly.reach(gang))
+            self._verdicts[gang] = (basis, *found)
+        return self._verdicts[gang][1:]
+
+    def _clash(self, gang: Gang, other: Gang) -> bool:
+        if other.phase is not Phase.WAITING:
+            return False
+        shares_quota = not set(self._quotas(gang)).isdisjoint(self._quotas(other))
+        return shares_quota or bool((self._verdict(gang)[1] & self._verdict(other)[1]).any())
+
+    def _quotas(self, gang: Gang) -> list[Quota]:
+        lead = gang.originator
+        quotas = lead.tenant.account.quotas if lead and lead.tenant else gang.app.queue.lineage
+        return [each for each in quotas if each.max]
+
+    def _one_member_fits(self, gang: Gang) -> bool:
+        with self._world.ledger.trial():
+            return any(not self._world.placer.charge(batch[0]) for batch in gang.lacking())
+
+    def _reserved(self, gang: Gang) -> list[TrackedPod]:
+        held = self._world.reservations.held if gang in self.collectors else ()
+        return [pod for pod in held if pod.squad and pod.squad.gang is gang]
+
+    def _lift_reservation(self, gang: Gang) -> list[TrackedPod]:
+        reserved = self._reserved(gang)
+        for pod in reserved:
+            self._world.ledger.release(pod)
+        return reserved
+
+
+def _smallest(batches: Batches) -> Amounts:
+    """Return what every one of these pods needs at least."""
+    requests = [batch[0].spec.request for batch in batches]
+    if not requests:
+        return {}
+    least = {name: min(each.get(name, 0) for each in requests) for name in requests[0]}
+    return {name: amount for name, amount in least.items() if amount}

@@ -1,0 +1,160 @@
+"""The one place where a pod is charged to a node, an application, a user, a group and queues.
+
+Gangs, preemption and explanations ask "what if?" by making real charges inside a trial and
+rolling them back, so they see exactly what an ordinary placement would see.
+"""
+
+from types import TracebackType
+
+from corral.engine.applications import Application, Tenant
+from corral.engine.nodes.cluster import Cluster
+from corral.engine.nodes.table import Host
+from corral.engine.pods import TrackedPod
+from corral.model.pods import Pod
+from corral.model.resources import add
+
+_Before = tuple[TrackedPod, Host | None, bool, object]
+
+
+class Ledger:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._undo: list[_Before] | None = None
+        self.version = 0
+        """Changes whenever a change is kept."""
+        self.billed: dict[Application, None] = {}
+        """Applications whose usage may have changed. The line empties it."""
+        self.touched: dict[TrackedPod, None] | None = None
+        """Pods whose charge may have changed, while preemption keeps a table of them."""
+
+    def charge(
+        self, pod: TrackedPod, host: Host, *, room_only: bool = False, volumes: object = None
+    ) -> None:
+        assert pod.host is None, pod
+        if self._undo is not None:
+            self._undo.append((pod, None, False, None))
+        pod.host, pod.room_only = host, room_only
+        host.pods[pod] = None
+        pod.assumed_volumes = self._cluster.occupy(
+            pod.spec, host, room_only=room_only, volumes=volumes
+        )
+        self._bill(pod, 1)
+
+    def release(self, pod: TrackedPod) -> None:
+        host = pod.place
+        if self._undo is not None:
+            self._undo.append((pod, host, pod.room_only, pod.assumed_volumes))
+        self._bill(pod, -1)
+        self._cluster.vacate(pod.spec, host, room_only=pod.room_only)
+        del host.pods[pod]
+        pod.host, pod.room_only, pod.assumed_volumes = None, False, None
+
+    def restore(self, pod: TrackedPod) -> None:
+        """Charge a bound pod again, after a trial has released it."""
+        self.charge(pod, self._cluster.nodes.hosts[pod.bound_to])
+
+    def trial(self) -> "Trial":
+        """Open a block whose charges and releases are undone unless it commits. Trials nest."""
+        return Trial(self)
+
+    def assign(self, pod: TrackedPod, tenant: Tenant | None) -> None:
+        """Say who pays for a pod, whether or not it is charged yet."""
+        self._rebill(pod, tenant, pod.leaving)
+
+    def set_leaving(self, pod: TrackedPod, leaving: bool) -> None:
+        self._rebill(pod, pod.tenant, leaving)
+
+    def update(self, pod: TrackedPod, spec: Pod) -> None:
+        """Swap in a newer version of a charged pod."""
+        old, host, room_only, volumes = pod.spec, pod.place, pod.room_only, pod.assumed_volumes
+        if takes_the_same_place(old, spec):
+            pod.spec = spec
+            if not room_only:
+                self._cluster.peers.refresh(spec)
+            if old.submission != spec.submission:
+                self.touch(pod)
+        else:
+            self.release(pod)
+            pod.spec = spec
+            self.charge(pod, host, room_only=room_only, volumes=volumes)
+
+    def touch(self, pod: TrackedPod) -> None:
+        """Note a change that bears on whether a pod can be a victim."""
+        self.version += 1
+        if self.touched is not None:
+            self.touched[pod] = None
+
+    def _rebill(self, pod: TrackedPod, tenant: Tenant | None, leaving: bool) -> None:
+        assert self._undo is None, "only charges and releases can be rolled back"
+        if pod.host is not None:
+            self._bill(pod, -1)
+        pod.tenant, pod.leaving = tenant, leaving
+        if pod.host is not None:
+            self._bill(pod, 1)
+
+    def _bill(self, pod: TrackedPod, sign: int) -> None:
+        self.touch(pod)
+        tenant = pod.tenant
+        if tenant is None or pod.room_only:
+            return
+        request, account = pod.spec.request, tenant.account
+        add(account.used, request, sign)
+        for quota in account.quotas:
+            add(quota.used, request, sign)
+            if sign < 0 and quota.max:
+                self._cluster.signals.fired.append(quota)
+        if pod.leaving:
+            for queue in account.queue.lineage:
+                add(queue.leaving, request, sign)
+        if not pod.placeholder:
+            add(tenant.app.used, request, sign)
+        self.billed[tenant.app] = None
+
+
+class Trial:
+    __slots__ = ("_committed", "_ledger", "_marks", "_outer", "_undo")
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._committed = False
+        self._outer = ledger._undo
+        self._undo: list[_Before] = []
+        self._marks = (ledger.version, len(ledger._cluster.signals.fired))
+
+    def __enter__(self) -> "Trial":
+        self._ledger._undo = self._undo
+        return self
+
+    def commit(self) -> None:
+        self._committed = True
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        ledger = self._ledger
+        ledger._undo = None
+        if not self._committed:
+            for pod, host, room_only, volumes in reversed(self._undo):
+                if host is None:
+                    ledger.release(pod)
+                else:
+                    ledger.charge(pod, host, room_only=room_only, volumes=volumes)
+            ledger.version, fired = self._marks
+            del ledger._cluster.signals.fired[fired:]
+        elif self._outer is not None:
+            self._outer += self._undo
+        ledger._undo = self._outer
+
+
+def takes_the_same_place(old: Pod, new: Pod) -> bool:
+    """Whether every filter and quota judges two versions of a pod alike."""
+    return (
+        old.request == new.request
+        and old.labels == new.labels
+        and old.constraints == new.constraints
+        and old.priority == new.priority
+        and (old.deleted_at is None) == (new.deleted_at is None)
+    )

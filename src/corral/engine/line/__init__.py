@@ -1,0 +1,1 @@
+"""Who is tried next, and where those who cannot run wait without costing anything."""

@@ -1,0 +1,75 @@
+"""The node sort policy: which of the feasible nodes a pod gets."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from corral.engine.nodes.table import Column, Host, Mask, NodeTable
+
+# A key is a node's use in its high bits and the rank of its name in the low ones,
+# so that one argmin applies the policy and breaks its ties.
+_NAME_BITS = 22
+_NAME_MASK = (1 << _NAME_BITS) - 1
+_USE_SCALE = 1 << 36
+_MAX_USE = 4.0
+_ABSENT = np.iinfo(np.int64).max
+
+
+class NodeOrder:
+    def __init__(self, nodes: NodeTable) -> None:
+        self._nodes = nodes
+        self._weights: list[tuple[str, float]] = []
+        self._direction = 1
+        self._keys: Column = np.zeros(0, dtype=np.int64)
+        self._version = -1
+
+    def configure(self, *, binpacking: bool, weights: Mapping[str, float]) -> None:
+        self._direction = -1 if binpacking else 1
+        self._weights = [(name, weight) for name, weight in weights.items() if weight > 0]
+        self._version = -1
+
+    def first(self) -> Host:
+        """Return the best node of a cluster that has any."""
+        return self._nodes.rows[self._current_keys().argmin()]
+
+    def first_of(self, mask: Mask, *, tightest: bool = False) -> Host | None:
+        """Return the best node in `mask`. `tightest` packs, whatever the policy is."""
+        rows = mask.nonzero()[0]
+        if not len(rows):
+            return None
+        keys = self._current_keys()[rows]
+        best = keys.argmax() if tightest and self._direction > 0 else keys.argmin()
+        host: Host = self._nodes.rows[rows[best]]
+        return host
+
+    def _current_keys(self) -> Column:
+        nodes = self._nodes
+        if self._version != nodes.version:
+            self._rebuild()
+        keys = self._keys
+        for host in nodes.shifted:
+            if host.node is not None:
+                keys[host.row] = self._score(host) | keys.item(host.row) & _NAME_MASK
+        nodes.shifted.clear()
+        return keys
+
+    def _score(self, host: Host) -> int:
+        use = weights = 0.0
+        for resource, weight in self._weights:
+            if capacity := host.allocatable.get(resource):
+                use += weight * host.used.get(resource, 0) / capacity
+                weights += weight
+        scaled = round(min(use / weights, _MAX_USE) * _USE_SCALE) if weights else 0
+        return self._direction * scaled << _NAME_BITS
+
+    def _rebuild(self) -> None:
+        nodes = self._nodes
+        scores = np.zeros(nodes.size, dtype=np.int64)
+        if self._version < 0:
+            nodes.shifted.update(dict.fromkeys(nodes.hosts.values()))
+        else:
+            scores[: len(self._keys)] = self._keys & ~_NAME_MASK
+        by_name = [nodes.hosts[name].row for name in sorted(nodes.hosts)]
+        scores[by_name] |= np.arange(len(by_name))
+        self._keys = np.where(nodes.present, scores, _ABSENT)
+        self._version = nodes.version

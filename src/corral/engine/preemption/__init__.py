@@ -1,0 +1,1 @@
+"""Taking room back from pods that run beyond their guarantee. Start at `preemptor.py`."""

@@ -1,0 +1,208 @@
+"""The pods that hold room, as columns, to find the nodes that are worth a trial.
+
+This only orders and prunes. Whatever it suggests, `search.py` proves on the ledger.
+"""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from corral.engine.filters.base import Relief
+from corral.engine.filters.fit import Fit
+from corral.engine.gangs.gang import Squad
+from corral.engine.nodes.table import Column, Host
+from corral.engine.nodes.tally import Counts
+from corral.engine.pods import TrackedPod
+from corral.engine.preemption.victims import (
+    GANG_CORE,
+    fixed_tier,
+    is_candidate,
+    squad_of,
+)
+from corral.engine.queues.queue import Queue
+from corral.engine.yielding import can_yield
+from corral.model.resources import Amounts
+
+if TYPE_CHECKING:
+    from corral.engine.world import World
+
+_UNUSED, _FREE = 0, 1
+"""The first two classes: empty slots, and pods whose room costs no eviction."""
+_FREE_TIER = -1
+_MAX_TIERS = 12
+
+
+class Opening(NamedTuple):
+    """What may be taken from one leaf."""
+
+    highest_priority: float
+    spare: Amounts
+
+
+class Prospect(NamedTuple):
+    host: Host
+    tier: int
+    """No set of victims on this host stays below this tier."""
+    fewest: float
+    """Nor is any smaller than this."""
+
+
+class Holdings:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self._slots: dict[TrackedPod, int] = {}
+        self._pods: list[TrackedPod | None] = []
+        self._spare_slots: list[int] = []
+        self._class_codes: dict[tuple[Queue, Squad | None], int] = {}
+        self._classes: NDArray[np.intp] = np.zeros(0, dtype=np.intp)
+        self._rows: NDArray[np.intp] = np.zeros(0, dtype=np.intp)
+        self._tiers: Column = np.zeros(0, dtype=np.int64)
+        self._requests: dict[str, Counts] = {}
+        self._class_limit = 1024
+        world.ledger.touched = dict.fromkeys(pod for pod in world.pods.values() if pod.host)
+
+    @property
+    def leaves(self) -> list[Queue]:
+        return list(dict.fromkeys(queue for queue, _ in self._class_codes))
+
+    def catch_up(self, limit: int | None = None) -> bool:
+        """Record the changes in the ledger. Return whether any are left."""
+        touched = self._world.ledger.touched
+        assert touched is not None
+        for _ in range(min(len(touched), limit or len(touched))):
+            self._record(touched.popitem()[0])
+        if len(self._class_codes) > self._class_limit:
+            self._forget_unused_classes()
+        return bool(touched)
+
+    def prospects(self, fit: Fit, openings: dict[Queue, Opening]) -> Iterator[Prospect]:
+        """Yield the hosts where evictions might make room, the cheapest-looking first."""
+        nodes, request = self._world.cluster.nodes, fit.pod.request
+        slots, tiers = self._eligible(openings)
+        untried = fit.passing(Relief.NONE)
+        short = {
+            name: amount - nodes.free(name).astype(np.float64) for name, amount in request.items()
+        }
+        short = {name: gaps for name, gaps in short.items() if (gaps[untried] > 0).any()}
+        self._rule_out_by_guarantees(untried, short, openings, slots[tiers == _FREE_TIER])
+        freed = {name: np.zeros(nodes.size) for name in short}
+        largest = {name: np.zeros(nodes.size) for name in short}
+        previous = _FREE_TIER - 1
+        for tier in _levels(tiers):
+            joining = slots[(tiers > previous) & (tiers <= tier)]
+            rows, ready, fewest = self._rows[joining], untried.copy(), np.zeros(nodes.size)
+            for name, gaps in short.items():
+                amounts = self._column(name)[joining]
+                gained = np.bincount(rows, amounts, nodes.size)
+                if tier == _FREE_TIER:
+                    gaps -= gained
+                else:
+                    freed[name] += gained
+                    np.maximum.at(largest[name], rows, amounts)
+                    np.maximum(fewest, np.ceil(gaps / np.maximum(largest[name], 1)), out=fewest)
+                ready &= freed[name] >= gaps
+            untried &= ~ready
+            found = ready.nonzero()[0]
+            for row in found[fewest[found].argsort(kind="stable")].tolist():
+                yield Prospect(nodes.rows[row], previous + 1, fewest[row])
+            previous = tier
+
+    def cheapest(self, openings: dict[Queue, Opening]) -> Iterator[TrackedPod]:
+        """Yield the candidates on all nodes, in order of tier."""
+        slots, tiers = self._eligible(openings)
+        order = tiers.argsort(kind="stable")
+        for slot in slots[order[tiers[order] != _FREE_TIER]].tolist():
+            if (pod := self._pods[slot]) is not None:
+                yield pod
+
+    def _eligible(self, openings: dict[Queue, Opening]) -> tuple[NDArray[np.intp], Column]:
+        size = len(self._class_codes) + 2
+        highest = np.full(size, -1, dtype=np.int64)
+        highest[_FREE] = 2**32
+        surcharge = np.zeros(size, dtype=np.int64)
+        spare: dict[str, Counts] = {}
+        for (queue, squad), code in self._class_codes.items():
+            if (opening := openings.get(queue)) is not None:
+                highest[code] = min(opening.highest_priority + 2**31, 2**32)
+                surcharge[code] = GANG_CORE if squad and squad.surplus <= 0 else 0
+                for name, amount in opening.spare.items():
+                    spare.setdefault(name, np.full(size, np.inf))[code] = amount
+        eligible = (self._tiers & 2**32 - 1) <= highest[self._classes]
+        for name, amounts in spare.items():
+            eligible &= self._column(name) <= amounts[self._classes]
+        slots = eligible.nonzero()[0]
+        tiers = self._tiers[slots]
+        return slots, tiers | surcharge[self._classes[slots]] if surcharge.any() else tiers
+
+    def _rule_out_by_guarantees(
+        self,
+        untried: NDArray[np.bool_],
+        short: dict[str, Counts],
+        openings: dict[Queue, Opening],
+        free_slots: NDArray[np.intp],
+    ) -> None:
+        """No node can gain more than all the queues together have to spare."""
+        for name, gaps in short.items():
+            most = sum(opening.spare.get(name, np.inf) for opening in openings.values())
+            if most < np.inf:
+                amounts = self._column(name)[free_slots]
+                untried &= gaps <= most + np.bincount(self._rows[free_slots], amounts, len(gaps))
+
+    def _column(self, resource: str) -> Counts:
+        if resource not in self._requests:
+            self._requests[resource] = np.zeros(len(self._rows))
+        return self._requests[resource]
+
+    def _record(self, pod: TrackedPod) -> None:
+        if is_candidate(pod):
+            key = (pod.owner.app.queue, squad_of(pod))
+            code = self._class_codes.setdefault(key, len(self._class_codes) + 2)
+            tier = fixed_tier(self._world, pod)
+        elif pod.host is not None and (self._world.evictions.will_leave(pod) or can_yield(pod)):
+            code, tier = _FREE, _FREE_TIER
+        else:
+            if (slot := self._slots.pop(pod, None)) is not None:
+                self._classes[slot], self._pods[slot] = _UNUSED, None
+                self._spare_slots.append(slot)
+            return
+        slot = self._slots.get(pod)
+        if slot is None:
+            slot = self._slots[pod] = self._new_slot()
+        self._pods[slot] = pod
+        self._classes[slot], self._rows[slot], self._tiers[slot] = code, pod.place.row, tier
+        request = pod.spec.request
+        for resource in request:
+            if resource not in self._requests and resource in pod.place.allocatable:
+                self._column(resource)
+        for resource, column in self._requests.items():
+            column[slot] = request.get(resource, 0)
+
+    def _new_slot(self) -> int:
+        if self._spare_slots:
+            return self._spare_slots.pop()
+        self._pods.append(None)
+        if len(self._pods) > len(self._rows):
+            extra = (0, len(self._rows) // 8 + 16)
+            self._classes, self._rows = np.pad(self._classes, extra), np.pad(self._rows, extra)
+            self._tiers = np.pad(self._tiers, extra)
+            self._requests = {name: np.pad(each, extra) for name, each in self._requests.items()}
+        return len(self._pods) - 1
+
+    def _forget_unused_classes(self) -> None:
+        in_use = np.bincount(self._classes, minlength=len(self._class_codes) + 2) > 0
+        in_use[:2] = True
+        renumbered = np.cumsum(in_use) - 1
+        self._classes = renumbered[self._classes]
+        self._class_codes = {
+            key: int(renumbered[code]) for key, code in self._class_codes.items() if in_use[code]
+        }
+        self._class_limit = 2 * len(self._class_codes) + 1024
+
+
+def _levels(tiers: Column) -> list[int]:
+    """Return the tiers to step through. Where there are many, neighbours are taken together."""
+    levels = np.unique(tiers[tiers != _FREE_TIER]).tolist()
+    stride = len(levels) // _MAX_TIERS + 1
+    return [_FREE_TIER, *levels[::-stride][::-1]]

@@ -1,0 +1,121 @@
+"""Quota-change preemption: bringing a queue back under a maximum that it has exceeded."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from corral.engine.pods import TrackedPod
+from corral.engine.preemption import laws
+from corral.engine.preemption.evictions import Plan
+from corral.engine.preemption.search import reprieve
+from corral.engine.preemption.victims import (
+    GANG_CORE,
+    fixed_tier,
+    is_candidate,
+    spare_members,
+    squad_of,
+)
+from corral.engine.queues.queue import Queue
+
+if TYPE_CHECKING:
+    from corral.engine.world import World
+
+RETRY = 5.0
+
+
+def overage(queue: Queue) -> dict[str, int]:
+    return laws.beyond(queue, queue.max, dict.fromkeys(queue.max, 0))
+
+
+class Trimmer:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self.over_since: dict[Queue, float] = {}
+        self._tried: dict[Queue, tuple[float, int]] = {}
+        self._is_stale = False
+
+    def note_change(self) -> None:
+        """Usage rose without a decision of ours, or the configuration changed."""
+        self._is_stale = True
+
+    def settle(self) -> None:
+        world = self._world
+        if self._is_stale and world.partition.quota_preemption:
+            for queue in world.tree.queues.values():
+                if self._is_due_a_trim(queue):
+                    self.over_since.setdefault(queue, world.now)
+        self._is_stale = False
+        for queue, since in list(self.over_since.items()):
+            if not self._is_due_a_trim(queue):
+                del self.over_since[queue]
+                self._tried.pop(queue, None)
+                world.timers.cancel((self, queue))
+                continue
+            due = since + queue.properties.quota_preemption_delay
+            last, version = self._tried.get(queue, (due - RETRY, None))
+            if version == world.ledger.version:
+                continue
+            if (due := max(due, last + RETRY)) > world.now:
+                world.timers.set((self, queue), due, lambda: None)
+            else:
+                self._trim(queue)
+                self._tried[queue] = (world.now, world.ledger.version)
+
+    def _is_due_a_trim(self, queue: Queue) -> bool:
+        return bool(
+            self._world.partition.quota_preemption
+            and queue.config is not None
+            and queue.properties.quota_preemption_delay > 0
+            and overage(queue)
+        )
+
+    def _trim(self, queue: Queue) -> None:
+        world = self._world
+        with world.ledger.trial():
+            victims = self._choose(queue)
+            left = overage(queue)
+            victims = reprieve(world, victims, lambda _: overage(queue) == left)
+        # No pod waits for these, so one refusal need not call off the others.
+        for pod in victims:
+            world.evictions.execute(Plan([pod], f"Preempted, as {queue.title} is over its maximum"))
+
+    def _choose(self, queue: Queue) -> list[TrackedPod]:
+        """Release victims. Leaves give in proportion to their usage above guarantee."""
+        world, over = self._world, overage(queue)
+        lines = {leaf: self._candidates(leaf) for leaf in queue.walk() if leaf.applications}
+        surpluses = {leaf: _surplus(leaf, over) for leaf in lines}
+        spent = world.protections.spent(world.evictions.unseen)
+        victims: list[TrackedPod] = []
+        while (gaps := overage(queue)) and (open_ := [leaf for leaf in lines if lines[leaf]]):
+            leaf = max(open_, key=lambda each: _surplus(each, over) / (surpluses[each] or 1))
+            pod = lines[leaf].pop()
+            below = leaf.lineage[: leaf.lineage.index(queue) + 1]
+            spare = laws.spare([each for each in below if each.guaranteed], gaps)
+            if (
+                not gaps.keys().isdisjoint(pod.spec.request)
+                and all(pod.spec.request.get(name, 0) <= most for name, most in spare.items())
+                and not world.protections.objection(pod, spent)
+            ):
+                spent += world.protections.spent([pod])
+                world.ledger.release(pod)
+                victims.append(pod)
+        return victims
+
+    def _candidates(self, leaf: Queue) -> list[TrackedPod]:
+        """Return a leaf's pods, the first to go last."""
+        pods = [pod for app in leaf.applications for pod in app.pods if is_candidate(pod)]
+        tiers = {pod: fixed_tier(self._world, pod) for pod in pods}
+        pods.sort(key=lambda pod: (tiers[pod], -pod.spec.created, -pod.serial))
+        squads = dict.fromkeys(squad for pod in pods if (squad := squad_of(pod)))
+        spares = Counter({squad: spare_members(squad) for squad in squads})
+        for pod in pods:
+            if squad := squad_of(pod):
+                tiers[pod] |= GANG_CORE if spares[squad] <= 0 else 0
+                spares[squad] -= 1
+        return sorted(pods, key=tiers.__getitem__)[::-1]
+
+
+def _surplus(leaf: Queue, over: dict[str, int]) -> float:
+    return sum(
+        max(0, laws.staying(leaf, name) - leaf.guaranteed.get(name, 0)) / gap
+        for name, gap in over.items()
+    )

@@ -1,0 +1,135 @@
+"""Reservations, which keep a stream of small pods from starving a large one.
+
+A reservation charges the waiting pod's request to a node that lacks the room. The node's free
+amount goes negative, so nothing that needs the same resources lands there, and it climbs back
+to zero just when the pod fits. No quota is held. Holding room idle has a price, so a pod
+reserves only once it has seen a smaller one take a node that it could have used.
+"""
+
+from heapq import nsmallest
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from corral.engine.filters.base import Relief
+from corral.engine.filters.fit import Fit
+from corral.engine.line.lanes import Lane
+from corral.engine.nodes.table import Host
+from corral.engine.pods import NOMINATED, WAITING, TrackedPod
+from corral.model.resources import Resources, total
+
+if TYPE_CHECKING:
+    from corral.engine.world import World
+
+MIN_AGE = 2.0
+MAX_SHARE_OF_NODES = 0.25
+_REVIEW_DELAY = 0.25
+_REVIEW_DELAY_PER_LANE = 2e-4
+_NEW_PER_REVIEW = 8
+_MAX_NOTED = 16
+_HOPELESS_FOR = 30.0
+
+
+class Reservations:
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self.held: dict[TrackedPod, Host] = {}
+        self._winners: dict[Resources, list[int]] = {}
+        self._timed_out: dict[TrackedPod, Host] = {}
+
+    def note_placement(self, pod: TrackedPod) -> None:
+        world = self._world
+        if self.held:
+            self.forget(pod)
+        if not (world.parking.room and world.options.reservations):
+            return
+        if len(self._winners) < _MAX_NOTED:
+            rows = self._winners.setdefault(pod.spec.request, [])
+            if len(rows) < _MAX_NOTED:
+                rows.append(pod.place.row)
+        delay = max(_REVIEW_DELAY, len(world.parking.room) * _REVIEW_DELAY_PER_LANE)
+        world.timers.start(self, world.now + delay, self._review)
+
+    def reserve(self, pod: TrackedPod) -> bool:
+        """Reserve the feasible node that is closest to fitting an uncharged pod."""
+        world = self._world
+        host = None if world.placer.barred(pod) else self._closest(pod)
+        if host is None:
+            return False
+        world.ledger.charge(pod, host, room_only=True)
+        self.held[pod] = host
+        when = world.now + world.options.reservation_timeout
+        world.timers.set((self, pod), when, lambda: self._time_out(pod))
+        world.observer.reservation_changed(pod, host, True, world.now)
+        world.yielding.offer(host)
+        return True
+
+    def end(self, pod: TrackedPod) -> None:
+        self._world.binder.requeue(pod, "its reservation ended")
+
+    def forget(self, pod: TrackedPod) -> None:
+        """Drop the record of a reservation. Its charge is the caller's to deal with."""
+        self._timed_out.pop(pod, None)
+        if (host := self.held.pop(pod, None)) is not None:
+            self._world.timers.cancel((self, pod))
+            self._world.observer.reservation_changed(pod, host, False, self._world.now)
+
+    def _time_out(self, pod: TrackedPod) -> None:
+        host = self.held[pod]
+        self.end(pod)
+        self._timed_out[pod] = host
+
+    def _review(self) -> None:
+        world = self._world
+        for pod in [each for each in self.held if world.placer.barred(each)]:
+            self.end(pod)
+        winners, self._winners = self._winners, {}
+        most = max(1, int(world.cluster.nodes.count * MAX_SHARE_OF_NODES))
+        if len(self.held) >= most or not world.options.reservations:
+            return
+        losers: dict[Lane, None] = {}
+        for request, rows in winners.items():
+            losers.update(dict.fromkeys(world.parking.room.larger_than(request, rows)))
+        lanes = [lane for lane in losers if self._may_reserve(lane)]
+        keys = world.line.in_order(lanes)
+        wanted = min(_NEW_PER_REVIEW, most - len(self.held))
+        for index in nsmallest(wanted, range(len(lanes)), key=keys.__getitem__):
+            lane, pod = lanes[index], lanes[index].head
+            if pod.virtual:
+                world.gangs.collecting.reserve(pod)
+            elif self.reserve(pod):
+                world.line.refile(pod)
+            else:
+                lane.reserve_after = world.now + _HOPELESS_FOR
+
+    def _may_reserve(self, lane: Lane) -> bool:
+        pod, now = lane.head, self._world.now
+        if pod.squad and not pod.virtual and pod.squad.any_seat():
+            return False
+        return pod.host is None and now >= max(pod.spec.created + MIN_AGE, lane.reserve_after)
+
+    def _closest(self, pod: TrackedPod) -> Host | None:
+        nodes = self._world.cluster.nodes
+        request = pod.spec.request
+        fit = Fit(self._world.cluster, pod.spec)
+        rows = fit.passing(Relief.NONE, Relief.ANY_NODE).nonzero()[0]
+        distance = np.zeros(len(rows))
+        for resource, amount in request.items():
+            distance += np.maximum(1 - nodes.free(resource)[rows] / float(amount), 0)
+        if last := self._timed_out.get(pod):
+            distance[rows == last.row] = np.inf
+        for row in rows[distance.argsort(kind="stable")].tolist():
+            host: Host = nodes.rows[row]
+            if any(each.state in (WAITING, NOMINATED) for each in host.pods):
+                continue
+            lasting = total(each.spec.request for each in host.pods if _may_never_end(each))
+            if all(
+                host.allocatable[resource] - lasting.get(resource, 0) >= amount
+                for resource, amount in request.items()
+            ):
+                return host
+        return None
+
+
+def _may_never_end(pod: TrackedPod) -> bool:
+    return not pod.leaving and (pod.tenant is None or pod.submission.required_node is not None)
