@@ -1,0 +1,92 @@
+"""`corral run`."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Settings
+
+Repeated = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
+
+
+def run(
+    *,
+    kubeconfig: str | None = None,
+    namespace: str | None = None,
+    listen: str = DEFAULT_LISTEN,
+    scheduler_name: Repeated = DEFAULT_SCHEDULER_NAMES,
+    log_format: Literal["json", "console"] | None = None,
+) -> None:
+    """Schedule a cluster's pods until SIGTERM or SIGINT.
+
+    Parameters
+    ----------
+    kubeconfig
+        A kubeconfig file. Default: $KUBECONFIG, the pod's service account, or ~/.kube/config.
+    namespace
+        The namespace of the ConfigMaps. Default: $NAMESPACE, or default.
+    listen
+        HOST:PORT of the HTTP server.
+    scheduler_name
+        A spec.schedulerName to answer to. Repeat it for several. Default: yunikorn and corral.
+    log_format
+        Default: console on a terminal, and json elsewhere.
+    """
+    try:
+        settings = Settings(
+            kubeconfig=kubeconfig,
+            namespace=namespace,
+            listen=listen,
+            scheduler_names=scheduler_name,
+        )
+    except ValueError as error:
+        sys.exit(f"error: {error}")
+
+    _import_libraries_leanly()
+    from corral.config.problems import ConfigError, printable
+    from corral.kube.errors import KubeError
+    from corral.service import logs
+    from corral.service.process import run_until_signalled
+    from corral.service.scheduler import Scheduler
+    from corral.web.server import ListenError
+
+    logs.configure(log_format)
+    message = None
+    try:
+        run_until_signalled(Scheduler(settings, on_log_levels=logs.set_levels))
+    except* ConfigError as failure:
+        lines = str(failure.exceptions[0]).splitlines()
+        message = "\n  ".join(["the configuration is invalid:", *lines])
+    except* (KubeError, ListenError) as failure:
+        message = printable(str(failure.exceptions[0]))
+    if message:
+        sys.exit(f"error: {message}")
+
+
+def _import_libraries_leanly() -> None:
+    """Spare two libraries work that we never use, which is a quarter of the time to launch."""
+    gc.disable()  # Until the service runs: importing makes no garbage.
+
+    # structlog would import rich, to render tracebacks.
+    with _overridden(sys.modules, "rich", None):
+        import structlog  # noqa: F401
+
+    # aiohttp would parse the system's certificates, twice. Our client brings its own context.
+    with _overridden(os.environ, "SSL_CERT_FILE", os.devnull):
+        import aiohttp  # noqa: F401
+
+
+@contextmanager
+def _overridden(mapping: MutableMapping[str, Any], key: str, value: object) -> Iterator[None]:
+    original = {key: mapping[key]} if key in mapping else {}
+    mapping[key] = value
+    try:
+        yield
+    finally:
+        del mapping[key]
+        mapping.update(original)

@@ -1,0 +1,109 @@
+"""Keeps the configuration in force: the last content of the ConfigMaps that was wholly valid."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from corral.config.configmaps import CONFIGS, ConfigMapData, Loaded, load_configuration
+from corral.config.problems import ConfigError
+from corral.config.values import Configuration
+from corral.kube.client import Client
+from corral.kube.event_poster import EventPoster
+from corral.kube.watches import ConfigMapWatch
+from corral.service.lifecycle import wait_out
+
+_MOST_LOGGED = 20
+
+log = structlog.get_logger()
+
+
+class ConfigKeeper:
+    """Calls `apply` with each new valid configuration, while `watch.run()` runs.
+
+    If the first is invalid, that run raises `ConfigError`. A later one is refused whole, and so
+    is one for which `check` raises `ConfigError`.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        namespace: str,
+        poster: EventPoster,
+        *,
+        check: Callable[[Configuration], None],
+        apply: Callable[[Configuration], Awaitable[None]],
+    ) -> None:
+        self.watch = ConfigMapWatch(client, namespace, self._changed)
+        self.valid: bool | None = None
+        """Whether the ConfigMaps were valid when last read, once they have been."""
+        self.reloads = {"applied": 0, "refused": 0}
+        self._namespace = namespace
+        self._poster = poster
+        self._check = check
+        self._apply = apply
+        self._running: Configuration | None = None
+
+    async def _changed(self, defaults: ConfigMapData | None, configs: ConfigMapData | None) -> None:
+        previous = self._running
+        try:
+            loaded = await _in_thread(
+                partial(load_configuration, defaults, configs, running=previous)
+            )
+            self._check(loaded.configuration)
+        except ConfigError as error:
+            if previous is None:
+                raise
+            self._refuse(error)
+            return
+        self._running = configuration = loaded.configuration
+        if configuration != previous:
+            await self._apply(_with_environment(configuration))
+            log.info(
+                "configuration reloaded" if previous else "configuration loaded",
+                namespace=self._namespace,
+                checksum=configuration.checksum,
+            )
+        for warning in loaded.warnings:
+            log.warning("configuration warning", problem=str(warning))
+        self.valid = True
+        if previous is not None:
+            self.reloads["applied"] += 1
+
+    def _refuse(self, error: ConfigError) -> None:
+        self.valid = False
+        self.reloads["refused"] += 1
+        problems = [str(problem) for problem in error.problems[:_MOST_LOGGED]]
+        if (more := len(error.problems) - _MOST_LOGGED) > 0:
+            problems.append(f"and {more} more")
+        cause = "; ".join(problems)
+        log.error("configuration refused; the previous one stays in force", cause=cause)
+        for name in sorted({problem.config_map or CONFIGS for problem in error.problems}):
+            self._poster.post_on(
+                "ConfigMap",
+                self._namespace,
+                name,
+                self.watch.uid(name),
+                "ConfigurationRefused",
+                f"The previous configuration stays in force: {cause}",
+                warning=True,
+            )
+
+
+def _with_environment(configuration: Configuration) -> Configuration:
+    if os.environ.get("DISABLE_RESERVATION", "").lower() not in ("1", "t", "true"):
+        return configuration
+    return replace(configuration, options=replace(configuration.options, reservations=False))
+
+
+async def _in_thread(load: Callable[[], Loaded]) -> Loaded:
+    """A large file takes seconds to parse. A thread cannot be cancelled, so this waits for it."""
+    with ThreadPoolExecutor(1, "configuration") as pool:
+        result = asyncio.get_running_loop().run_in_executor(pool, load)
+        result.add_done_callback(asyncio.Future.exception)  # Seen, even if we are cancelled.
+        await wait_out(result)
+    return result.result()

@@ -1,0 +1,38 @@
+"""Prometheus metrics. Each scrape reads them from plain counters."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from corral.service.configuration import ConfigKeeper
+
+
+def build_registry(config: Callable[[], ConfigKeeper | None]) -> CollectorRegistry:
+    """Each scheduler has a registry of its own, and leaves its host program's alone."""
+    registry = CollectorRegistry()
+    registry.register(_ConfigCollector(config))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _ConfigCollector(Collector):
+    def __init__(self, config: Callable[[], ConfigKeeper | None]) -> None:
+        self._config = config
+
+    def collect(self) -> Iterator[Metric]:
+        config = self._config()
+        if config is None or config.valid is None:
+            return
+        yield GaugeMetricFamily(
+            "corral_config_valid",
+            "1 if the ConfigMaps are valid, and 0 if an older configuration stays in force.",
+            value=config.valid,
+        )
+        reloads = CounterMetricFamily(
+            "corral_config_reloads", "Changes to the ConfigMaps since the start.", labels=["result"]
+        )
+        for result, count in config.reloads.items():
+            reloads.add_metric([result], count)
+        yield reloads
