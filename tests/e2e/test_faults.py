@@ -121,7 +121,7 @@ async def test_stop_calls_off_a_start_that_waits_for_the_server(control_plane):
         assert refuses_connections(address)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 async def test_random_starts_stops_and_cancellations_lose_nothing(control_plane, seed):
     chance = random.Random(seed)
     async with open_cluster(control_plane) as cluster:

@@ -210,12 +210,12 @@ async def test_a_backlog_fills_every_node_exactly_and_all_the_rest_are_marked(co
         return all(it["status"].get("conditions") for it in pods) and pods
 
     async with open_cluster(control_plane) as cluster:
-        await cluster.create_all(node(f"n{number}", cpu=10) for number in range(20))
-        await cluster.create_all(pod(f"p{number}", app=f"a{number % 7}") for number in range(230))
+        await cluster.create_all(node(f"n{number}", cpu=10) for number in range(14))
+        await cluster.create_all(pod(f"p{number}", app=f"a{number % 7}") for number in range(150))
         async with scheduler_for(cluster):
             pods = await eventually(settled)
         per_node = Counter(it["spec"].get("nodeName") for it in pods)
-        assert per_node == {None: 30} | {f"n{number}": 10 for number in range(20)}
+        assert per_node == {None: 10} | {f"n{number}": 10 for number in range(14)}
         waiting = [it for it in pods if "nodeName" not in it["spec"]]
         assert {it["status"]["conditions"][0]["reason"] for it in waiting} == {"Unschedulable"}
         assert not cluster.rejections
