@@ -19,8 +19,10 @@ class ListenError(OSError):
 
 
 @asynccontextmanager
-async def open_server(address: Address, routes: Iterable[web.RouteDef]) -> AsyncIterator[Address]:
-    """Serve `routes`, and give the address that was bound. No connection outlives the block."""
+async def open_server(
+    address: Address, served: web.Application | Iterable[web.RouteDef]
+) -> AsyncIterator[Address]:
+    """Give the address that was bound. No connection outlives the block."""
     answered: WeakSet[asyncio.Transport] = WeakSet()
 
     async def prepare(request: web.Request, response: web.StreamResponse) -> None:
@@ -29,8 +31,11 @@ async def open_server(address: Address, routes: Iterable[web.RouteDef]) -> Async
         if request.transport is not None:
             answered.add(request.transport)
 
-    app = web.Application()
-    app.add_routes(routes)
+    if isinstance(served, web.Application):
+        app = served
+    else:
+        app = web.Application()
+        app.add_routes(served)
     app.on_response_prepare.append(prepare)
     runner = web.AppRunner(
         app, access_log=None, handler_cancellation=True, shutdown_timeout=_GRACE_SECONDS

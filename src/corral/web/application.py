@@ -1,0 +1,82 @@
+"""The web application: which module answers below which path.
+
+A section's module is imported at its first request, so that a launch pays for none of them. It
+has `routes`, such as a `web.RouteTableDef`, with full paths. Handlers call `context_of(request)`.
+"""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from functools import cached_property
+from importlib import import_module
+
+from aiohttp import web
+
+from corral.web.context import CONTEXT, Context
+from corral.web.replies import RequestError, error_body, headers_for
+
+TICK_SECONDS = 1.0
+
+_SECTIONS = {
+    "/ws": "corral.web.rest",
+    "/debug": "corral.web.rest",
+}
+
+
+def build_application(context: Context, more: Iterable[web.RouteDef] = ()) -> web.Application:
+    """Serve it with `open_server`, and run `keep_up` beside it."""
+    app = web.Application()
+    app[CONTEXT] = context
+    app.add_routes(more)
+    for prefix, module in _SECTIONS.items():
+        app.router.add_route("*", prefix + "/{_:(?s:.*)}", _Section(module).handle)
+    return app
+
+
+async def keep_up(context: Context) -> None:
+    """Take samples and check health until cancelled. A broken invariant is raised."""
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(context.health.run(), name="check health")
+        while True:
+            if context.engine.ready:
+                context.recorder.sample(context.clock())
+            due = time.monotonic() + TICK_SECONDS
+            await asyncio.sleep(TICK_SECONDS)
+            context.recorder.vitals.lag.observe(max(time.monotonic() - due, 0))
+
+
+class _Section:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    @cached_property
+    def _router(self) -> web.UrlDispatcher:
+        router = web.UrlDispatcher()
+        for route in import_module(self._module).routes:
+            router.add_route(route.method, route.path, route.handler)
+        return router
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        match = await self._router.resolve(request)
+        if match.http_exception is not None:
+            return await self._unmatched(request, match.http_exception)
+        request.match_info.clear()
+        request.match_info.update(match)
+        try:
+            return await match.handler(request)
+        except RequestError as error:
+            body = error_body(error.status, error.message)
+            return web.Response(status=error.status, body=body, headers=headers_for(request))
+
+    async def _unmatched(self, request: web.Request, error: web.HTTPException) -> web.Response:
+        if isinstance(error, web.HTTPMethodNotAllowed):
+            allow = {"Allow": ", ".join(sorted({*error.allowed_methods, "OPTIONS"}))}
+            if request.method == "OPTIONS":
+                return web.Response(headers=allow)
+            return web.Response(status=405, text="Method Not Allowed\n", headers=allow)
+        url = request.rel_url
+        if request.method == "GET" and url.raw_path.endswith("/"):
+            url = url.with_path(url.raw_path[:-1], encoded=True, keep_query=True)
+            if (await self._router.resolve(request.clone(rel_url=url))).http_exception is None:
+                return web.Response(status=301, headers={"Location": str(url)})
+        return web.Response(status=404, text="404 page not found\n")

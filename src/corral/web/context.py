@@ -1,0 +1,37 @@
+"""All that the web layer depends on, whether the cluster is real or simulated."""
+
+import os
+from collections.abc import Callable
+
+from aiohttp import web
+
+from corral.engine.engine import Engine
+from corral.web.health import Health
+from corral.web.recording.recorder import Recorder
+
+CONTEXT = web.AppKey["Context"]("context")
+
+
+class Context:
+    """Makes an engine with a recorder. The caller drives the engine, and handlers only read it.
+
+    The engine changes whenever a handler awaits, so never iterate over its state across an await.
+    """
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.clock = clock
+        """Gives the engine's time."""
+        self.started = clock()
+        self.instance = os.urandom(16)
+        """Tells a reader of events that their IDs have started again."""
+        self.recorder = Recorder()
+        self.engine = Engine(self.recorder)
+        self.world = self.engine.world
+        self.recorder.follow(self.world, self.started)
+        self.health = Health(self.engine, self.recorder)
+        self.more_metrics: Callable[[], bytes] = bytes
+        """Gives further metrics, in Prometheus' text format."""
+
+
+def context_of(request: web.Request) -> Context:
+    return request.app[CONTEXT]

@@ -1,0 +1,334 @@
+"""Follows the engine, and keeps what the engine has no use for.
+
+Its methods run inside the scheduling step, several times for each pod. So they only count, and
+append records that refer to values which already exist. Whatever can be worked out from the
+engine's state is worked out when somebody asks. Each table here is either bounded, or keyed by
+something that the engine holds and emptied when the engine lets go of it.
+"""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from corral.config.values import Limit, Options
+from corral.engine.applications import TRANSITIONS, Application, AppState, Tenant
+from corral.engine.nodes.table import Host
+from corral.engine.observer import Observer
+from corral.engine.pods import BOUND, DISMISSED, GONE, NEW, WAITING, PodState, TrackedPod
+from corral.engine.queues.queue import Queue
+from corral.engine.statuses import ERROR
+from corral.engine.world import World
+from corral.model.nodes import Node
+from corral.model.pods import Condition
+from corral.model.resources import Amounts, add
+from corral.model.values import EMPTY, Value
+from corral.web.recording import kinds
+from corral.web.recording.chargeback import Chargeback, Consumption
+from corral.web.recording.figures import Counts, Sample, Vitals
+from corral.web.recording.history import History, Kind, Record
+
+SAMPLE_SECONDS = 60
+RECENT_SAMPLE_SECONDS = 5
+MAX_NOTES = 8
+UNKNOWN_TYPE = "UNKNOWN"
+
+
+class Note(Value, frozen=True):
+    """A cause of a pod's wait."""
+
+    time: float
+    condition: Condition
+
+
+class _Settings(NamedTuple):
+    is_leaf: bool
+    max: Amounts = EMPTY
+    guaranteed: Amounts = EMPTY
+    user_limits: Mapping[str, Limit] = EMPTY
+    group_limits: Mapping[str, Limit] = EMPTY
+
+
+_Release = tuple[TrackedPod, Tenant, Record, Consumption, str, int]
+
+
+class Recorder(Observer):
+    """Pass it to an engine, and then tell it to `follow` that engine's world."""
+
+    def __init__(self) -> None:
+        self.history = History()
+        self.chargeback = Chargeback()
+        self.vitals = Vitals()
+        self.counts = Counts()
+        self.queues: dict[Queue, Counts] = {}
+        """Of each queue's own applications, without those of its children."""
+        self.samples: deque[Sample] = deque(maxlen=1440)
+        """A day of them, a minute apart."""
+        self.recent_samples: deque[Sample] = deque(maxlen=720)
+        """An hour of them, five seconds apart."""
+        self.notes: dict[TrackedPod, tuple[Note, ...]] = {}
+        """The latest causes of each waiting pod's wait, oldest first."""
+        self.failing: set[TrackedPod] = set()
+        """Pods whose last attempt to bind failed."""
+        self.victims: set[TrackedPod] = set()
+        self.rejected_pods = 0
+        self.cordoned_nodes = self.removed_nodes = 0
+
+        self._world: World
+        self._options = Options()
+        self._settings: dict[Queue, _Settings] = {}
+        self._held_apps: dict[Application, Kind] = {}
+        self._groups: dict[Application, dict[str, None]] = {}
+        self._seat_requests: dict[TrackedPod, Amounts] = {}
+        self._removed_nodes: dict[Host, Node] = {}
+        self._last_release: _Release | None = None
+        self._add = self.history.add
+        self.history.resize(self._options.event_history_size)
+
+    def follow(self, world: World, now: float) -> None:
+        """Take the engine's world. What its constructor reported is dated `now`."""
+        self._world = world
+        for queue in world.tree.queues.values():
+            self.queue_changed(queue, now)
+
+    def sample(self, now: float) -> None:
+        """Take the samples that are due. Call it at least every few seconds."""
+        root, capacity = self._world.tree.root, self._world.cluster.nodes.capacity
+        series = ((self.samples, SAMPLE_SECONDS), (self.recent_samples, RECENT_SAMPLE_SECONDS))
+        for samples, period in series:
+            if not samples or now // period > samples[-1].time // period:
+                running = self.counts.apps.get(AppState.RUNNING, 0)
+                pods = (root.used.get("pods", 0), self.counts.waiting)
+                amounts = (dict(root.used), dict(root.pending), dict(capacity))
+                samples.append(Sample(now, running, *pods, *amounts))
+
+    def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
+        state, tenant = pod.state, pod.tenant
+        if pod.virtual:
+            return
+        if tenant is None:
+            self._outsider_moved(pod, before, now)
+        elif state is BOUND:
+            self._bound(pod, tenant, before, now)
+        elif before is NEW and state is WAITING:
+            app, spec = tenant.app, pod.spec
+            self.counts.waiting += 1
+            self.queues[app.queue].waiting += 1
+            self._add(Record(kinds.REQUESTED, now, app.id, spec.uid, spec.request))
+        elif before is BOUND:
+            self._released(pod, tenant, now)
+        elif state is GONE or state is DISMISSED:
+            app, spec = tenant.app, pod.spec
+            self._end_wait(pod, self.queues[app.queue])
+            kind = kinds.REQUEST_TIMED_OUT if _timed_out(pod, app) else kinds.REQUEST_CANCELLED
+            self._add(Record(kind, now, app.id, spec.uid, spec.request, cause))
+
+    def pod_told(self, pod: TrackedPod, condition: Condition, now: float) -> None:
+        tenant, spec = pod.owner, pod.spec
+        app = tenant.app
+        self.notes[pod] = (*self.notes.get(pod, ())[1 - MAX_NOTES :], Note(now, condition))
+        self._add(Record(kinds.POD_NOTE, now, spec.uid, app.id, spec.request, condition.message))
+        if condition.reason == ERROR:
+            self.failing.add(pod)
+        elif self.failing:
+            self.failing.discard(pod)
+        if tenant.account.capped and app not in self._held_apps and (full := tenant.lacks_slot()):
+            held, self._held_apps[app] = (
+                (kinds.APP_HELD_BY_QUEUE, kinds.APP_FREED_BY_QUEUE)
+                if isinstance(full, Queue)
+                else (kinds.APP_HELD_BY_QUOTA, kinds.APP_FREED_BY_QUOTA)
+            )
+            self._add(Record(held, now, app.id, message=full.describe_slots()))
+
+    def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
+        tenant, spec = pod.tenant, pod.spec
+        if pod.state is not GONE:
+            self.victims.add(pod)
+        elif self._last_release is not None and self._last_release[0] is pod:
+            # The watch showed the pod gone before the answer to its eviction arrived.
+            _, tenant, record, consumption, instance_type, seconds = self._last_release
+            record.kind, request = kinds.PREEMPTED, record.resource or EMPTY
+            billed = consumption.placeholders if pod.placeholder else consumption.used
+            add(billed[instance_type], request, -seconds)
+            add(consumption.preempted.setdefault(instance_type, {}), request, seconds)
+        if tenant is None:
+            return
+        app = tenant.app
+        self.counts.preempted += 1
+        if counts := self.queues.get(app.queue):
+            counts.preempted += 1
+        self._add(Record(kinds.POD_NOTE, now, spec.uid, app.id, spec.request, cause))
+        for queue in app.queue.lineage:
+            if f"{queue.title} is over its maximum" in cause:
+                self._add(Record(kinds.QUEUE_TRIMMED, now, queue.path, spec.uid, queue.max, cause))
+
+    def reservation_changed(self, pod: TrackedPod, host: Host, held: bool, now: float) -> None:
+        kind = kinds.NODE_RESERVED if held else kinds.NODE_UNRESERVED
+        self._add(Record(kind, now, host.name, pod.spec.uid, pod.spec.request))
+
+    def application_moved(self, app: Application, now: float) -> None:
+        log, state, path = app.log, app.state, app.queue.path
+        moved = Record(kinds.APP_STATES[state], now, app.id, "", None, log[-1][2])
+        if state is AppState.REJECTED:
+            self.counts.apps[state] = self.counts.apps.get(state, 0) + 1
+            self._add(Record(kinds.APP_ADDED, now, app.id), moved)
+            self.chargeback.close(app, self._options.cluster_id)
+            return
+        for apps in (self.counts.apps, self.queues[app.queue].apps):
+            apps[state] = apps.get(state, 0) + 1
+            if len(log) > 1:
+                apps[log[-2][1]] -= 1
+        if len(log) == 1:
+            joined = Record(kinds.QUEUE_JOINED, now, path, app.id)
+            self._add(Record(kinds.APP_ADDED, now, app.id), joined, moved)
+        elif TRANSITIONS[state]:
+            self._add(moved)
+        else:
+            self._held_apps.pop(app, None)
+            for group in self._groups.pop(app, ()):
+                self._add(Record(kinds.GROUP_UNLINKED, now, group, app.id))
+            left = Record(kinds.QUEUE_LEFT, now, path, app.id)
+            self._add(left, moved, Record(kinds.APP_REMOVED, now, app.id))
+            self.chargeback.close(app, self._options.cluster_id)
+
+    def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
+        nodes = self._world.cluster.nodes
+        was_cordoned = before is not None and before.cordoned
+        self.cordoned_nodes += (after is not None and after.cordoned) - was_cordoned
+        if after is not None:
+            name = after.name
+            if before is None:
+                self._removed_nodes.pop(nodes.hosts[name], None)
+                self._add(Record(kinds.NODE_ADDED, now, name, "", after.allocatable))
+            elif after.allocatable != before.allocatable:
+                self._add(Record(kinds.NODE_RESIZED, now, name, "", after.allocatable))
+            if after.cordoned != was_cordoned:
+                message = "schedulable: false" if after.cordoned else "schedulable: true"
+                self._add(Record(kinds.NODE_SCHEDULABLE, now, name, message=message))
+        elif before is not None:
+            self.removed_nodes += 1
+            self._add(Record(kinds.NODE_REMOVED, now, before.name))
+            # Its pods outlive it for a while, and are still billed at its instance type.
+            removed = self._removed_nodes | {nodes.hosts[before.name]: before}
+            self._removed_nodes = {host: node for host, node in removed.items() if host.pods}
+        resized = before is None or after is None or before.allocatable != after.allocatable
+        if resized and self._world.synced:
+            self._add(Record(kinds.QUEUE_MAX, now, "root", "", dict(nodes.capacity)))
+
+    def queue_changed(self, queue: Queue, now: float) -> None:
+        if not hasattr(self, "_world"):
+            return
+        if queue.parent is None:  # Every reload settles the root.
+            self._options = options = self._world.options
+            self.history.resize(options.event_history_size if options.event_tracking else 0)
+        path, old = queue.path, self._settings.get(queue)
+        self._settings[queue] = new = _Settings(
+            queue.is_leaf, queue.max, queue.guaranteed, queue.user_limits, queue.group_limits
+        )
+        if old is None:
+            old, self.queues[queue] = _Settings(queue.is_leaf), Counts()
+            kind = kinds.QUEUE_ADDED if queue.config else kinds.DYNAMIC_QUEUE_ADDED
+            self._add(Record(kind, now, path))
+        if new.is_leaf != old.is_leaf:
+            message = "leaf queue: true" if new.is_leaf else "leaf queue: false"
+            self._add(Record(kinds.QUEUE_TYPE, now, path, message=message))
+        if new.max != old.max:
+            self._add(Record(kinds.QUEUE_MAX, now, path, "", new.max))
+        if new.guaranteed != old.guaranteed:
+            self._add(Record(kinds.QUEUE_GUARANTEED, now, path, "", new.guaranteed))
+        self._limits_changed(path, old, new, now)
+
+    def queue_removed(self, queue: Queue, now: float) -> None:
+        if (old := self._settings.pop(queue, None)) is not None:
+            del self.queues[queue]
+            self._limits_changed(queue.path, old, _Settings(queue.is_leaf), now)
+            kind = kinds.QUEUE_REMOVED if queue.config else kinds.DYNAMIC_QUEUE_REMOVED
+            self._add(Record(kind, now, queue.path))
+
+    def _limits_changed(self, path: str, old: _Settings, new: _Settings, now: float) -> None:
+        for before, after, is_set, is_removed in (
+            (old.user_limits, new.user_limits, kinds.USER_LIMIT_SET, kinds.USER_LIMIT_REMOVED),
+            (old.group_limits, new.group_limits, kinds.GROUP_LIMIT_SET, kinds.GROUP_LIMIT_REMOVED),
+        ):
+            for name in {**before, **after}:
+                if name not in after:
+                    self._add(Record(is_removed, now, name, path))
+                elif after[name] != before.get(name):
+                    self._add(Record(is_set, now, name, path, after[name].max_resources))
+
+    def _outsider_moved(self, pod: TrackedPod, before: PodState, now: float) -> None:
+        spec = pod.spec
+        if spec.submission is None:
+            kind = kinds.NODE_RELEASED if before is BOUND else kinds.NODE_CHARGED
+            self._add(Record(kind, now, pod.bound_to, spec.uid, spec.request))
+        elif pod.state is DISMISSED:
+            self.rejected_pods += 1
+
+    def _end_wait(self, pod: TrackedPod, queue_counts: Counts) -> None:
+        self.counts.waiting -= 1
+        queue_counts.waiting -= 1
+        if self.notes.pop(pod, None) is not None:
+            self.failing.discard(pod)
+
+    def _bound(self, pod: TrackedPod, tenant: Tenant, before: PodState, now: float) -> None:
+        app, account, spec = tenant.app, tenant.account, pod.spec
+        request, path, counts = spec.request, app.queue.path, self.queues[app.queue]
+        self.counts.allocated += 1
+        counts.allocated += 1
+        if before is not NEW:
+            self._end_wait(pod, counts)
+            if not pod.placeholder:
+                counts.waits.observe(now - spec.created if now > spec.created else 0)
+        if pod.placeholder:
+            self._seat_requests[pod] = request  # Its replacement will leave only a remainder.
+        if self._held_apps and (freed := self._held_apps.pop(app, None)):
+            self._add(Record(freed, now, app.id))
+        self._add(
+            Record(kinds.USER_CHARGED, now, account.identity.user, path, request),
+            Record(kinds.NODE_CHARGED, now, pod.bound_to, spec.uid, request),
+            Record(kinds.ALLOCATED, now, app.id, spec.uid, request),
+        )
+        if (group := account.group) is not None:
+            if group not in (linked := self._groups.setdefault(app, {})):
+                linked[group] = None
+                self._add(Record(kinds.GROUP_LINKED, now, group, app.id))
+            self._add(Record(kinds.GROUP_CHARGED, now, group, path, request))
+
+    def _released(self, pod: TrackedPod, tenant: Tenant, now: float) -> None:
+        app, account, spec, host = tenant.app, tenant.account, pod.spec, pod.place
+        self.counts.released += 1
+        self.queues[app.queue].released += 1
+        consumption = self.chargeback.before_release(app)
+        request: Amounts = spec.request
+        kind, billed = kinds.ENDED if host.node else kinds.LOST_WITH_NODE, consumption.used
+        if pod.placeholder:
+            request, billed = self._seat_requests.pop(pod), consumption.placeholders
+            if pod.room_only:
+                kind = kinds.REPLACED
+            elif _timed_out(pod, app):
+                kind = kinds.TIMED_OUT
+        if pod in self.victims:
+            self.victims.remove(pod)
+            kind, billed = kinds.PREEMPTED, consumption.preempted
+
+        node = host.node or self._removed_nodes.get(host)
+        labels = node.labels if node else EMPTY
+        instance_type = labels.get(self._options.instance_type_label) or UNKNOWN_TYPE
+        seconds = int(now - pod.story[-2][0])
+        add(billed.setdefault(instance_type, {}), request, seconds)
+
+        record = Record(kind, now, app.id, spec.uid, request)
+        self._last_release = (pod, tenant, record, consumption, instance_type, seconds)
+        self._add(
+            Record(kinds.USER_RELEASED, now, account.identity.user, app.queue.path, request),
+            Record(kinds.NODE_RELEASED, now, host.name, spec.uid, request),
+            record,
+        )
+        if account.group is not None:
+            self._add(Record(kinds.GROUP_RELEASED, now, account.group, app.queue.path, request))
+
+
+def _timed_out(pod: TrackedPod, app: Application) -> bool:
+    if app.state is AppState.FAILING:  # Only a gang's timeout fails an application.
+        return True
+    squad = app.gang.squads.get(pod.submission.task_group) if app.gang else None
+    return pod.placeholder and squad is not None and squad.timed_out > 0

@@ -1,0 +1,5 @@
+"""YuniKorn's REST API."""
+
+from aiohttp import web
+
+routes: list[web.RouteDef] = []

@@ -1,0 +1,35 @@
+"""YuniKorn's names and units, for values on their way out."""
+
+from corral.model.resources import Amounts
+
+PARTITION = "default"
+
+
+def resource_name(name: str) -> str:
+    return "vcore" if name == "cpu" else name
+
+
+def resources(amounts: Amounts) -> dict[str, int]:
+    """Return a copy in which `cpu` is `vcore`."""
+    named = dict(amounts)
+    if "cpu" in named:
+        named["vcore"] = named.pop("cpu")
+    return named
+
+
+def percentages(part: Amounts, whole: Amounts) -> dict[str, int]:
+    """For the resources in both, rounded down."""
+    return {
+        resource_name(name): 100 * amount // whole[name] if whole[name] else 100
+        for name, amount in part.items()
+        if name in whole
+    }
+
+
+def nanoseconds(seconds: float) -> int:
+    """A float holds Unix time only to about a microsecond."""
+    return round(seconds * 1e6) * 1000
+
+
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1e6) // 1000
