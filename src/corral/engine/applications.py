@@ -27,6 +27,8 @@ class AppState(StrEnum):
     REJECTED = "Rejected"
 
 
+ACCEPTED = AppState.ACCEPTED  # Looking a member up on its enum is slow, and this one is hot.
+
 TRANSITIONS: dict[AppState, tuple[AppState, ...]] = {
     AppState.NEW: (AppState.ACCEPTED, AppState.REJECTED),
     AppState.ACCEPTED: (AppState.RUNNING, AppState.COMPLETING, AppState.RESUMING, AppState.FAILING),
@@ -123,7 +125,9 @@ class Tenant:
 
     def lacks_quota(self, request: Amounts) -> Quota | None:
         """Return a quota whose maximum has no room for `request`."""
-        for quota in self.account.quotas:
-            if quota.max and quota.shortfall(request):
-                return quota
+        for quota in self.account.limited:
+            used = quota.used
+            for resource, most in quota.max.items():
+                if resource in request and used.get(resource, 0) + request[resource] > most:
+                    return quota
         return None

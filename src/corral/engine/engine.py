@@ -103,7 +103,7 @@ class Engine:
         world.provisioner.settle()
         has_more = world.dispatcher.run()
         world.trimmer.settle()
-        has_more |= world.preemptor.settle()
+        has_more |= world.preemptor.settle(is_busy=has_more or world.outbox.congested)
         world.line.refresh()
         world.reporter.work()
         world.statuses.flush()

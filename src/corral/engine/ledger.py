@@ -11,7 +11,7 @@ from corral.engine.nodes.cluster import Cluster
 from corral.engine.nodes.table import Host
 from corral.engine.pods import TrackedPod
 from corral.model.pods import Pod
-from corral.model.resources import add
+from corral.model.resources import shift_all
 
 _Before = tuple[TrackedPod, Host | None, bool, object]
 
@@ -97,18 +97,13 @@ class Ledger:
         tenant = pod.tenant
         if tenant is None or pod.room_only:
             return
-        request, account = pod.spec.request, tenant.account
-        add(account.used, request, sign)
-        for quota in account.quotas:
-            add(quota.used, request, sign)
-            if sign < 0 and quota.max:
-                self._cluster.signals.fired.append(quota)
+        request, account, app = pod.spec.request, tenant.account, tenant.app
+        shift_all(account.sums if pod.placeholder else (app.used, *account.sums), request, sign)
         if pod.leaving:
-            for queue in account.queue.lineage:
-                add(queue.leaving, request, sign)
-        if not pod.placeholder:
-            add(tenant.app.used, request, sign)
-        self.billed[tenant.app] = None
+            shift_all([queue.leaving for queue in account.queue.lineage], request, sign)
+        if sign < 0:
+            self._cluster.signals.fired += account.limited
+        self.billed[app] = None
 
 
 class Trial:

@@ -8,13 +8,14 @@ from corral.engine.actions import Action, Write
 from corral.engine.events import Outcome, WriteFinished
 from corral.engine.timers import Timers, back_off
 
-MAX_IN_FLIGHT = 128
+MAX_IN_FLIGHT = 64
 LULL = 16
 """Writes that can wait are sent only while fewer than this many of any kind are in flight."""
 MAX_BACKLOG = 128
 """Decisions pause beyond this, so that they are made on fresh facts and carried out soon."""
 DOUBT_LASTS = 300.0
 """The API server abandons a request after 60 s. The rest is for the watch to catch up."""
+_DONE = Outcome.DONE
 
 Finish = Callable[[WriteFinished], object]
 
@@ -90,10 +91,13 @@ class Outbox:
             return
         errand.in_flight = False
         outcome = reply.outcome
+        if outcome is _DONE:
+            errand.finish(reply)
+            return
         if outcome is Outcome.UNKNOWN:
             errand.doubted_at = now
         in_doubt = errand.doubted_at is not None and now < errand.doubted_at + DOUBT_LASTS
-        if outcome in (Outcome.DONE, Outcome.GONE) or (outcome is Outcome.REFUSED and not in_doubt):
+        if outcome is Outcome.GONE or (outcome is Outcome.REFUSED and not in_doubt):
             errand.finish(reply)
             return
         errand.failures += 1

@@ -55,7 +55,7 @@ class Placer:
         tenant = pod.owner
         if obstacle := self.obstacle(pod):
             return obstacle
-        if quota := tenant.lacks_slot():
+        if not tenant.has_slot and (quota := tenant.lacks_slot()):
             return NoSlot(quota)
         if quota := tenant.lacks_quota(pod.spec.request):
             return NoQuota(quota)
@@ -68,7 +68,7 @@ class Placer:
         world = self._world
         if blocked := self.barred(pod):
             return blocked
-        fit = Fit(world.cluster, pod.spec)
+        fit = self._fit(pod)
         host = world.cluster.nodes.hosts.get(prefer) if prefer else None
         if host is None or not fit.allows(host):
             host = fit.best(tightest=tightest) or world.yielding.clear_a_node(pod, fit)
@@ -76,6 +76,16 @@ class Placer:
             return NoNode(fit)
         world.ledger.charge(pod, host)
         return None
+
+    def _fit(self, pod: TrackedPod) -> Fit:
+        """A lane's pods share one `Fit` while it depends on nothing that tells them apart."""
+        cluster, cohort = self._world.cluster, pod.cohort
+        if cohort is None or cluster.peers.stances:
+            return Fit(cluster, pod.spec)
+        fit = cohort.lane.fit
+        if fit is None or fit.others or fit.nodes_version != cluster.nodes.version:
+            fit = cohort.lane.fit = Fit(cluster, pod.spec)
+        return fit
 
     def need(self, pod: TrackedPod) -> Amounts:
         """Return what a waiting pod needs beyond the placeholder that it may replace."""

@@ -4,10 +4,10 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING, TypeVar
 
 from corral.engine import applications, pods
-from corral.engine.applications import Application, AppState, Tenant
+from corral.engine.applications import ACCEPTED, Application, AppState, Tenant
 from corral.engine.pods import BINDING, BOUND, PLACED, WAITING, PodState, TrackedPod
 from corral.model.pods import Pod
-from corral.model.resources import add
+from corral.model.resources import shift_all
 
 if TYPE_CHECKING:
     from corral.engine.world import World
@@ -43,8 +43,7 @@ class Progress:
                     pod.squad.count_placed(change)
                 if not (tenant.has_slot and tenant.placed):
                     self._review_slot(tenant)
-            starts = state in (BINDING, BOUND) and not pod.placeholder
-            if starts and tenant.app.state is AppState.ACCEPTED:
+            if tenant.app.state is ACCEPTED and state in (BINDING, BOUND) and not pod.placeholder:
                 self.move_app(tenant.app, AppState.RUNNING)
         world.observer.pod_moved(pod, before, cause, world.now)
 
@@ -142,14 +141,17 @@ class Progress:
 
     def _shift_pending(self, pod: TrackedPod, sign: int) -> None:
         app, spec = pod.owner.app, pod.spec
-        add(app.pending, spec.request, sign)
-        for queue in app.queue.lineage:
-            add(queue.pending, spec.request, sign)
-        before = app.priorities.highest
-        app.priorities.swap(*((None, spec.priority) if sign > 0 else (spec.priority, None)))
-        if app.priorities.highest != before:
-            app.queue.swap_priority(before, app.priorities.highest)
-        self._world.line.rerank(app)
+        shift_all((app.pending, *app.queue.pending_sums), spec.request, sign)
+        priorities = app.priorities
+        before = priorities.highest
+        if sign > 0:
+            priorities.swap(None, spec.priority)
+        else:
+            priorities.swap(spec.priority, None)
+        if priorities.highest != before:
+            app.queue.swap_priority(before, priorities.highest)
+            self._world.line.rerank(app)
+        self._world.ledger.billed[app] = None
 
     def _review_slot(self, tenant: Tenant) -> None:
         # A running application keeps its slot between one pod's end and the next one's start.

@@ -1,36 +1,27 @@
 """A priority queue whose items can be re-keyed and removed."""
 
-from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
-from typing import Any, Generic, TypeVar
+from itertools import count
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 Key = tuple[Any, ...]
 
+_next_serial = count().__next__
 
-class Ranking(Generic[T]):
-    """Items in ascending order of key, then of insertion.
 
-    Superseded entries stay in the heap until they surface or outnumber the live ones.
-    The top entry is always live.
+class Ranking(dict[T, tuple[Key, int, T]]):
+    """Items in ascending order of key, then of when they got it.
+
+    It is a dict so that `len`, `in` and iteration (in order of insertion) cost no Python call.
+    Change it only through `set` and `discard`. Superseded entries stay in the heap until they
+    surface or outnumber the live ones. The top entry is always live.
     """
 
-    __slots__ = ("_heap", "_live", "_serial")
+    __slots__ = ("_heap",)
 
     def __init__(self) -> None:
         self._heap: list[tuple[Key, int, T]] = []
-        self._live: dict[T, tuple[Key, int, T]] = {}
-        self._serial = 0
-
-    def __len__(self) -> int:
-        return len(self._live)
-
-    def __contains__(self, item: T) -> bool:
-        return item in self._live
-
-    def __iter__(self) -> Iterator[T]:
-        """Iterate in order of insertion, not of key."""
-        return iter(self._live)
 
     def first(self) -> T:
         return self._heap[0][2]
@@ -39,33 +30,35 @@ class Ranking(Generic[T]):
         return self._heap[0][0]
 
     def key(self, item: T) -> Key:
-        return self._live[item][0]
+        return self[item][0]
 
     def ordered(self) -> list[T]:
-        return [entry[2] for entry in sorted(self._live.values())]
+        return [entry[2] for entry in sorted(self.values())]
 
     def set(self, item: T, key: Key) -> None:
-        old = self._live.get(item)
+        heap, old = self._heap, self.get(item)
         if old is not None and old[0] == key:
             return
-        self._serial += 1
-        entry = self._live[item] = (key, self._serial, item)
-        heap = self._heap
+        entry = self[item] = (key, _next_serial(), item)
         if old is not None and heap[0] is old:
             heapreplace(heap, entry)
         else:
             heappush(heap, entry)
-        if len(heap) > len(self._live):
+        if len(heap) > len(self):
             self._sweep()
 
     def discard(self, item: T) -> None:
-        if self._live.pop(item, None) is not None:
-            self._sweep()
+        if (old := self.pop(item, None)) is not None:
+            heap = self._heap
+            if heap[0] is old:
+                heappop(heap)
+            if len(heap) > len(self):
+                self._sweep()
 
     def _sweep(self) -> None:
-        heap, live = self._heap, self._live
-        if len(heap) > 2 * len(live) + 8:
-            heap[:] = live.values()
+        heap = self._heap
+        if len(heap) > 2 * len(self) + 8:
+            heap[:] = self.values()
             heapify(heap)
-        while heap and live.get(heap[0][2]) is not heap[0]:
+        while heap and self.get(heap[0][2]) is not heap[0]:
             heappop(heap)

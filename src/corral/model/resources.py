@@ -3,7 +3,7 @@
 YuniKorn's `vcore` is translated where configuration comes in and where its REST API goes out.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from corral.model.quantity import format_amount, parse_quantity, to_amount
 from corral.model.values import FrozenMap
@@ -32,6 +32,20 @@ def add(totals: Totals, amounts: Amounts, times: int = 1) -> None:
             totals[name] = value
         else:
             totals.pop(name, None)
+
+
+def shift_all(sums: Sequence[Totals], amounts: Amounts, sign: int) -> None:
+    """Add positive amounts to many sums, or take them out again. This is `add` for hot paths."""
+    for name, amount in amounts.items():
+        if sign > 0:
+            for totals in sums:
+                totals[name] = totals[name] + amount if name in totals else amount
+        else:
+            for totals in sums:
+                if left := totals[name] - amount:
+                    totals[name] = left
+                else:
+                    del totals[name]
 
 
 def total(many: Iterable[Amounts]) -> Totals:

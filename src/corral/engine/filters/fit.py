@@ -43,12 +43,13 @@ def static_mask(nodes: NodeTable, rules: NodeRules) -> Mask:
 class Fit:
     """Judges nodes for a pod. Pods may come and go between calls, but nodes may not."""
 
-    __slots__ = ("_has_wishes", "cluster", "others", "pod", "room", "static")
+    __slots__ = ("_has_wishes", "cluster", "nodes_version", "others", "pod", "room", "static")
 
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         nodes, rules = cluster.nodes, pod.constraints
         self.cluster = cluster
         self.pod = pod
+        self.nodes_version = nodes.version
         self.static = static_mask(nodes, rules.node_rules)
         self.room = ResourceFit(nodes, pod.request)
         self.others: list[Filter] = []

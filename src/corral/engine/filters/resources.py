@@ -25,7 +25,11 @@ class ResourceFit(Filter):
         return f"have insufficient {cause}"
 
     def allows(self, host: Host) -> bool:
-        return all(host.free(resource) >= amount for resource, amount in self.request.items())
+        allocatable, used = host.allocatable, host.used
+        for resource, amount in self.request.items():
+            if allocatable.get(resource, 0) - used.get(resource, 0) < amount:
+                return False
+        return True
 
     def shortfall(self, host: Host) -> dict[str, int]:
         return {

@@ -14,6 +14,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from corral.engine.applications import Application
+from corral.engine.filters.fit import Fit
 from corral.engine.pods import TrackedPod
 from corral.engine.queues.queue import Queue
 from corral.engine.ranking import Key, Ranking
@@ -39,6 +40,7 @@ class Lane:
         "account",
         "cohorts",
         "diagnosis",
+        "fit",
         "key",
         "preemption_note",
         "queue",
@@ -58,6 +60,8 @@ class Lane:
         self.cohorts: Ranking[Cohort] = Ranking()
         self.wait: Wait | None = None
         """Set while the lane is parked."""
+        self.fit: Fit | None = None
+        """Kept from one pod to the next where that is safe."""
         self.diagnosis = ""
         self.preemption_note = ""
         self.survey_after = self.search_after = self.reserve_after = 0.0
@@ -74,6 +78,7 @@ class Line:
         self.lanes: dict[Hashable, Lane] = {}
         self.urgent: Ranking[Lane] = Ranking()
         self._stale: dict[Queue, None] = {}
+        self._reranked: dict[Application, None] = {}
         self._backed_off: dict[Application, None] = {}
 
     def add(self, pod: TrackedPod) -> Lane:
@@ -86,10 +91,15 @@ class Line:
         if cohort is None:
             if not app.cohorts:
                 app.rank = self._app_rank(app)
+            elif len(app.cohorts) == 1:
+                self._resort(*app.cohorts.values())  # See `remove`.
             cohort = app.cohorts[lane] = Cohort(app, lane)
         pod.cohort = cohort
         cohort.pods.set(pod, (-pod.spec.priority, pod.spec.created, pod.serial))
-        self._resort(cohort)
+        if lane.wait or cohort.pods.first() is pod:
+            self._resort(cohort)
+        else:
+            cohort.told = None
         return lane
 
     def remove(self, pod: TrackedPod) -> None:
@@ -97,7 +107,12 @@ class Line:
         if (cohort := pod.cohort) is not None:
             pod.cohort = None
             cohort.pods.discard(pod)
-            self._resort(cohort)
+            lane = cohort.lane
+            # The key of its first pod orders a cohort only among those of its own application.
+            if not cohort.pods or lane.wait or lane.urgent or len(cohort.app.cohorts) > 1:
+                self._resort(cohort)
+            else:
+                cohort.told = None
 
     def refile(self, pod: TrackedPod) -> Lane:
         self.remove(pod)
@@ -171,17 +186,22 @@ class Line:
     def refresh(self) -> None:
         """Bring the order up to date with the ledger."""
         world = self._world
-        if billed := world.ledger.billed:
-            for app in billed:
-                self._stale[app.queue] = None
-                if app.cohorts and (rank := self._app_rank(app)) != app.rank:
-                    app.rank = rank
-                    for cohort in app.cohorts.values():
-                        self._resort(cohort)
-            billed.clear()
+        billed, stale = world.ledger.billed, self._stale
+        for app in billed:
+            stale[app.queue] = None
+            if app.queue.properties.fair:
+                self._reranked[app] = None
+        billed.clear()
+        while self._reranked:
+            app, _ = self._reranked.popitem()
+            if app.cohorts and (rank := self._app_rank(app)) != app.rank:
+                app.rank = rank
+                for cohort in app.cohorts.values():
+                    self._resort(cohort)
         capacity = world.cluster.nodes.capacity
-        for leaf in self._stale:
-            world.reporter.note_usage(leaf)
+        for leaf in stale:
+            if leaf.top_limit and world.parking.count:
+                world.reporter.note_usage(leaf)
             for queue in leaf.lineage:
                 if queue.parent is None:
                     break
@@ -189,10 +209,10 @@ class Line:
                     queue.parent.ready_children.set(queue, queue.rank(capacity))
                 else:
                     queue.parent.ready_children.discard(queue)
-        self._stale.clear()
+        stale.clear()
 
     def rerank(self, app: Application) -> None:
-        self._world.ledger.billed[app] = None
+        self._reranked[app] = None
 
     def rerank_all(self) -> None:
         """Follow a change in the cluster's size, which shares are measured against."""
@@ -200,7 +220,7 @@ class Line:
             if queue.ready_lanes:
                 self._stale[queue] = None
             if queue.properties.fair and queue.lanes:
-                self._world.ledger.billed.update(queue.applications)
+                self._reranked.update(queue.applications)
 
     def note_miss(self, app: Application) -> None:
         """Count an ask that found no node. Too many send the application to the back."""
@@ -257,7 +277,7 @@ class Line:
         for queue in self._world.tree.queues.values():
             queue.ready_lanes, queue.ready_children = Ranking(), Ranking()
         for lane in self.lanes.values():
-            lane.cohorts = Ranking()
+            lane.cohorts, lane.fit = Ranking(), None
         apps = [app for queue in self._world.tree.queues.values() for app in queue.applications]
         for app in apps:
             app.rank = self._app_rank(app)

@@ -41,6 +41,7 @@ class Parking:
         self._world = world
         self._signals = world.cluster.signals
         self.room = RoomList(world.cluster.nodes)
+        self.count = 0
         self._by_quota: dict[Quota, WaitList] = {}
         self._open_hosts: dict[Host, None] = {}
         self._open_quotas: dict[Quota, None] = {}
@@ -70,6 +71,7 @@ class Parking:
         if (wait := lane.wait) is None:
             return
         lane.wait = None
+        self.count -= 1
         self._waking.pop(lane, None)
         for topic in wait.topics:
             self._signals.ignore(topic, lane)
@@ -132,7 +134,8 @@ class Parking:
 
     def _park(self, lane: Lane, wait: Wait) -> None:
         assert lane.wait is None
-        lane.wait = wait
+        lane.wait, lane.fit = wait, None
+        self.count += 1
         lane.diagnosis = ""
         for topic in wait.topics:
             self._signals.listen(topic, lane)

@@ -1,13 +1,14 @@
 """The node sort policy: which of the feasible nodes a pod gets."""
 
 from collections.abc import Mapping
+from heapq import heapify, heappop, heappush
 
 import numpy as np
 
 from corral.engine.nodes.table import Column, Host, Mask, NodeTable
 
 # A key is a node's use in its high bits and the rank of its name in the low ones,
-# so that one argmin applies the policy and breaks its ties.
+# so that one comparison applies the policy and breaks its ties.
 _NAME_BITS = 22
 _NAME_MASK = (1 << _NAME_BITS) - 1
 _USE_SCALE = 1 << 36
@@ -21,6 +22,9 @@ class NodeOrder:
         self._weights: list[tuple[str, float]] = []
         self._direction = 1
         self._keys: Column = np.zeros(0, dtype=np.int64)
+        self._heap: list[int] = []
+        """Every node's key, among outdated ones. Even one pass over a column costs more."""
+        self._by_name: list[Host] = []
         self._version = -1
 
     def configure(self, *, binpacking: bool, weights: Mapping[str, float]) -> None:
@@ -30,7 +34,10 @@ class NodeOrder:
 
     def first(self) -> Host:
         """Return the best node of a cluster that has any."""
-        return self._nodes.rows[self._current_keys().argmin()]
+        keys, heap = self._current_keys(), self._heap
+        while keys.item((host := self._by_name[heap[0] & _NAME_MASK]).row) != heap[0]:
+            heappop(heap)
+        return host
 
     def first_of(self, mask: Mask, *, tightest: bool = False) -> Host | None:
         """Return the best node in `mask`. `tightest` packs, whatever the policy is."""
@@ -49,8 +56,11 @@ class NodeOrder:
         keys = self._keys
         for host in nodes.shifted:
             if host.node is not None:
-                keys[host.row] = self._score(host) | keys.item(host.row) & _NAME_MASK
+                key = keys[host.row] = self._score(host) | keys.item(host.row) & _NAME_MASK
+                heappush(self._heap, key)
         nodes.shifted.clear()
+        if len(self._heap) > 4 * nodes.size:
+            self._refill_heap()
         return keys
 
     def _score(self, host: Host) -> int:
@@ -69,7 +79,12 @@ class NodeOrder:
             nodes.shifted.update(dict.fromkeys(nodes.hosts.values()))
         else:
             scores[: len(self._keys)] = self._keys & ~_NAME_MASK
-        by_name = [nodes.hosts[name].row for name in sorted(nodes.hosts)]
-        scores[by_name] |= np.arange(len(by_name))
+        self._by_name = [nodes.hosts[name] for name in sorted(nodes.hosts)]
+        scores[[host.row for host in self._by_name]] |= np.arange(len(self._by_name))
         self._keys = np.where(nodes.present, scores, _ABSENT)
         self._version = nodes.version
+        self._refill_heap()
+
+    def _refill_heap(self) -> None:
+        self._heap[:] = self._keys[self._nodes.present].tolist()
+        heapify(self._heap)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from corral.model.nodes import Node
 from corral.model.quantity import MAX_AMOUNT
-from corral.model.resources import Amounts, Totals, add
+from corral.model.resources import Amounts, Totals, add, shift_all
 from corral.model.selectors import NODE_NAME, NodeTerms, Operator, Requirement, Selector
 from corral.model.values import EMPTY
 
@@ -70,6 +70,7 @@ class NodeTable:
         """Counts the changes to nodes, as opposed to what is charged on them."""
         self.shifted: dict[Host, None] = {}
         """Hosts whose usage changed. `NodeOrder` empties it."""
+        self._unwritten: dict[Host, None] = {}
         self._spare_rows: list[int] = []
         self._free: dict[str, Column] = {}
         self._allocatable: dict[str, Column] = {}
@@ -107,26 +108,28 @@ class NodeTable:
             if resource not in self._free:
                 self._add_resource(resource)
             self._allocatable[resource][host.row] = host.allocatable.get(resource, 0)
-            self._free[resource][host.row] = max(host.free(resource), -MAX_AMOUNT)
-        self.shifted[host] = None
+        self.shifted[host] = self._unwritten[host] = None
         self._forget()
 
     def drop_if_unused(self, host: Host) -> None:
         if host.node is None and not host.pods and self.hosts.get(host.name) is host:
             del self.hosts[host.name]
             self.shifted.pop(host, None)
+            self._unwritten.pop(host, None)
+            for column in self._free.values():
+                column[host.row] = 0
             self._spare_rows.append(host.row)
 
     def shift(self, host: Host, request: Amounts, sign: int) -> None:
-        used, allocatable, row = host.used, host.allocatable, host.row
-        add(used, request, sign)
-        for resource in request:
-            if (column := self._free.get(resource)) is not None:
-                free = allocatable.get(resource, 0) - used.get(resource, 0)
-                column[row] = free if free > -MAX_AMOUNT else -MAX_AMOUNT
-        self.shifted[host] = None
+        shift_all((host.used,), request, sign)
+        self.shifted[host] = self._unwritten[host] = None
 
     def free(self, resource: str) -> Column:
+        # Most decisions read no column, so the columns catch up only when one is read.
+        while self._unwritten:
+            host, _ = self._unwritten.popitem()
+            for name, column in self._free.items():
+                column[host.row] = max(host.free(name), -MAX_AMOUNT)
         return self._free.get(resource, self._zeros)
 
     def allocatable(self, resource: str) -> Column:

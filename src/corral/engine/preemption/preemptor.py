@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 HOSTS_PER_SEARCH = 64
 RECORDS_PER_STEP = 2000
+MAX_UNRECORDED = 4000
 MIN_RETRY = 1.0
 _RETRY_PER_LANE = 5e-4
 _RETRY_PER_SEARCH = 0.25
@@ -57,13 +58,16 @@ class Preemptor:
         self._thwarted.pop(lane, None)
         self._world.timers.cancel(lane)
 
-    def settle(self) -> bool:
+    def settle(self, *, is_busy: bool) -> bool:
         """Do the step's upkeep. Return whether more of it is left."""
         world = self._world
         if self._thwarted and world.ledger.version != self._seen_version:
             rest = len(self._thwarted) * _RETRY_PER_LANE + self._searches * _RETRY_PER_SEARCH
             world.timers.start(self, world.now + max(MIN_RETRY, rest), self._retry)
-        return self._holdings is not None and self._holdings.catch_up(RECORDS_PER_STEP)
+        # A pod changes several times on its way to a node. Waiting for a lull records it once.
+        if self._holdings is None or (is_busy and len(world.ledger.touched or ()) < MAX_UNRECORDED):
+            return False
+        return self._holdings.catch_up(RECORDS_PER_STEP)
 
     def attempt(self, lane: Lane) -> bool:
         """Try to make room for one of a lane's pods. Return whether it was nominated."""

@@ -16,6 +16,8 @@ def link_quotas(account: Account) -> None:
         if group is not None and (limit := queue.group_limits.get(group)):
             quotas.append(_quota(queue, "group", group, limit))
     account.quotas = [*quotas, *lineage]
+    account.limited = [quota for quota in account.quotas if quota.max]
+    account.sums = [account.used, *(quota.used for quota in account.quotas)]
     account.capped = any(quota.max_apps for quota in account.quotas)
 
 

@@ -67,6 +67,8 @@ class Queue(Quota):
         self.guaranteed: Amounts = EMPTY
         self.fair_max: Amounts = EMPTY
         """For each resource, the nearest maximum from here up."""
+        self.entitlement: Amounts = EMPTY
+        """What shares are measured against: the guarantee, else `fair_max`."""
         self.raw_properties: Mapping[str, str] = EMPTY
         self.properties = _DEFAULT_PROPERTIES
         self.template: Template | None = None
@@ -82,7 +84,10 @@ class Queue(Quota):
         self.pending: Totals = {}
         self.leaving: Totals = {}
         """The part of `used` that is terminating or about to be evicted."""
+        self.pending_sums: list[Totals] = [each.pending for each in self.lineage]
         self.priorities = Priorities()
+        self.priority: int | None = None
+        """As its parent sees it. None if nothing is pending."""
 
         self.top_limit: Queue | None = None
         """The highest queue from here up that limits anything."""
@@ -111,11 +116,9 @@ class Queue(Quota):
             return offset
         return max(MIN_PRIORITY, min(priority + offset, MAX_PRIORITY)) if offset else priority
 
-    @property
-    def priority(self) -> int | None:
-        """None if nothing is pending."""
+    def update_priority(self) -> None:
         highest = self.priorities.highest
-        return None if highest is None else self.shown(highest)
+        self.priority = None if highest is None else self.shown(highest)
 
     def swap_priority(self, old: int | None, new: int | None) -> None:
         """Note that the priority of one of this queue's applications changed."""
@@ -124,15 +127,14 @@ class Queue(Quota):
                 return
             before = queue.priority
             queue.priorities.swap(old, new)
+            queue.update_priority()
             old, new = before, queue.priority
 
     def shares(self, used: Amounts, capacity: Amounts) -> list[float]:
-        """Measure usage against the guarantee, else the nearest maximum, else the cluster."""
-        shares = []
+        """Measure usage against the entitlement, else against the cluster."""
+        entitlement, shares = self.entitlement, []
         for resource, amount in used.items():
-            whole = self.guaranteed.get(resource)
-            if whole is None:
-                whole = self.fair_max.get(resource, capacity.get(resource))
+            whole = entitlement[resource] if resource in entitlement else capacity.get(resource)
             if whole is not None:
                 shares.append(amount / whole if whole else 1.0)
         return shares
@@ -141,7 +143,7 @@ class Queue(Quota):
         """Return this queue's place among its siblings."""
         priority = self.priority
         urgency = -(MIN_PRIORITY if priority is None else priority)
-        share = max(self.shares(self.used, capacity), default=0.0)
+        share = max(self.shares(self.used, capacity) or (0.0,))
         demand = -sum(self.pending.values())
         if self.parent is None or self.parent.properties.sort_by_priority:
             return urgency, share, demand, self.name

@@ -57,7 +57,17 @@ class Quota:
 class Account:
     """One identity in one queue, with every quota that its pods count against."""
 
-    __slots__ = ("capped", "group", "identity", "queue", "quotas", "tenants", "used")
+    __slots__ = (
+        "capped",
+        "group",
+        "identity",
+        "limited",
+        "queue",
+        "quotas",
+        "sums",
+        "tenants",
+        "used",
+    )
 
     def __init__(self, queue: "Queue", identity: Identity) -> None:
         self.queue = queue
@@ -66,6 +76,10 @@ class Account:
         """The one group that is charged, if any limit names one."""
         self.quotas: list[Quota] = []
         """Those of the user and the group, then the queues from the leaf up."""
+        self.limited: list[Quota] = []
+        """Those of them that have a maximum."""
+        self.sums: list[Totals] = []
+        """Every total that a charge adds to."""
         self.capped = False
         """Whether any of the quotas limits applications."""
         self.used: Totals = {}

@@ -46,6 +46,7 @@ class QueueTree:
                 queue.priorities.swap(None, child.priority)
             for app in queue.applications:
                 queue.priorities.swap(None, app.priorities.highest)
+            queue.update_priority()
             for account in queue.accounts.values():
                 _relink(account)
 
@@ -127,6 +128,7 @@ class QueueTree:
         queue.properties = interpret(queue.raw_properties)
         queue.template = None if queue.is_leaf else (config and config.template) or template
         queue.fair_max = {**parent.fair_max, **queue.max} if parent else queue.max
+        queue.entitlement = {**queue.fair_max, **queue.guaranteed}
         limits = config.limits if config and not queue.draining else ()
         queue.user_limits = {user: limit for limit in limits for user in limit.users}
         queue.group_limits = {group: limit for limit in limits for group in limit.groups}
