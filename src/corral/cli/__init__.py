@@ -5,6 +5,7 @@ from cyclopts import App
 from corral import __version__
 
 app = App(name="corral", help="A batch scheduler for Kubernetes.", version=__version__)
+app.command("corral.cli.admission:admission", name="admission")
 app.command("corral.cli.run:run", name="run")
 app.command("corral.cli.sandbox:sandbox", name="sandbox")
 app.command("corral.cli.validate:validate", name="validate")

@@ -1,0 +1,1 @@
+"""The admission webhook. `controller.AdmissionController` joins its parts."""
