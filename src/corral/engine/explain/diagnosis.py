@@ -1,0 +1,141 @@
+"""From a pod's state to what is in its way, by asking what the dispatcher would ask."""
+
+from corral.engine.explain import wording
+from corral.engine.explain.finding import Finding
+from corral.engine.explain.gangs import held_back
+from corral.engine.explain.limits import no_quota, no_slot
+from corral.engine.explain.nodes import no_node, survey_nodes
+from corral.engine.explain.obstacles import obstructed
+from corral.engine.explain.report import Cause
+from corral.engine.explain.what_if import what_if
+from corral.engine.filters.fit import Fit
+from corral.engine.gangs.coordinator import TIMEOUT_MESSAGE
+from corral.engine.gangs.gang import Gang, Phase
+from corral.engine.placer import NoSlot, Obstacle
+from corral.engine.pods import BINDING, BOUND, DISMISSED, GONE, HELD, NEW, NOMINATED, TrackedPod
+from corral.engine.world import World
+
+
+def diagnose(world: World, pod: TrackedPod) -> Finding:
+    """Say why a pod is where it is. The cost does not grow with the number of pods."""
+    state = pod.state
+    if state is NEW:
+        return _new(world, pod)
+    if state in (DISMISSED, GONE):
+        return _ended(pod)
+    if state is BOUND:
+        return _bound(world, pod)
+    if state is BINDING:
+        tries = pod.errand.failures if pod.errand else 0
+        trouble = f" The API server has failed {wording.count(tries, 'attempt')}." if tries else ""
+        return Finding(Cause.BINDING, f"It is being bound to node {pod.place.name}.{trouble}")
+    if gang := unstarted_gang(pod):
+        return held_back(world, gang)
+    if state is NOMINATED:
+        summary = f"It waits for preempted pods to leave node {pod.place.name}."
+        return Finding(Cause.NOMINATED, summary, ["Wait for their grace period to end."])
+    if state is HELD:
+        return _held(pod)
+    if pod.cohort is None:
+        summary = f"It is backing off after {wording.count(pod.refusals, 'failed attempt')}: "
+        remedy = "Remove the cause. It is tried again after a pause that doubles each time."
+        return Finding(Cause.BACKING_OFF, f"{summary}{_last_cause(pod)}.", [remedy])
+    return _in_line(world, pod)
+
+
+def unstarted_gang(pod: TrackedPod) -> Gang | None:
+    gang = pod.squad.gang if pod.squad else None
+    return gang if gang and gang.phase not in (Phase.RUNNING, Phase.ENDED) else None
+
+
+def _last_cause(pod: TrackedPod) -> str:
+    return pod.story[-1][2].removesuffix(".")
+
+
+def _new(world: World, pod: TrackedPod) -> Finding:
+    if pod.spec.gated:
+        remedy = "Remove its spec.schedulingGates, or wait for the controller that set them."
+        summary = "It has scheduling gates, so no scheduler may consider it yet."
+        return Finding(Cause.GATED, summary, [remedy])
+    if pod in world.admission.arrivals:
+        return Finding(Cause.ARRIVING, "It has just been seen, and is about to get its queue.")
+    if (world.admission, pod.spec.namespace) in world.timers:
+        summary = f"It waits a moment for namespace {pod.spec.namespace} to be seen."
+        return Finding(Cause.ARRIVING, summary)
+    summary = f"It gets its queue once the groups of user {pod.submission.identity.user} are known."
+    remedy = f"If this lasts, check the {world.partition.resolver} group resolver in the log."
+    return Finding(Cause.GROUPS, summary, [remedy])
+
+
+def _ended(pod: TrackedPod) -> Finding:
+    dismissal = next((cause for _, state, cause in pod.story if state is DISMISSED), None)
+    if dismissal is None:
+        where = f" It ran on node {pod.bound_to}." if pod.bound_to else ""
+        return Finding(Cause.GONE, f"It is gone: {_last_cause(pod)}.{where}")
+    if pod.placeholder:
+        return Finding(Cause.GONE, f"This placeholder was given up: {dismissal}.")
+    if dismissal == TIMEOUT_MESSAGE:
+        summary = "It was failed, as its gang did not get all its room in time."
+        remedy = "Submit it again with a longer placeholderTimeoutInSeconds, or in the Soft style."
+        return Finding(Cause.REJECTED, summary, [remedy])
+    remedy = "Correct the pod or the queues, then create the pod again: a rejection is final."
+    return Finding(Cause.REJECTED, f"It will never run: {dismissal}.", [remedy])
+
+
+def _bound(world: World, pod: TrackedPod) -> Finding:
+    node = pod.bound_to
+    if pod.spec.submission is None:
+        summary = f"It is not Corral's to schedule. It uses room on node {node}, and no quota."
+        return Finding(Cause.FOREIGN, summary)
+    if pod in world.evictions.stuck:
+        summary = f"It should have left node {node} by now, so nobody counts on its room."
+        return Finding(Cause.LEAVING, summary, ["Check its finalizers and its node's kubelet."])
+    if pod.leaving:
+        doing = "is being evicted from" if pod.spec.deleted_at is None else "is terminating on"
+        return Finding(Cause.LEAVING, f"It {doing} node {node}.")
+    if pod.placeholder:
+        return Finding(Cause.BOUND, f"It holds room on node {node} for a member of its gang.")
+    return Finding(Cause.BOUND, f"It is bound to node {node}, and is up to the kubelet now.")
+
+
+def _held(pod: TrackedPod) -> Finding:
+    has_room = f"It has room on node {pod.place.name}, and waits for"
+    replaced = _last_cause(pod).partition("it replaces ")[2]
+    has_claims = bool(pod.spec.constraints.claims)
+    if has_claims and not replaced:
+        remedy = "If this lasts, check its claims with kubectl describe pvc."
+        return Finding(Cause.VOLUMES, f"{has_room} its volumes to be ready there.", [remedy])
+    then = ", then for its volumes" if has_claims else ""
+    return Finding(Cause.PLACEHOLDER, f"{has_room} {replaced or 'its placeholder'} to leave{then}.")
+
+
+def _in_line(world: World, pod: TrackedPod) -> Finding:
+    reserved = pod.host
+    seat = pod.squad.any_seat() if pod.squad and not pod.placeholder else None
+    with what_if(world, without=[pod, seat] if seat else [pod]):
+        barred = world.placer.barred(pod)
+        if isinstance(barred, Obstacle):
+            return obstructed(barred)
+        if isinstance(barred, NoSlot):
+            return no_slot(barred.quota)
+        fit = Fit(world.cluster, pod.spec)
+        if finding := no_quota(pod.owner, pod.spec.request):
+            finding.nodes = survey_nodes(fit)
+        elif fit.feasible().any():
+            summary = "Nothing is in its way: it is about to be tried."
+            return Finding(Cause.TURN, summary, nodes=survey_nodes(fit))
+        else:
+            finding = no_node(fit)
+            if reserved is not None:
+                short = fit.room.shortfall(reserved)
+                until = f"{wording.amounts(short)} more is free" if short else "it fits"
+                finding.cause = Cause.RESERVED
+                finding.summary = (
+                    f"Node {reserved.name} is reserved for it, and takes no smaller pods "
+                    f"until {until} there."
+                )
+    if seat is not None:
+        finding.summary += " The room of its placeholder is not enough for it."
+        finding.remedies.append("Make its task group's minResource and rules match the pod's.")
+        finding.seeks_room = False
+    return finding

@@ -1,0 +1,123 @@
+"""Putting a diagnosis together with the pod's queue, its place, its gang and its story."""
+
+from collections.abc import Iterator
+
+from corral.engine.explain import wording
+from corral.engine.explain.diagnosis import diagnose, unstarted_gang
+from corral.engine.explain.finding import Finding
+from corral.engine.explain.gangs import deadline_note, gang_progress
+from corral.engine.explain.limits import limit_hits
+from corral.engine.explain.place import Standing
+from corral.engine.explain.preemption import prospect, under_way
+from corral.engine.explain.report import Cause, Explanation, Moment, Preemption
+from corral.engine.gangs.gang import Phase
+from corral.engine.pods import (
+    BINDING,
+    BOUND,
+    DISMISSED,
+    HELD,
+    NOMINATED,
+    WAITING,
+    PodState,
+    TrackedPod,
+)
+from corral.engine.queues.queue import RECOVERY
+from corral.engine.world import World
+
+_NO_USE = {
+    Cause.SLOT: "It frees room and quota, but never an application's slot.",
+    Cause.GANG: "A gang preempts only when it could then start, and it is that gang's turn.",
+}
+
+
+def explain(world: World, pod: TrackedPod, now: float | None = None) -> Explanation:
+    """Explain a pod, between two steps. `now` defaults to the time of the last step.
+
+    This counts the pods and applications of its queue. For many pods, `diagnose` is cheaper.
+    """
+    now = max(world.now, now or 0.0)
+    spec, app = pod.spec, pod.tenant.app if pod.tenant else None
+    finding = diagnose(world, pod)
+    gang = unstarted_gang(pod)
+    asker = (gang and gang.ticket) or pod
+    standing = Standing(world, asker) if asker.cohort and finding.cause != Cause.NOMINATED else None
+    notes = list(_notes(pod, now))
+    if standing and finding.cause in (Cause.NODES, Cause.GANG):
+        crowd = standing.crowded_out()
+        notes += [f"More nodes would not be enough: {crowd}."] if crowd else []
+    return Explanation(
+        namespace=spec.namespace,
+        name=spec.name,
+        uid=spec.uid,
+        time=now,
+        state=pod.state,
+        cause=finding.cause,
+        summary=finding.summary,
+        created=spec.created,
+        request=dict(spec.request),
+        priority=spec.priority,
+        node=pod.host.name if pod.host else pod.bound_to or None,
+        application=app.id if app else pod.submission.application,
+        user=spec.submission.identity.user if spec.submission else None,
+        queue=app.queue.path if app else None,
+        placed_by=app.placed_by if app else None,
+        place=standing.place() if standing else None,
+        limits=limit_hits(finding.shortages),
+        nodes=finding.nodes,
+        gang=gang_progress(pod.squad.gang) if pod.squad else None,
+        preemption=_preemption(world, asker, finding, now),
+        remedies=finding.remedies,
+        notes=notes,
+        story=story(pod),
+    )
+
+
+def story(pod: TrackedPod) -> list[Moment]:
+    moments = [Moment(pod.spec.created, "New", "Created")]
+    for index, (time, state, cause) in enumerate(pod.story):
+        moments.append(Moment(time, state, _narrate(state, cause, is_first=index == 0)))
+    return moments
+
+
+def _narrate(state: PodState, cause: str, *, is_first: bool) -> str:
+    if state is WAITING:
+        return f"Joined the line in {cause}" if is_first else f"Back in line: {cause}"
+    if state is HELD:
+        return f"Got room: {cause}" if " " in cause else f"Got room on node {cause}"
+    if state is NOMINATED:
+        return f"Began to preempt on node {cause}"
+    if state is BINDING:
+        return f"Chosen for node {cause}"
+    if state is BOUND:
+        return f"Found running on node {cause}" if is_first else f"Bound to node {cause}"
+    return f"Dismissed: {cause}" if state is DISMISSED else f"Ended: {cause}"
+
+
+def _preemption(world: World, asker: TrackedPod, finding: Finding, now: float) -> Preemption | None:
+    if finding.cause is Cause.NOMINATED:
+        return under_way(asker.plan)
+    if asker.cohort is None:
+        return None
+    if finding.seeks_room:
+        return prospect(world, asker, now)
+    reason = _NO_USE.get(finding.cause)
+    return Preemption(False, f"Preemption does not help. {reason}") if reason else None
+
+
+def _notes(pod: TrackedPod, now: float) -> Iterator[str]:
+    for remark in pod.submission.remarks:
+        yield wording.sentence(remark.message)
+    if pod.tenant is None:
+        return
+    app, gang = pod.tenant.app, unstarted_gang(pod)
+    if app.queue.name == RECOVERY:
+        yield "Its application was running already, and no queue would take it."
+    elif app.queue.draining:
+        yield f"Queue {app.queue.path} is draining: it takes no new applications."
+    if pod.state is WAITING and app.rank[:1] == (True,) and app.backed_off_until > now:
+        yield (
+            f"Its application found no node {wording.count(app.misses, 'time')}, so it goes last "
+            f"for {wording.duration(app.backed_off_until - now)}, or until room is freed."
+        )
+    if gang and gang.phase is Phase.WAITING and gang.timer_started:
+        yield deadline_note(gang)

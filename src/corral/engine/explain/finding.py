@@ -1,0 +1,26 @@
+"""The heart of an explanation: what is in the way, without the parts that are slow to count."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from corral.engine.explain.report import Cause, NodeSurvey
+from corral.engine.queues.quotas import Quota
+
+APPLICATIONS = "applications"
+
+
+class Shortage(NamedTuple):
+    quota: Quota
+    resource: str
+    wanted: int
+
+
+@dataclass(slots=True)
+class Finding:
+    cause: Cause
+    summary: str
+    remedies: list[str] = field(default_factory=list)
+    shortages: list[Shortage] = field(default_factory=list)
+    nodes: NodeSurvey | None = None
+    seeks_room: bool = False
+    """It lacks room or quota and has its turn, so the engine considers preemption for it."""

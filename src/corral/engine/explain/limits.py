@@ -1,0 +1,110 @@
+"""The limits that a pod or a gang has met, and who is using them."""
+
+from collections.abc import Iterator
+from heapq import nlargest
+from itertools import islice
+
+from corral.engine.applications import Application, Tenant
+from corral.engine.explain import wording
+from corral.engine.explain.finding import APPLICATIONS, Finding, Shortage
+from corral.engine.explain.report import Cause, Holder, LimitHit
+from corral.engine.queues.queue import Queue
+from corral.engine.queues.quotas import Quota
+from corral.model.resources import Amounts
+
+MAX_HOLDERS = 5
+
+
+def no_slot(quota: Quota) -> Finding:
+    summary = f"It waits for its application's turn: {quota.describe_slots()}."
+    remedies = [
+        "Wait for one of those applications to end.",
+        f"Raise maxapplications for {quota.title}.",
+    ]
+    return Finding(Cause.SLOT, summary, remedies, [Shortage(quota, APPLICATIONS, 1)])
+
+
+def no_quota(tenant: Tenant, request: Amounts, who: str = "it") -> Finding | None:
+    """Name every maximum that has no room for `request`, in the order that they are checked."""
+    shortages = [
+        Shortage(quota, resource, request[resource])
+        for quota in tenant.account.quotas
+        for resource in quota.shortfall(request)
+    ]
+    if not shortages:
+        return None
+    # A limit that can never be met matters more than one that is only full.
+    quota, resource, wanted = max(shortages, key=_is_hopeless)
+    used, most = quota.used.get(resource, 0), quota.max[resource]
+    in_use, maximum, needed = (wording.amount(resource, each) for each in (used, most, wanted))
+    if wanted > most:
+        summary = f"It can never run here: {who} needs {resource} {needed}, "
+        summary += f"and the maximum of {quota.title} is {maximum}."
+    else:
+        summary = f"It waits for quota: {quota.title} uses {resource} {in_use} "
+        summary += f"of its maximum of {maximum}, and {who} needs {needed} more."
+    return Finding(Cause.QUOTA, summary, list(_remedies(shortages)), shortages, seeks_room=True)
+
+
+def limit_hits(shortages: list[Shortage]) -> list[LimitHit]:
+    """Applications are ranked for the first only: there can be very many."""
+    hits = []
+    for index, (quota, resource, wanted) in enumerate(shortages):
+        if resource == APPLICATIONS:
+            most, used = quota.max_apps, len(quota.apps)
+            holders = [_holder(app, 1) for app in islice(quota.apps, MAX_HOLDERS)]
+        else:
+            most, used = quota.max[resource], quota.used.get(resource, 0)
+            holders = _members(quota, resource) if isinstance(quota, Queue) else []
+            holders += _applications(quota, resource) if index == 0 else ()
+        hits.append(LimitHit(quota.title, resource, most, used, wanted, holders))
+    return hits
+
+
+def _is_hopeless(shortage: Shortage) -> bool:
+    return shortage.wanted > shortage.quota.max[shortage.resource]
+
+
+def _remedies(shortages: list[Shortage]) -> Iterator[str]:
+    frees, raises = [], []
+    for quota, resource, wanted in shortages:
+        needed = quota.used.get(resource, 0) + wanted
+        gap = wording.amount(resource, needed - quota.max[resource])
+        frees.append(f"{resource} {gap} is freed by {quota.title}")
+        raises.append(f"of {quota.title} to {resource} {wording.amount(resource, needed)}")
+    if any(map(_is_hopeless, shortages)):
+        yield "Ask for less, or submit it to a queue with a higher limit."
+    else:
+        yield f"Wait until {wording.listing(frees)}."
+    yield f"Raise the maximum {wording.listing(raises)}."
+
+
+def _members(queue: Queue, resource: str) -> list[Holder]:
+    """Split a parent's usage by child, and a leaf's by user."""
+    uses = {child.path: child.used.get(resource, 0) for child in queue.children.values()}
+    if not queue.children:
+        for identity, account in queue.accounts.items():
+            uses[identity.user] = uses.get(identity.user, 0) + account.used.get(resource, 0)
+    largest = nlargest(MAX_HOLDERS, uses, key=uses.__getitem__)
+    kind = "queue" if queue.children else "user"
+    return [Holder(kind, name, uses[name]) for name in largest if uses[name]]
+
+
+def _applications(quota: Quota, resource: str) -> list[Holder]:
+    is_queue = isinstance(quota, Queue)
+
+    def use(app: Application) -> int:
+        if app.gang is None and (is_queue or len(app.tenants) == 1):
+            return app.used.get(resource, 0)
+        return sum(  # With placeholders, and without other users' pods.
+            pod.spec.request.get(resource, 0)
+            for pod in app.pods
+            if pod.host and not pod.room_only and (is_queue or quota in pod.owner.account.quotas)
+        )
+
+    largest = nlargest(MAX_HOLDERS, quota.apps, key=use)
+    return [_holder(app, used) for app in largest if (used := use(app))]
+
+
+def _holder(app: Application, amount: int) -> Holder:
+    return Holder("application", f"{app.namespace}/{app.id}", amount)

@@ -1,0 +1,88 @@
+"""A pod's place in line, read from the keys that the line is sorted by.
+
+It only counts: nothing is sorted that could be long, and the line is not refreshed.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from corral.engine.applications import Application
+from corral.engine.explain.report import Place
+from corral.engine.line.lanes import Cohort
+from corral.engine.line.reporter import Claims
+from corral.engine.pods import TrackedPod
+from corral.engine.queues.queue import Queue
+from corral.engine.world import World
+
+MAX_QUEUES = 5
+MAX_SURVEYED = 1000
+
+
+class Standing:
+    """Of a pod that is in the line, or of a gang's ticket."""
+
+    def __init__(self, world: World, pod: TrackedPod) -> None:
+        assert pod.cohort is not None
+        self._world, self._pod, self._cohort = world, pod, pod.cohort
+        self._queue = pod.cohort.lane.queue
+        rank = pod.cohort.app.rank
+        self._apps_ahead = [
+            app for app in self._queue.applications if app.cohorts and app.rank < rank
+        ]
+        key = pod.cohort.pods.key(pod)
+        self._siblings_ahead = {
+            cohort: sum(map(key.__gt__, map(cohort.pods.key, cohort.pods)))
+            for cohort in pod.cohort.app.cohorts.values()
+        }
+        self._queues_ahead = list(self._rivals())
+
+    def place(self) -> Place:
+        ahead = sum(app.pending.get("pods", 0) for app in self._apps_ahead)
+        position = 1 + ahead + sum(self._siblings_ahead.values())
+        waiting = max(position, self._queue.pending.get("pods", 0))
+        order = _order(self._queue)
+        if self._pod.urgent:
+            return Place(1, waiting, 0, order, [], True)
+        queues = [queue.path for queue in self._queues_ahead[:MAX_QUEUES]]
+        return Place(position, waiting, len(self._apps_ahead), order, queues, False)
+
+    def crowded_out(self) -> str:
+        """Say which quota the pods ahead would use up before this one, if any."""
+        top, placer, claims = self._queue.top_limit, self._world.placer, Claims()
+        if top is None or self._pod.urgent:
+            return ""
+        for cohort in islice(self._cohorts_ahead(top), MAX_SURVEYED):
+            if cohort.lane.wait and not cohort.lane.wait.obstacle:
+                claims.take(cohort, placer.need(cohort.pods.first()))
+        within, beyond = claims.take(self._cohort, placer.need(self._pod))
+        return beyond if self._siblings_ahead[self._cohort] >= within else ""
+
+    def _rivals(self) -> Iterator[Queue]:
+        """Yield the siblings that go first, at each level from the root down."""
+        capacity = self._world.cluster.nodes.capacity
+        for queue in reversed(self._queue.lineage):
+            if queue.parent is not None:
+                siblings = queue.parent.children.values()
+                ranks = {each: each.rank(capacity) for each in siblings if each.pending}
+                own = queue.rank(capacity)
+                yield from sorted(
+                    (each for each in ranks if ranks[each] < own), key=ranks.__getitem__
+                )
+
+    def _cohorts_ahead(self, top: Queue) -> Iterator[Cohort]:
+        for rival in self._queues_ahead:
+            if top in rival.lineage:
+                for lane in (lane for queue in rival.walk() for lane in queue.lanes):
+                    yield from lane.cohorts
+        apps: list[Application] = self._apps_ahead[:MAX_SURVEYED]
+        for app in sorted(apps, key=lambda app: app.rank):
+            yield from app.cohorts.values()
+        first = self._cohort.pods.first_key()
+        yield from (each for each in self._siblings_ahead if each.pods.first_key() < first)
+
+
+def _order(queue: Queue) -> str:
+    merit = "least usage" if queue.properties.fair else "age"
+    if queue.properties.sort_by_priority:
+        return f"by priority, then {merit}"
+    return f"by {merit}, then priority"

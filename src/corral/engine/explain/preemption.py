@@ -1,0 +1,90 @@
+"""Why preemption does or does not help: the laws as they stand, and the last search's outcome."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+from corral.engine.explain import wording
+from corral.engine.explain.report import Preemption
+from corral.engine.pods import TrackedPod
+from corral.engine.preemption import laws
+from corral.engine.preemption.evictions import Plan
+from corral.engine.queues.queue import Queue
+from corral.engine.world import World
+from corral.model.resources import Amounts
+
+MAX_NAMED = 5
+_MAX_LEAVES = 1000
+
+
+def under_way(plan: Plan | None) -> Preemption:
+    if plan is None or not plan.victims:
+        return Preemption(True, "It gets the room of pods that are leaving already.")
+    victims = [str(pod.spec) for pod in islice(plan.victims, MAX_NAMED)]
+    verdict = f"It is preempting {wording.listing(victims, len(plan.victims))}."
+    return Preemption(True, verdict, victims=victims)
+
+
+def prospect(world: World, pod: TrackedPod, now: float) -> Preemption:
+    """For a pod in the line, or a gang's ticket, that lacks room or quota."""
+    assert pod.cohort is not None
+    lane, request = pod.cohort.lane, pod.spec.request
+    leaf = lane.queue
+    last = f"{lane.preemption_note}." if lane.preemption_note else ""
+    if pod.submission.required_node is not None and not pod.virtual:
+        if pod.owner.lacks_quota(request):
+            return Preemption(False, "It cannot preempt: that would not give it quota.")
+        right = "It can run on one node only, so it may evict pods there that do not outrank it."
+        return Preemption(not last, last or right, [right] if last else [])
+    if not world.partition.preemption:
+        return Preemption(False, "It cannot preempt: preemption is disabled.")
+    if not pod.submission.may_preempt:
+        return Preemption(False, "It cannot preempt: its preemptionPolicy is Never.")
+    guarantees = list(_guarantees(leaf, request))
+    if law := _law(pod):
+        return Preemption(False, f"It cannot preempt: {law}.", guarantees)
+    delay = leaf.properties.preemption_delay
+    details = [*guarantees, *_shields(world, pod, leaf)]
+    if (left := pod.spec.created + delay - now) > 0:
+        verdict = f"It may preempt in {wording.duration(left)}, once the preemption delay "
+        verdict += f"of {leaf.title} ({wording.duration(delay)}) has passed."
+        return Preemption(True, verdict, details)
+    if last and lane.search_after:
+        return Preemption(False, last, details)
+    return Preemption(True, "It may preempt, and a search for victims is due.", details)
+
+
+def _law(pod: TrackedPod) -> str:
+    account, request = pod.owner.account, pod.spec.request
+    if laws.is_guaranteed(account.queue, request):
+        for quota in account.quotas:
+            if not isinstance(quota, Queue) and quota.shortfall(request):
+                return f"that would not lift the limit of {quota.title}"
+    return laws.disqualification(account.queue, request)
+
+
+def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:
+    if not laws.is_guaranteed(leaf, request):
+        yield "Only a queue under its guaranteed resources takes room from other queues."
+    for queue in laws.guarantors(leaf):
+        for resource, guaranteed in queue.guaranteed.items():
+            if resource in request:
+                figures = (guaranteed, laws.staying(queue, resource), request[resource])
+                owed, used, wanted = (wording.amount(resource, each) for each in figures)
+                yield (
+                    f"Queue {queue.path} is guaranteed {resource} {owed} and uses {used}; "
+                    f"this needs {wanted} more."
+                )
+
+
+def _shields(world: World, pod: TrackedPod, leaf: Queue) -> Iterator[str]:
+    """Sort the other queues that use anything by the law that protects them, if one does."""
+    boundary = laws.fence(leaf, pod.spec.request)
+    others = (each for each in world.tree.queues.values() if each.used and each.applications)
+    by_law: dict[str, list[str]] = {}
+    for other in islice(others, _MAX_LEAVES):
+        if other is not leaf:
+            found = laws.exposure(leaf, pod.spec.priority, boundary, other)
+            by_law.setdefault(found if isinstance(found, str) else "", []).append(other.path)
+    for law, paths in sorted(by_law.items()):
+        names = wording.listing(paths[:MAX_NAMED], len(paths))
+        yield f"Out of its reach, as {law}: {names}." if law else f"It may take from {names}."

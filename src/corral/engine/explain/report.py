@@ -1,0 +1,171 @@
+"""What an explanation holds. These structs are also its JSON.
+
+Times are Unix seconds. `cpu` is in millicores, and every other resource in its own units.
+"""
+
+from enum import StrEnum
+
+import msgspec
+
+Figures = dict[str, int]
+
+
+class Record(msgspec.Struct, rename="camel"):
+    """Plain data that shares nothing with the engine, so it stays true to its moment."""
+
+
+class Cause(StrEnum):
+    """Why a pod is where it is."""
+
+    GATED = "gated"
+    ARRIVING = "arriving"
+    GROUPS = "groups"
+    REJECTED = "rejected"
+    UNSUPPORTED = "unsupported"
+    VOLUMES = "volumes"
+    SLOT = "slot"
+    QUOTA = "quota"
+    NODES = "nodes"
+    GANG = "gang"
+    POD_GROUP = "podGroup"
+    RESERVED = "reserved"
+    NOMINATED = "nominated"
+    BACKING_OFF = "backingOff"
+    TURN = "turn"
+    PLACEHOLDER = "placeholder"
+    BINDING = "binding"
+    BOUND = "bound"
+    LEAVING = "leaving"
+    FOREIGN = "foreign"
+    GONE = "gone"
+
+
+class Place(Record):
+    """A pod's place in line. One that cannot run holds up nobody behind it."""
+
+    position: int
+    """Among the waiting pods of its queue, from 1. A gang's members share one."""
+    waiting: int
+    applications_ahead: int
+    order: str
+    queues_ahead: list[str]
+    """The first few queues with waiting pods that are offered room before its own."""
+    urgent: bool
+    """It goes ahead of every queue."""
+
+
+class Holder(Record):
+    kind: str
+    """`queue`, `user` or `application`."""
+    name: str
+    amount: int
+
+
+class LimitHit(Record):
+    """A limit of a queue, a user or a group that has no room for the pod or its gang."""
+
+    title: str
+    resource: str
+    """`applications` for a limit on running applications."""
+    maximum: int
+    used: int
+    wanted: int
+    holders: list[Holder]
+    """Those who use the most of it."""
+
+
+class Refusal(Record):
+    count: int
+    reason: str
+    """Finishes the sentence "3 nodes ..."."""
+    lasting: bool
+    """No pod's departure would change it."""
+
+
+class NearestMiss(Record):
+    node: str
+    short: Figures
+    reasons: list[str]
+    """Each finishes the sentence "it ..."."""
+
+
+class NodeSurvey(Record):
+    """Each node counts under the first filter that refuses it, there under each reason."""
+
+    total: int
+    fitting: int
+    refusals: list[Refusal]
+    nearest: NearestMiss | None
+
+
+class GroupProgress(Record):
+    """One task group, or all the pods of a PodGroup."""
+
+    name: str
+    minimum: int
+    present: int
+    missing: int
+    """Members of the minimum that have not been created."""
+    placed: int
+    finished: int
+    placeholders: int
+    """Stand-ins that hold room for members."""
+    lacking: int
+    """Members of the minimum that have no room, whether or not they exist."""
+    request: Figures
+
+
+class GangProgress(Record):
+    title: str
+    phase: str
+    minimum: int
+    lacking: int
+    groups: list[GroupProgress]
+    timeout: float
+    hard: bool
+    """Whether the timeout fails its pods."""
+
+
+class Preemption(Record):
+    helps: bool
+    """Whether it is making room for the pod, or may yet."""
+    verdict: str
+    details: list[str] = []
+    victims: list[str] = []
+    """The first few that are still there."""
+
+
+class Moment(Record):
+    time: float
+    state: str
+    text: str
+
+
+class Explanation(Record, kw_only=True):
+    """Why a pod is where it is. A part that does not apply is null or empty."""
+
+    namespace: str
+    name: str
+    uid: str
+    time: float
+    state: str
+    cause: Cause
+    summary: str
+    created: float
+    request: Figures
+    priority: int
+    node: str | None
+    """Where it runs, or where room is held for it."""
+    application: str | None
+    user: str | None
+    queue: str | None
+    placed_by: str | None
+    """The placement rule that chose the queue."""
+    place: Place | None
+    limits: list[LimitHit]
+    nodes: NodeSurvey | None
+    gang: GangProgress | None
+    preemption: Preemption | None
+    remedies: list[str]
+    notes: list[str]
+    story: list[Moment]

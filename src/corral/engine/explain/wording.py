@@ -1,0 +1,63 @@
+"""Figures and lists as people say them."""
+
+from collections.abc import Sequence
+
+from corral.model.quantity import format_amount
+from corral.model.resources import Amounts
+
+_IRREGULAR = {"have": "has", "are": "is", "do": "does", "would": "would", "cannot": "cannot"}
+_BYTES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
+_SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def singular(predicate: str) -> str:
+    """Turn what filters say of several nodes, "have ...", into what one node "has ..."."""
+    verb, _, rest = predicate.partition(" ")
+    return f"{_IRREGULAR.get(verb, f'{verb}s')} {rest}"
+
+
+def nodes_that(number: int, predicate: str) -> str:
+    return f"{count(number, 'node')} {singular(predicate) if number == 1 else predicate}"
+
+
+def amount(resource: str, value: int) -> str:
+    """Like a manifest's quantity, but a sum that is no round figure is rounded."""
+    text = format_amount(resource, value)
+    if resource == "cpu":
+        return f"{value / 1000:.3f}".rstrip("0") if value > 1000 and value % 1000 else text
+    if len(text) > 6 and resource.startswith(("memory", "ephemeral-storage", "hugepages")):
+        for suffix, size in _BYTES:
+            if value >= size:
+                return f"{value / size:.1f}{suffix}"
+    return text
+
+
+def amounts(figures: Amounts) -> str:
+    """Leave out `pods`, of which every pod asks one, unless there is nothing else."""
+    names = sorted(figures.keys() - {"pods"} or figures)
+    return ", ".join(f"{name} {amount(name, figures[name])}" for name in names) or "nothing"
+
+
+def listing(items: Sequence[str], of: int = 0) -> str:
+    """Join items, which may be only the first few `of` more."""
+    parts = [*items, f"{of - len(items):,} more"] if of > len(items) else items
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+
+
+def duration(seconds: float) -> str:
+    """The two largest units, as in `3m20s`."""
+    left = max(0, round(seconds))
+    parts: list[str] = []
+    for unit, size in _SPANS:
+        number, left = divmod(left, size)
+        if number or parts:
+            parts.append(f"{number}{unit}" if number else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
