@@ -6,6 +6,7 @@ The engine does the retrying, caps the writes in flight and sends the urgent one
 
 from corral.model.pods import Condition, Pod
 from corral.model.values import Value
+from corral.model.volumes import Volume, VolumeClaim
 
 
 class Action(Value, frozen=True):
@@ -57,6 +58,20 @@ class EvictPod(Write, frozen=True):
     """Evict a pod. A disruption budget that forbids it makes the outcome REFUSED."""
 
     dry_run: bool
+
+
+class ClaimVolume(Write, frozen=True):
+    """Point a volume at a claim. GONE means that the volume is no longer at that version."""
+
+    volume: Volume
+    claim: VolumeClaim
+
+
+class SelectNode(Write, frozen=True):
+    """Have a claim provisioned for a node. GONE means that it is no longer at that version."""
+
+    claim: VolumeClaim
+    node: str
 
 
 class ResolveGroups(Action, frozen=True):

@@ -8,6 +8,7 @@ from corral.model.nodes import Node
 from corral.model.pods import Pod
 from corral.model.policies import DisruptionBudget, Namespace, PriorityClass
 from corral.model.values import Value
+from corral.model.volumes import StorageObject
 
 
 class Event(Value, frozen=True):
@@ -72,6 +73,15 @@ class PodGroupChanged(Event, frozen=True):
 class PodGroupRemoved(Event, frozen=True):
     namespace: str
     name: str
+
+
+class StorageChanged(Event, frozen=True):
+    item: StorageObject
+
+
+class StorageRemoved(Event, frozen=True):
+    kind: type[StorageObject]
+    key: str
 
 
 class GroupsResolved(Event, frozen=True):

@@ -13,6 +13,7 @@ from corral.engine import events
 from corral.engine.events import Event
 from corral.kube import decode
 from corral.kube.client import Client
+from corral.kube.decode.storage import STORAGE_KINDS, StorageKind
 from corral.kube.decode.wire import Wire
 from corral.kube.errors import KubeError
 from corral.kube.informer import Deleted, Informer, Metadata, Tuning, Undecodable, key_of
@@ -32,6 +33,13 @@ class _Kind:
     optional: bool = False
 
 
+def _storage_kind(kind: StorageKind) -> _Kind:
+    def removed(*names: str) -> Event:
+        return events.StorageRemoved(kind.value, "/".join(names))
+
+    return _Kind(kind.path, kind.shape, kind.decode, events.StorageChanged, removed)
+
+
 # fmt: off
 _KINDS = (
     _Kind("/api/v1/nodes",
@@ -47,6 +55,7 @@ _KINDS = (
     _Kind("/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
           decode.WirePodGroup, decode.decode_pod_group,
           events.PodGroupChanged, events.PodGroupRemoved, optional=True),
+    *map(_storage_kind, STORAGE_KINDS.values()),
 )
 # fmt: on
 

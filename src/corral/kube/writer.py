@@ -19,22 +19,25 @@ import structlog
 from corral.config.values import Options
 from corral.engine.actions import (
     BindPod,
+    ClaimVolume,
     CreatePlaceholder,
     DeletePod,
     EvictPod,
     FailPod,
+    SelectNode,
     SetStatus,
     Write,
 )
 from corral.engine.events import Outcome, WriteFinished
 from corral.kube.client import Client
 from corral.kube.decode import DecodeError, PodDecoder, WireBudget, WirePod, decode_budget, parse
-from corral.kube.decode.names import USER_INFO
+from corral.kube.decode.names import BOUND_BY_CONTROLLER, SELECTED_NODE, USER_INFO
 from corral.kube.errors import ApiError, CredentialsError, KubeError, one_line
 from corral.kube.placeholders import render_placeholder
 from corral.model.pods import Phase, Pod
 
 _STRATEGIC = "application/strategic-merge-patch+json"
+_MERGE = "application/merge-patch+json"
 _BINDING = (
     b'{"apiVersion":"v1","kind":"Binding","metadata":{"name":%b,"uid":%b},'
     b'"target":{"kind":"Node","name":%b}}'
@@ -84,6 +87,10 @@ class Writer:
                     return await self._delete(write)
                 case EvictPod():
                     return await self._evict(write)
+                case ClaimVolume():
+                    return await self._patch_storage(write, *_claim_volume(write))
+                case SelectNode():
+                    return await self._patch_storage(write, *_select_node(write))
         except KubeError as error:
             return _failure(write, error)
         raise TypeError(f"no way to perform {write!r}")
@@ -230,6 +237,17 @@ class Writer:
         budget = f"disruption budget {names[0]}" if names else "a disruption budget"
         return f"{budget} allows no eviction now"
 
+    async def _patch_storage(self, write: Write, path: str, patch: dict[str, Any]) -> WriteFinished:
+        try:
+            await self._client.request(
+                "PATCH", path, body=patch, content_type=_MERGE, timeout=self._timeout
+            )
+        except ApiError as error:
+            if error.status == 409 or _is_not_found(error):
+                return WriteFinished(write.id, Outcome.GONE, str(error))  # The watch will say more.
+            raise
+        return WriteFinished(write.id, Outcome.DONE)
+
     async def _patch_status(
         self, pod: Pod, metadata: dict[str, str], status: dict[str, Any]
     ) -> None:
@@ -272,6 +290,31 @@ def _status(write: SetStatus | FailPod, current: Pod) -> dict[str, Any]:
     if current.condition is None:
         condition["lastTransitionTime"] = _now()
     return {"conditions": [condition], "nominatedNodeName": write.nominated_node}
+
+
+def _claim_volume(write: ClaimVolume) -> tuple[str, dict[str, Any]]:
+    volume, claim = write.volume, write.claim
+    metadata: dict[str, Any] = {"resourceVersion": volume.version}
+    if volume.claim is None:
+        metadata["annotations"] = {BOUND_BY_CONTROLLER: "yes"}
+    reference = {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "namespace": claim.namespace,
+        "name": claim.name,
+        "uid": claim.uid,
+        "resourceVersion": claim.version,
+    }
+    path = f"/api/v1/persistentvolumes/{quote(volume.name, safe='')}"
+    return path, {"metadata": metadata, "spec": {"claimRef": reference}}
+
+
+def _select_node(write: SelectNode) -> tuple[str, dict[str, Any]]:
+    claim = write.claim
+    metadata = {"resourceVersion": claim.version, "annotations": {SELECTED_NODE: write.node}}
+    name = quote(claim.name, safe="")
+    path = f"/api/v1/namespaces/{claim.namespace}/persistentvolumeclaims/{name}"
+    return path, {"metadata": metadata}
 
 
 def _failed_unbound(pod: Pod) -> bool:

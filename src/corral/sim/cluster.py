@@ -13,6 +13,7 @@ from corral.model.nodes import Node
 from corral.model.pods import Condition, Phase, Pod
 from corral.model.policies import DisruptionBudget
 from corral.model.resources import Totals, add
+from corral.sim.storage import SimulatedStorage
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -40,6 +41,7 @@ class SimulatedCluster:
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
         self.budgets: dict[tuple[str, str], DisruptionBudget] = {}
+        self.storage = SimulatedStorage(self)
         self.used: dict[str, Totals] = {}
         self.failures: dict[str, Condition] = {}
         """By uid: why a pod was failed, by the scheduler or by its kubelet."""
@@ -138,6 +140,8 @@ class SimulatedCluster:
     def perform(self, write: actions.Write) -> WriteFinished:
         if isinstance(write, actions.CreatePlaceholder):
             return self._create_placeholder(write)
+        if isinstance(write, actions.ClaimVolume | actions.SelectNode):
+            return self.storage.perform(write)
         pod = self.pods.get(write.pod.uid)
         if pod is None:
             return WriteFinished(write.id, Outcome.GONE)

@@ -160,14 +160,14 @@ def test_host_ports_of_containers_and_sidecars():
     assert found.ports == (HostPort(53, "UDP", "::"), HostPort(82))
 
 
-def test_claims():
+def test_claims_keep_their_order():
     volumes = [
         {"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}},
         {"name": "a", "persistentVolumeClaim": {"claimName": "data"}},
         {"name": "b", "persistentVolumeClaim": {"claimName": "data"}},
         {"name": "c", "emptyDir": {}},
     ]
-    assert constraints(volumes=volumes).claims == (Claim("data"), Claim("p-scratch", "u1"))
+    assert constraints(volumes=volumes).claims == (Claim("p-scratch", "u1"), Claim("data"))
 
 
 def test_resource_claims_are_unsupported():

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from corral.kube.decode import submission
 from corral.kube.decode.constraints import PlacementReader, WireAffinity, WirePlacement, read_ports
+from corral.kube.decode.disks import WireSources, read_disks
 from corral.kube.decode.requests import RequestReader, WireContainer, WireContainerStatus
 from corral.kube.decode.submission import WireAnnotations, read_submission
 from corral.kube.decode.wire import (
@@ -26,7 +27,6 @@ from corral.kube.decode.wire import (
     Wire,
     fingerprint,
     freeze_labels,
-    in_order,
 )
 from corral.kube.listing import Metadata
 from corral.model.constraints import UNCONSTRAINED, Claim, Constraints, HostPort
@@ -63,7 +63,7 @@ class _ClaimSource(Wire):
     claim_name: str = ""
 
 
-class _Volume(Wire):
+class _Volume(WireSources):
     name: str = ""
     persistent_volume_claim: _ClaimSource | None = None
     ephemeral: Wire | None = None
@@ -257,9 +257,10 @@ class PodDecoder:
         problem: str | None,
     ) -> Constraints:
         claims = _claims(metadata, spec) if spec.volumes else ()
+        disks = read_disks(spec.volumes) if spec.volumes else ()
         placement = _placement(spec)
         devices = bool(spec.resource_claims)
-        key = fingerprint((placement, metadata.namespace, ports, claims, devices, problem))
+        key = fingerprint((placement, metadata.namespace, ports, claims, disks, devices, problem))
         if b"atchLabelKeys" in key:  # Only then do the pod's own labels matter.
             key += metadata.labels
         if constraints := self._constraints.get(key):
@@ -279,6 +280,7 @@ class PodDecoder:
             node_rules=self._shared(constraints.node_rules),
             ports=ports,
             claims=claims,
+            disks=disks,
             unsupported=unsupported,
         )
         return self._constraints.keep(key, self._shared(constraints))
@@ -333,13 +335,14 @@ def _resize_is_infeasible(status: _Status) -> bool:
 
 
 def _claims(metadata: _Metadata, spec: _Spec) -> tuple[Claim, ...]:
-    claims = set()
+    """Keep the pod's order, in which claims of equal size get their pick of the volumes."""
+    claims = []
     for volume in spec.volumes:
         if volume.persistent_volume_claim is not None:
-            claims.add(Claim(volume.persistent_volume_claim.claim_name))
+            claims.append(Claim(volume.persistent_volume_claim.claim_name))
         elif volume.ephemeral is not None:
-            claims.add(Claim(f"{metadata.name}-{volume.name}", metadata.uid))
-    return in_order(claims) if claims else ()
+            claims.append(Claim(f"{metadata.name}-{volume.name}", metadata.uid))
+    return tuple(dict.fromkeys(claims)) if claims else ()
 
 
 def _required_node(spec: _Spec) -> str | None:
