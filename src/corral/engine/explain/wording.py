@@ -42,10 +42,10 @@ def amounts(figures: Amounts) -> str:
     return ", ".join(f"{name} {amount(name, figures[name])}" for name in names) or "nothing"
 
 
-def listing(items: Sequence[str], of: int = 0) -> str:
+def listing(items: Sequence[str], of: int = 0, word: str = "and") -> str:
     """Join items, which may be only the first few `of` more."""
     parts = [*items, f"{of - len(items):,} more"] if of > len(items) else items
-    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
+    return f" {word} ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def duration(seconds: float) -> str:

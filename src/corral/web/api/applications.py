@@ -1,0 +1,108 @@
+"""Applications: the list, and one with its timeline and pods."""
+
+from collections.abc import Iterator
+
+from corral.engine.applications import Application, AppState
+from corral.engine.explain.gangs import gang_progress
+from corral.engine.explain.report import Moment
+from corral.engine.gangs.gang import Gang
+from corral.web.api.lookup import FINAL, find_application
+from corral.web.api.paging import Sieve, select
+from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
+from corral.web.api.pods import pods
+from corral.web.api.queues import subtree
+from corral.web.api.replies import AppDetail, AppInfo, AppPage
+from corral.web.context import Context
+from corral.web.pacing import Pacer
+
+
+async def applications(context: Context, query: AppsQuery) -> AppPage:
+    """Applications, with those that finished lately."""
+    world = context.world
+    queues = await subtree(world, query.queue)
+    apps: list[Application] = []
+    if query.state not in ("active", "waiting"):
+        # A dynamic queue may have been removed and made again since.
+        paths = {queue.path for queue in queues}
+        finished = world.progress.finished.values()
+        apps += (app for app in finished if not query.queue or app.queue.path in paths)
+    for queue in queues:
+        apps += queue.applications
+    apps.reverse()
+    page = await select(
+        apps,
+        list(_sieves(query)),
+        key=lambda app: -app.serial,
+        key_type=int,
+        cursor=query.cursor,
+        limit=query.limit,
+    )
+    items, pacer = [], Pacer()
+    for app in page.items:
+        items.append(_info(app))
+        await pacer.breathe()
+    return AppPage(context.clock(), page.total, page.next, items)
+
+
+async def application(context: Context, query: AppQuery) -> AppDetail:
+    """One application, with its timeline and the first of its pods."""
+    app = await find_application(context.world, query.namespace, query.id, query.key)
+    own = PodsQuery(namespace=app.namespace, application=app.id, key=app.serial)
+    timeline = [Moment(app.submitted, AppState.NEW, "Submitted")]
+    for index, (time, state, cause) in enumerate(app.log):
+        placed = index == 0 and state is AppState.ACCEPTED
+        text = f"Placed in {app.queue.path} by {cause}" if placed else f"{state}: {cause}"
+        timeline.append(Moment(time, state, text.removesuffix(": ")))
+    return AppDetail(
+        time=context.clock(),
+        application=_info(app),
+        groups=list(app.identity.groups),
+        placed_by=app.placed_by,
+        peak=context.recorder.chargeback.peak(app),
+        timeline=timeline,
+        pods=await pods(context, own),
+    )
+
+
+def _sieves(query: AppsQuery) -> Iterator[Sieve[Application]]:
+    if query.state == "waiting":
+        yield lambda apps: [app for app in apps if app.real_pods > app.used.get("pods", 0)]
+    elif query.state not in ("all", "active"):
+        states = FINAL if query.state == "finished" else (AppState(query.state.capitalize()),)
+        yield lambda apps: [app for app in apps if app.state in states]
+    if namespace := query.namespace:
+        yield lambda apps: [app for app in apps if app.namespace == namespace]
+    if user := query.user:
+        yield lambda apps: [app for app in apps if app.identity.user == user]
+    if text := query.search.lower():
+        yield lambda apps: [
+            app for app in apps if text in f"{app.namespace}/{app.id} {app.identity.user}".lower()
+        ]
+
+
+def _info(app: Application) -> AppInfo:
+    placed, gang = app.used.get("pods", 0), _gang_of(app)
+    return AppInfo(
+        namespace=app.namespace,
+        id=app.id,
+        key=app.serial,
+        state=app.state,
+        message=app.log[-1][2] if app.state is not AppState.ACCEPTED else "",
+        queue=None if app.state is AppState.REJECTED else app.queue.path,
+        user=app.identity.user,
+        submitted=app.submitted,
+        started=next((time for time, state, _ in app.log if state is AppState.RUNNING), None),
+        ended=app.log[-1][0] if app.state in FINAL else None,
+        pods=app.real_pods,
+        placed_pods=placed,
+        waiting_pods=app.real_pods - placed,
+        used=dict(app.used),
+        pending=dict(app.pending),
+        gang=gang_progress(gang) if gang else None,
+    )
+
+
+def _gang_of(app: Application) -> Gang | None:
+    """A PodGroup belongs to no application, so take that of the newest pod."""
+    newest = next(reversed(app.pods), None)
+    return app.gang or (newest.squad.gang if newest and newest.squad else None)

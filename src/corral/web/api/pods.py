@@ -1,0 +1,142 @@
+"""Pods, each with the reason for its state, and the full explanation of one."""
+
+from collections.abc import Hashable, Iterator
+from operator import attrgetter
+
+from corral.engine.applications import Application
+from corral.engine.explain import Explanation, diagnose, explain
+from corral.engine.explain.diagnosis import unstarted_gang
+from corral.engine.explain.finding import Finding
+from corral.engine.pods import BOUND, DISMISSED, GONE, WAITING, TrackedPod
+from corral.web.api.lookup import find_application, find_node
+from corral.web.api.memory import Memory, memory_of
+from corral.web.api.paging import Sieve, select, sift, slices
+from corral.web.api.parameters import PodQuery, PodsQuery
+from corral.web.api.queues import subtree
+from corral.web.api.replies import PodInfo, PodPage
+from corral.web.api.unknown import unknown
+from corral.web.context import Context
+from corral.web.pacing import Pacer
+from corral.web.replies import RequestError
+
+_ENDED = (DISMISSED, GONE)
+_SETTLED = (BOUND, *_ENDED)
+
+
+async def pods(context: Context, query: PodsQuery) -> PodPage:
+    """Pods, each with a summary of why it is where it is. `state=waiting` gives those that wait."""
+    page = await select(
+        await _candidates(context, query),
+        list(_sieves(query)),
+        key=attrgetter("serial"),
+        key_type=int,
+        cursor=query.cursor,
+        limit=query.limit,
+    )
+    memory, pacer = memory_of(context.recorder), Pacer()
+    findings: dict[Hashable, Finding] = {}
+    items = []
+    for pod in page.items:
+        if (alike := _likeness(pod)) not in findings:
+            findings[alike] = diagnose(context.world, pod)
+        items.append(_info(pod, _application_of(pod, memory), findings[alike]))
+        await pacer.breathe()
+    return PodPage(context.clock(), page.total, page.next, items)
+
+
+async def explanation(context: Context, query: PodQuery) -> Explanation:
+    """Why a pod is where it is, and what would unblock it."""
+    world, memory = context.world, memory_of(context.recorder)
+    if not world.synced:
+        raise RequestError(503, "the scheduler is still reading the cluster")
+    known = [*(pod for pod, _ in memory.departed.values()), *world.pods.values()]
+    name, namespace = query.name, query.namespace
+    found = await sift(known, lambda part: [pod for pod in part if pod.spec.name == name])
+    found = [pod for pod in found if pod.spec.namespace == namespace]
+    if not found:
+        names = [f"{p.spec.namespace}/{p.spec.name}" async for part in slices(known) for p in part]
+        scope = "it may have ended, or be waiting for another scheduler: check its schedulerName"
+        raise await unknown("pod", f"{namespace}/{name}", names, scope)
+    pod = max(found, key=attrgetter("serial"))
+    result = explain(world, pod, context.clock())
+    if app := _application_of(pod, memory):
+        result.application, result.queue, result.placed_by = app.id, app.queue.path, app.placed_by
+    return result
+
+
+async def _candidates(context: Context, query: PodsQuery) -> list[TrackedPod]:
+    world, memory = context.world, memory_of(context.recorder)
+    departed = [] if query.state in ("waiting", "bound") else list(memory.departed.values())
+    if query.application:
+        if not query.namespace:
+            raise RequestError(400, "application needs namespace")
+        app = await find_application(world, query.namespace, query.application, query.key)
+        ended = [pod for pod, owner in departed if owner is app or pod.serial == app.serial]
+        found = [*ended, *app.pods]
+    elif query.node:
+        found = list((await find_node(world, query.node))[0].pods)
+    else:
+        found = [*(pod for pod, _ in departed), *world.pods.values()]
+    if query.application or query.node:
+        found = await sift(found, lambda part: [pod for pod in part if not pod.virtual])
+    if not query.queue:
+        return found
+    queues = set(await subtree(world, query.queue))
+    ended_there = {pod for pod, app in departed if app and app.queue in queues}
+    return await sift(
+        found,
+        lambda part: [
+            pod
+            for pod in part
+            if (pod.tenant.app.queue in queues if pod.tenant else pod in ended_there)
+        ],
+    )
+
+
+def _sieves(query: PodsQuery) -> Iterator[Sieve[TrackedPod]]:
+    if query.state == "waiting":
+        yield lambda pods: [pod for pod in pods if pod.state not in _SETTLED]
+    elif query.state != "all":
+        states = (BOUND,) if query.state == "bound" else _ENDED
+        yield lambda pods: [pod for pod in pods if pod.state in states]
+    if namespace := query.namespace:
+        yield lambda pods: [pod for pod in pods if pod.spec.namespace == namespace]
+    if node := query.node:
+        yield lambda pods: [pod for pod in pods if pod.host and pod.host.name == node]
+    if text := query.search.lower():
+        yield lambda pods: [pod for pod in pods if text in f"{pod.spec.namespace}/{pod.spec.name}"]
+
+
+def _likeness(pod: TrackedPod) -> Hashable:
+    """The pods of a lane get the same verdict, and so do those of a gang that has not started."""
+    if pod.state is not WAITING:
+        return pod
+    return unstarted_gang(pod) or ((pod.cohort.lane, pod.squad) if pod.cohort else pod)
+
+
+def _application_of(pod: TrackedPod, memory: Memory) -> Application | None:
+    return pod.tenant.app if pod.tenant else memory.departed.get(pod.spec.uid, (pod, None))[1]
+
+
+def _info(pod: TrackedPod, app: Application | None, finding: Finding) -> PodInfo:
+    spec, submission = pod.spec, pod.submission
+    times = {state: time for time, state, _ in pod.story}
+    return PodInfo(
+        namespace=spec.namespace,
+        name=spec.name,
+        uid=spec.uid,
+        state=pod.state,
+        cause=finding.cause,
+        summary=finding.summary,
+        application=app.id if app else submission.application,
+        queue=app.queue.path if app else None,
+        user=submission.identity.user if spec.submission else None,
+        node=pod.host.name if pod.host else pod.bound_to or None,
+        request=dict(spec.request),
+        priority=spec.priority,
+        task_group=submission.task_group or submission.pod_group or None,
+        placeholder=pod.placeholder,
+        created=spec.created,
+        bound=times.get(BOUND),
+        ended=times.get(GONE),
+    )

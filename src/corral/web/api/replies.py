@@ -1,0 +1,286 @@
+"""What /api/v1 sends. The OpenAPI document is generated from these, and the commands read them.
+
+Times are Unix seconds. `cpu` is in millicores, and every other resource in its own units.
+"""
+
+from corral.engine.explain.report import Cause, Figures, GangProgress, Moment, Record
+
+Series = dict[str, list[int]]
+
+
+class Page(Record):
+    """`total` counts all that match. `next` is the cursor of the next page, or null at the end."""
+
+    time: float
+    total: int
+    next: str | None
+
+
+class Failure(Record, rename=None):
+    """YuniKorn's error body. The message of a 404 suggests near matches."""
+
+    status_code: int
+    message: str
+    description: str
+
+
+class QueueInfo(Record, kw_only=True):
+    """Figures include the queues below. A resource that `maximum` leaves out is unlimited.
+
+    `applications` counts unfinished ones, and `runningApplications` those that count towards
+    `maxApplications`, where 0 means no limit.
+    """
+
+    path: str
+    name: str
+    parent: str | None
+    depth: int
+    leaf: bool
+    dynamic: bool
+    draining: bool
+    children: int
+    used: Figures
+    guaranteed: Figures
+    maximum: Figures
+    pending: Figures
+    applications: int
+    running_applications: int
+    max_applications: int
+    properties: dict[str, str]
+
+
+class QueuePage(Page):
+    """Each queue comes before its children, and siblings by name."""
+
+    capacity: Figures
+    items: list[QueueInfo]
+
+
+class Usage(Record):
+    """Columns with a value for each of `times`. `queues` has the largest top-level queues."""
+
+    times: list[float]
+    capacity: Series
+    used: Series
+    pending: Series
+    queues: dict[str, Series]
+
+
+class Census(Record, kw_only=True):
+    """Applications are by state. Final states, preemptions and rejections count from the start."""
+
+    nodes: int
+    cordoned_nodes: int
+    reserved_nodes: int
+    queues: int
+    placed_pods: int
+    waiting_pods: int
+    preempted_pods: int
+    rejected_pods: int
+    applications: dict[str, int]
+
+
+class Overview(Record, kw_only=True):
+    """`used` is charged to queues, and `otherUse` is the rest: foreign pods and reservations.
+
+    `queues` has the busiest top-level queues. `healthy` is null until the first health check.
+    """
+
+    time: float
+    started: float
+    version: str
+    cluster_id: str
+    ready: bool
+    healthy: bool | None
+    warnings: int
+    capacity: Figures
+    used: Figures
+    other_use: Figures
+    pending: Figures
+    counts: Census
+    queues: list[QueueInfo]
+    usage: Usage
+
+
+class PodInfo(Record, kw_only=True):
+    """`state` is New, Waiting, Held, Nominated, Binding, Bound, Dismissed or Gone."""
+
+    namespace: str
+    name: str
+    uid: str
+    state: str
+    cause: Cause
+    summary: str
+    application: str | None
+    queue: str | None
+    user: str | None
+    node: str | None
+    request: Figures
+    priority: int
+    task_group: str | None
+    placeholder: bool
+    created: float
+    bound: float | None
+    ended: float | None
+
+
+class PodPage(Page):
+    """In the order in which the scheduler first saw them."""
+
+    items: list[PodInfo]
+
+
+class AppInfo(Record, kw_only=True):
+    """`key` tells applications with one namespace and ID apart, until the scheduler restarts.
+
+    `used` leaves out placeholders. `message` is the cause of its present state, if there is one.
+    """
+
+    namespace: str
+    id: str
+    key: int
+    state: str
+    message: str
+    queue: str | None
+    user: str
+    submitted: float
+    started: float | None
+    ended: float | None
+    pods: int
+    placed_pods: int
+    waiting_pods: int
+    used: Figures
+    pending: Figures
+    gang: GangProgress | None
+
+
+class AppPage(Page):
+    """The newest first."""
+
+    items: list[AppInfo]
+
+
+class AppDetail(Record, kw_only=True):
+    """`pods` is the first page of its pods, with those that ended lately."""
+
+    time: float
+    application: AppInfo
+    groups: list[str]
+    placed_by: str
+    peak: Figures
+    timeline: list[Moment]
+    pods: PodPage
+
+
+class NodePage(Page):
+    """Columns with a value for each of `names`, which are sorted.
+
+    A status is ready, tainted, reserved or cordoned. `used` includes room that is only promised,
+    so it can exceed `allocatable`. `groups` has each node's value of the label `groupBy`.
+    `resources` and `labels` list the choices for `resource` and `groupBy`.
+    """
+
+    names: list[str]
+    statuses: list[str]
+    allocatable: Series
+    used: Series
+    groups: list[str | None] | None
+    resources: list[str]
+    labels: list[str]
+
+
+class NodeDetail(Record, kw_only=True):
+    """`pods` is the first page of the pods that are on it or are promised room there."""
+
+    time: float
+    name: str
+    status: str
+    labels: dict[str, str]
+    taints: list[str]
+    allocatable: Figures
+    used: Figures
+    pods: PodPage
+
+
+class MemberLimit(Record):
+    """A limit in one queue, with what counts against it. `maxApplications` 0 means no limit."""
+
+    queue: str
+    used: Figures
+    maximum: Figures
+    running_applications: int
+    max_applications: int
+
+
+class Member(Record, kw_only=True):
+    """A user or a group. `related` has a user's groups, or a group's users. `*` is the wildcard.
+
+    A group's `used` is that of all its users, though a pod counts against one group's limits only.
+    """
+
+    name: str
+    related: list[str]
+    used: Figures
+    applications: int
+    queues: dict[str, Figures]
+    limits: list[MemberLimit]
+
+
+class MemberPage(Page):
+    """By name: those with an application, and those that a limit names."""
+
+    items: list[Member]
+
+
+class Event(Record, kw_only=True):
+    """`subject` is pod, application, node, queue or member. `pod` is NAMESPACE/NAME, if known."""
+
+    id: int
+    time: float
+    subject: str
+    kind: str
+    text: str
+    warning: bool
+    pod: str | None = None
+    application: str | None = None
+    node: str | None = None
+    queue: str | None = None
+
+
+class EventPage(Record):
+    """The oldest first. Ask again with `next`, at once if there is `more`.
+
+    `gap` means that events were lost since the cursor, to a restart or to the history's bound.
+    """
+
+    time: float
+    next: str
+    more: bool
+    gap: bool
+    items: list[Event]
+
+
+class ConfigWarning(Record):
+    """`line` counts in the ConfigMap's `key`, and is 0 if there is none."""
+
+    text: str
+    key: str
+    line: int
+
+
+class HealthCheck(Record):
+    name: str
+    description: str
+    succeeded: bool
+    diagnosis: str
+
+
+class Config(Record, kw_only=True):
+    """The configuration in force. `queues` is the text of queues.yaml, or empty for the default."""
+
+    time: float
+    checksum: str
+    queues: str
+    settings: dict[str, str]
+    warnings: list[ConfigWarning]
+    health: list[HealthCheck]
