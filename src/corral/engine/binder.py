@@ -60,7 +60,7 @@ class Binder:
             world.ledger.touch(pod)
         else:
             self.withdraw(pod)
-            world.ledger.charge(pod, world.cluster.nodes.host(node))
+            world.ledger.charge(pod, world.cluster.nodes.host(node), volumes=())
             world.trimmer.note_change()
         world.statuses.forget(pod)
         pod.bound_to = node

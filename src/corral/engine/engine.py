@@ -64,6 +64,10 @@ class Engine:
         for event in happened:
             handlers.get(type(event), otherwise)(event)
             self._has_more = True
+        if not self.world.synced:
+            # A standby can stay in this state for months. Nobody is parked yet to be woken.
+            self.world.cluster.signals.fired.clear()
+            self.world.preemptor.settle(is_busy=False)
 
     def decide(self, now: float) -> list[Action]:
         """Do a bounded amount of work, and return the actions to perform, most urgent first."""

@@ -51,7 +51,7 @@ class Ledger:
 
     def restore(self, pod: TrackedPod) -> None:
         """Charge a bound pod again, after a trial has released it."""
-        self.charge(pod, self._cluster.nodes.hosts[pod.bound_to])
+        self.charge(pod, self._cluster.nodes.hosts[pod.bound_to], volumes=())
 
     def trial(self) -> "Trial":
         """Open a block whose charges and releases are undone unless it commits. Trials nest."""
