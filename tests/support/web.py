@@ -5,6 +5,9 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
+from corral.config.queues import parse_queues
+from corral.config.values import Configuration, Options
+from corral.engine.events import Configured
 from corral.web.address import Address
 from corral.web.application import build_application, keep_up
 from corral.web.context import Context
@@ -18,6 +21,19 @@ class WebHarness(Harness):
     def __init__(self, queues=None, **options):
         super().__init__(queues, **options)
         self.restart()
+
+    def configure(self, queues=None, keys=None, **options):
+        """As the service does it, with the document that /ws/v1/config shows."""
+        parsed = parse_queues(queues or "")
+        configuration = Configuration(
+            partition=parsed.partition,
+            options=Options(**options),
+            keys=keys or {},
+            document=parsed.document,
+            checksum=parsed.checksum,
+            warnings=parsed.warnings,
+        )
+        self.cluster.put(Configuration, Configured(configuration))
 
     def restart(self):
         self.held.clear()

@@ -25,6 +25,7 @@ _PARTS = {
     "corral.service.configuration": "core.config",
     "corral.service.write_log": "core.scheduler",
     "corral.web": "core.rest",
+    "core.scheduler.application.usage": "core.scheduler.application.usage",
 }
 
 

@@ -15,8 +15,9 @@ from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from corral.engine.actions import Action, BindPod, PostEvent, ResolveGroups, Write
-from corral.engine.events import Event, GroupsResolved, WriteFinished
-from corral.service.write_log import WriteLog
+from corral.engine.events import Event, GroupsResolved, Outcome, WriteFinished
+from corral.service.write_log import WriteLog, is_failure
+from corral.web.recording.figures import Vitals
 
 INBOX_SIZE = 4096
 BATCH_SIZE = 256
@@ -65,11 +66,17 @@ class Clock:
 class Loop:
     """Drives one engine. Until it has a world to act on, it applies events and decides nothing."""
 
-    def __init__(self, engine: Decider, clock: Callable[[], float] | None = None) -> None:
+    def __init__(
+        self,
+        engine: Decider,
+        clock: Callable[[], float] | None = None,
+        vitals: Vitals | None = None,
+    ) -> None:
         self.ready = asyncio.Event()
         """Set once the engine is ready."""
         self._engine = engine
         self._clock = clock or Clock()
+        self._vitals = vitals or Vitals()
         self._world: World | None = None
         self._inbox: deque[Event] = deque()
         self._has_room = asyncio.Event()
@@ -108,7 +115,7 @@ class Loop:
     def _step(self, in_flight: asyncio.TaskGroup) -> bool:
         """Return whether more work is waiting."""
         engine, inbox, world = self._engine, self._inbox, self._world
-        now = self._clock()
+        now, began = self._clock(), time.perf_counter()
         if inbox:
             engine.apply([inbox.popleft() for _ in range(min(len(inbox), BATCH_SIZE))], now)
             if len(inbox) < INBOX_SIZE:
@@ -122,6 +129,7 @@ class Loop:
                 self._set_alarm(deadline)
         if not self.ready.is_set() and engine.ready:
             self.ready.set()
+        self._vitals.steps.observe(time.perf_counter() - began)
         return due or bool(inbox)
 
     def _start(self, actions: list[Action], world: World, in_flight: asyncio.TaskGroup) -> None:
@@ -144,6 +152,8 @@ class Loop:
         self._bindings -= isinstance(write, BindPod)
         self._answer(answer)
         self._write_log.add(write, answer)
+        if answer.outcome is not Outcome.DONE and is_failure(write, answer.outcome):
+            self._vitals.api_errors[type(write).__name__, answer.outcome.name.lower()] += 1
 
     async def _resolve_groups(self, user: str, world: World) -> None:
         self._answer(await world.resolve_groups(user))

@@ -1,28 +1,28 @@
-"""Prometheus metrics. Each scrape reads them from plain counters."""
+"""The Prometheus metrics of the process and the ConfigMaps. The web layer has the rest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
-from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from corral.service.configuration import ConfigKeeper
 
 
-def build_registry(config: Callable[[], ConfigKeeper | None]) -> CollectorRegistry:
-    """Each scheduler has a registry of its own, and leaves its host program's alone."""
+def render(config: ConfigKeeper | None) -> bytes:
+    """Use a registry of our own, and leave the host program's alone."""
     registry = CollectorRegistry()
     registry.register(_ConfigCollector(config))
     ProcessCollector(registry=registry)
-    return registry
+    return generate_latest(registry)
 
 
 class _ConfigCollector(Collector):
-    def __init__(self, config: Callable[[], ConfigKeeper | None]) -> None:
+    def __init__(self, config: ConfigKeeper | None) -> None:
         self._config = config
 
     def collect(self) -> Iterator[Metric]:
-        config = self._config()
+        config = self._config
         if config is None or config.valid is None:
             return
         yield GaugeMetricFamily(

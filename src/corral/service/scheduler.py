@@ -1,27 +1,22 @@
 """The scheduler: an engine, joined to Kubernetes by a loop, behind an HTTP server."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import TYPE_CHECKING
 
 import structlog
 
 from corral import __version__
-from corral.engine.engine import Engine
 from corral.engine.outbox import MAX_IN_FLIGHT
 from corral.kube.client import open_client
 from corral.service.groups import open_group_resolver
 from corral.service.kubernetes import Kubernetes
 from corral.service.lifecycle import Scope, Service
-from corral.service.loop import Loop
+from corral.service.loop import Clock, Loop
 from corral.service.settings import Settings
 from corral.web.address import Address
-from corral.web.metrics import metrics_route
+from corral.web.application import build_application, keep_up
+from corral.web.context import Context
 from corral.web.probes import probe_routes
 from corral.web.server import open_server
-
-if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry
 
 # With room for Kubernetes events and lists, so that those never wait for the engine's writes.
 _CONNECTIONS = MAX_IN_FLIGHT + 32
@@ -60,17 +55,20 @@ class Scheduler(Service):
         scope.defer(self._forget_the_run)
 
         self._stage = "loading credentials"
-        routes = [*probe_routes(self._obstacles), metrics_route(cache(self._build_registry))]
-        self._address = await scope.enter(open_server(Address.parse(settings.listen), routes))
+        context = Context(Clock())
+        context.more_metrics = self._metrics
+        app = build_application(context, probe_routes(self._obstacles))
+        self._address = await scope.enter(open_server(Address.parse(settings.listen), app))
         client = await scope.enter(open_client(settings.kubeconfig, connections=_CONNECTIONS))
         groups = await scope.enter(open_group_resolver())
         log.info("starting", version=__version__, address=self.address, server=client.server)
 
         self._stage = "reading the cluster"
-        loop = Loop(Engine())
+        loop = Loop(context.engine, context.clock, context.recorder.vitals)
         self._kubernetes = Kubernetes(client, groups, settings, loop, self._on_log_levels)
         loop.act_on(self._kubernetes)
         scope.spawn(loop.run(), name="decide")
+        scope.spawn(keep_up(context), name="keep records")
         await self._kubernetes.follow(scope)
 
         self._stage = "charging the pods that are already bound"
@@ -85,7 +83,7 @@ class Scheduler(Service):
         troubles = self._kubernetes.troubles() if self._kubernetes else []
         return troubles or ([] if self.running else [self._stage])
 
-    def _build_registry(self) -> "CollectorRegistry":
-        from corral.service.metrics import build_registry  # At the first scrape, not at launch.
+    def _metrics(self) -> bytes:
+        from corral.service.metrics import render  # At the first scrape, not at launch.
 
-        return build_registry(lambda: self._kubernetes.config if self._kubernetes else None)
+        return render(self._kubernetes.config if self._kubernetes else None)

@@ -13,6 +13,7 @@ from importlib import import_module
 from aiohttp import web
 
 from corral.web.context import CONTEXT, Context
+from corral.web.pacing import Pacer
 from corral.web.replies import RequestError, error_body, headers_for
 
 TICK_SECONDS = 1.0
@@ -20,6 +21,7 @@ TICK_SECONDS = 1.0
 _SECTIONS = {
     "/ws": "corral.web.rest",
     "/debug": "corral.web.rest",
+    "/api": "corral.web.api.routes",
 }
 
 
@@ -34,15 +36,24 @@ def build_application(context: Context, more: Iterable[web.RouteDef] = ()) -> we
 
 
 async def keep_up(context: Context) -> None:
-    """Take samples and check health until cancelled. A broken invariant is raised."""
+    """Take samples, log summaries and check health until cancelled, or until a check fails."""
+    recorder, chargeback = context.recorder, context.recorder.chargeback
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(context.health.run(), name="check health")
-        while True:
-            if context.engine.ready:
-                context.recorder.sample(context.clock())
-            due = time.monotonic() + TICK_SECONDS
-            await asyncio.sleep(TICK_SECONDS)
-            context.recorder.vitals.lag.observe(max(time.monotonic() - due, 0))
+        try:
+            while True:
+                if context.engine.ready:
+                    recorder.sample(context.clock())
+                pacer = Pacer()
+                for _ in range(len(chargeback.unlogged)):
+                    chargeback.log_one()
+                    await pacer.breathe()
+                due = time.monotonic() + TICK_SECONDS
+                await asyncio.sleep(TICK_SECONDS)
+                recorder.vitals.lag.observe(max(time.monotonic() - due, 0))
+        finally:
+            while chargeback.unlogged:
+                chargeback.log_one()
 
 
 class _Section:

@@ -1,5 +1,6 @@
 """All that the web layer depends on, whether the cluster is real or simulated."""
 
+import asyncio
 import os
 from collections.abc import Callable
 
@@ -10,6 +11,17 @@ from corral.web.health import Health
 from corral.web.recording.recorder import Recorder
 
 CONTEXT = web.AppKey["Context"]("context")
+
+
+class Streams:
+    """What the readers of the event stream share."""
+
+    def __init__(self) -> None:
+        self.readers: dict[object, tuple[str, float]] = {}
+        """The address of each, and when it connected."""
+        self.turn = asyncio.Lock()
+        self.lines: dict[int, bytes] = {}
+        """Recent records by ID, so that each is encoded once for all."""
 
 
 class Context:
@@ -29,6 +41,8 @@ class Context:
         self.world = self.engine.world
         self.recorder.follow(self.world, self.started)
         self.health = Health(self.engine, self.recorder)
+        self.streams = Streams()
+        self.validations = asyncio.Lock()
         self.more_metrics: Callable[[], bytes] = bytes
         """Gives further metrics, in Prometheus' text format."""
 

@@ -21,6 +21,7 @@ from corral.web.pacing import Pacer
 from corral.web.recording.recorder import Recorder
 
 _USUAL_INTERVAL = Options().health_check_interval
+_READY_POLL_SECONDS = 0.25
 
 
 class Check(NamedTuple):
@@ -67,13 +68,15 @@ class Health:
 
     async def run(self) -> None:
         """The first check waits for its interval or for a reader, since a launch is busy."""
+        while not self._engine.ready:  # noqa: ASYNC110 - the engine has no events to wait on
+            await asyncio.sleep(_READY_POLL_SECONDS)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._interval or _USUAL_INTERVAL):
                 await self._wanted.wait()
         while True:
-            if self._engine.ready and (self._interval or not self.checks):
+            if self._interval or not self.checks:  # A reload can turn the repeats off and on.
                 await self.check()
-            await asyncio.sleep((self._interval or _USUAL_INTERVAL) if self.checks else 1)
+            await asyncio.sleep(self._interval or _USUAL_INTERVAL)
 
     async def result(self, timeout: float = 5) -> list[Check]:
         """Return the last result, after waiting for the first if the engine is ready."""

@@ -1,6 +1,6 @@
 """What each application has consumed, and the line that billing pipelines read."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 import structlog
 
@@ -9,7 +9,7 @@ from corral.engine.progress import MAX_FINISHED
 from corral.model.resources import Amounts, Totals
 from corral.web.units import milliseconds, resources
 
-log = structlog.get_logger()
+log = structlog.get_logger("core.scheduler.application.usage")  # Pipelines select by this name.
 
 ResourceSeconds = dict[str, Totals]
 """By instance type."""
@@ -35,6 +35,8 @@ class Chargeback:
         self._live: dict[Application, Consumption] = {}
         # Keyed and bounded like the engine's finished applications.
         self._finished: OrderedDict[tuple[str, str, AppState], Consumption] = OrderedDict()
+        self.unlogged: deque[tuple[Application, Consumption, str]] = deque()
+        """A line costs as much as a decision, so it waits until after the step."""
 
     def of(self, app: Application) -> Consumption:
         key = (app.namespace, app.id, app.state)
@@ -59,8 +61,15 @@ class Chargeback:
         self._finished[key] = consumption = self._live.pop(app, _NOTHING)
         if len(self._finished) > MAX_FINISHED:
             self._finished.popitem(last=False)
-        if (started := start_of(app)) is not None:
-            log.info(_summary(app, started, consumption, cluster_id))
+        if consumption is not _NOTHING:
+            self.unlogged.append((app, consumption, cluster_id))
+            if len(self.unlogged) > MAX_FINISHED:
+                self.log_one()
+
+    def log_one(self) -> None:
+        app, consumption, cluster_id = self.unlogged.popleft()
+        # A gang that timed out never started, but its placeholders held room.
+        log.info(_summary(app, start_of(app) or app.submitted, consumption, cluster_id))
 
 
 def start_of(app: Application) -> float | None:

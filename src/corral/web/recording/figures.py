@@ -9,6 +9,7 @@ from corral.model.resources import Amounts
 
 WAIT_BOUNDS = (0.1, 0.5, 1, 2.5, 10, 30, 60, 300, 900, 3600, 14400, 86400)
 TURN_BOUNDS = (0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10, 100, 1000)
+_FAILURES = ("refused", "throttled", "unknown")
 
 
 class Histogram:
@@ -28,7 +29,7 @@ class Histogram:
 class Counts:
     """Of the whole scheduler since its start, or of one queue since it was added."""
 
-    __slots__ = ("allocated", "apps", "preempted", "released", "waiting", "waits")
+    __slots__ = ("allocated", "apps", "preempted", "released", "resources", "waiting", "waits")
 
     def __init__(self) -> None:
         self.apps: dict[AppState, int] = {}
@@ -37,6 +38,8 @@ class Counts:
         self.waiting = 0
         """Pods that are in an application and not bound yet."""
         self.waits = Histogram(WAIT_BOUNDS)
+        self.resources: tuple[str, ...] = ()
+        """Those that a scrape has reported, and that later ones go on reporting."""
 
 
 class Vitals:
@@ -45,7 +48,8 @@ class Vitals:
     def __init__(self) -> None:
         self.steps = Histogram(TURN_BOUNDS)
         self.lag = Histogram(TURN_BOUNDS)
-        self.api_errors: Counter[tuple[str, str]] = Counter()
+        # A series that first appears at 1 would show no increase.
+        self.api_errors = Counter({("BindPod", outcome): 0 for outcome in _FAILURES})
         """By the kind of write and its outcome."""
 
 

@@ -1,5 +1,22 @@
-"""YuniKorn's REST API."""
+"""YuniKorn's REST API. Each module has the routes and the rendering of one kind of object."""
 
-from aiohttp import web
+from corral.web.rest import (
+    applications,
+    cluster,
+    configuration,
+    debug,
+    events,
+    metrics,
+    nodes,
+    queues,
+    usage,
+)
 
-routes: list[web.RouteDef] = []
+routes = [
+    route
+    for module in (
+        *(applications, cluster, configuration, debug, events),
+        *(metrics, nodes, queues, usage),
+    )
+    for route in module.routes
+]

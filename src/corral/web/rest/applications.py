@@ -1,0 +1,161 @@
+"""Applications: active, completed and rejected."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from corral.engine.applications import TRANSITIONS, Application, AppState
+from corral.engine.progress import FINISHED_LIFETIME
+from corral.engine.queues.queue import MIN_PRIORITY, Queue
+from corral.web.context import Context
+from corral.web.recording.chargeback import ResourceSeconds, start_of
+from corral.web.replies import RequestError, Streamed, send_json
+from corral.web.rest import pods
+from corral.web.rest.paths import IN_PARTITION, IN_QUEUE, Json, partition_of, present, queue_of
+from corral.web.units import PARTITION, milliseconds, nanoseconds, resources
+
+routes = web.RouteTableDef()
+
+_MOST_PODS_AT_ONCE = 200
+_ACTIVE_STATES = {state.lower(): state for state in AppState if TRANSITIONS[state]}
+
+
+@routes.get(IN_PARTITION + "/applications/{state:[^/]+}")
+async def by_state(request: web.Request) -> web.StreamResponse:
+    context, state = partition_of(request), request.match_info["state"].lower()
+    if state == "active":
+        apps = _with_status(request, active(context))
+    elif state in ("completed", "rejected"):
+        is_wanted = state == "rejected"
+        apps = [app for app in finished(context) if (app.state is AppState.REJECTED) == is_wanted]
+    else:
+        raise RequestError(400, "the state must be active, rejected or completed")
+    return await send_json(request, render_all(context, apps))
+
+
+@routes.get(IN_QUEUE + "/applications")
+@routes.get(IN_QUEUE + "/applications/{state:[^/]+}")
+async def in_queue(request: web.Request) -> web.StreamResponse:
+    apps = list(queue_of(request).applications)
+    if state := request.match_info.get("state"):
+        if state.lower() != "active":
+            raise RequestError(400, "the state must be active")
+        apps = _with_status(request, apps)
+    return await send_json(request, render_all(partition_of(request), apps))
+
+
+@routes.get(IN_PARTITION + "/application/{id:[^/]+}")
+@routes.get(IN_QUEUE + "/application/{id:[^/]+}")
+async def by_id(request: web.Request) -> web.StreamResponse:
+    """An ID can be in use in several namespaces. The oldest active one goes first."""
+    context, app_id = partition_of(request), request.match_info["id"]
+    queue = queue_of(request) if "queue" in request.match_info else None
+    namespace = request.query.get("namespace")
+    live = [app for app in active(context) if app.id == app_id]
+    for app in (*sorted(live, key=lambda app: app.serial), *reversed(finished(context))):
+        if app.id == app_id and _is_in(app, queue) and namespace in (None, app.namespace):
+            return await send_json(request, render(context, app))
+    raise RequestError(404, "Application not found")
+
+
+def active(context: Context) -> list[Application]:
+    return [app for queue in context.world.tree.queues.values() for app in queue.applications]
+
+
+def finished(context: Context) -> list[Application]:
+    """Oldest first. The engine drops expired ones only when another finishes."""
+    expired = context.clock() - FINISHED_LIFETIME
+    return [app for app in context.world.progress.finished.values() if app.log[-1][0] >= expired]
+
+
+def render_all(context: Context, apps: list[Application]) -> Iterator[Json | None]:
+    """Leave out those that finish before their turn."""
+    were_active = [bool(TRANSITIONS[app.state]) for app in apps]
+    return (
+        render(context, app) if bool(TRANSITIONS[app.state]) == was_active else None
+        for app, was_active in zip(apps, were_active, strict=True)
+    )
+
+
+def render(context: Context, app: Application) -> Json:
+    chargeback, is_rejected = context.recorder.chargeback, app.state is AppState.REJECTED
+    consumption, started, (changed, _, cause) = chargeback.of(app), start_of(app), app.log[-1]
+    highest, reservations = app.priorities.highest, pods.reservation_keys(context, app.pods)
+    shown = {
+        "applicationID": app.id,
+        "partition": PARTITION,
+        "queueName": "" if is_rejected else app.queue.path,
+        "resourceHistory": present(
+            {
+                "resourceUsage": _by_type(consumption.used),
+                "preemptedResource": _by_type(consumption.preempted),
+                "placeholderResource": _by_type(consumption.placeholders),
+            }
+        ),
+    } | present(
+        {
+            "applicationState": app.state,
+            "user": app.identity.user,
+            "groups": app.identity.groups,
+            "usedResource": resources(app.used),
+            "maxUsedResource": resources(chargeback.peak(app)),
+            "pendingResource": resources(app.pending),
+            "submissionTime": nanoseconds(app.submitted),
+            "startTime": started and milliseconds(started),
+            "finishedTime": not TRANSITIONS[app.state] and nanoseconds(changed),
+            "rejectedMessage": is_rejected and cause,
+            "stateLog": [
+                {"time": nanoseconds(time), "applicationState": state} for time, state, _ in app.log
+            ],
+            "placeholderData": app.gang and _placeholder_data(app),
+            "hasReserved": bool(reservations),
+            "reservations": reservations,
+            "maxRequestPriority": MIN_PRIORITY if highest is None else highest,
+            "backoffDeadline": app.backed_off_until
+            and datetime.fromtimestamp(app.backed_off_until, UTC),
+        }
+    )
+    is_small = len(app.pods) <= _MOST_PODS_AT_ONCE
+    for name, belongs, show in (
+        ("requests", pods.is_request, pods.request),
+        ("allocations", pods.is_allocation, pods.allocation),
+    ):
+        if any(map(belongs, app.pods)):
+            shown[name] = pods.each(context, list(app.pods), belongs, show)
+            if is_small:
+                shown[name] = list(filter(None, shown[name]))
+    return shown if is_small else Streamed(shown)
+
+
+def _with_status(request: web.Request, apps: Iterable[Application]) -> list[Application]:
+    status = request.query.get("status", "").lower()
+    if not status:
+        return list(apps)
+    if (state := _ACTIVE_STATES.get(status)) is None:
+        raise RequestError(400, f"the status must be one of {', '.join(_ACTIVE_STATES)}")
+    return [app for app in apps if app.state is state]
+
+
+def _is_in(app: Application, queue: Queue | None) -> bool:
+    """By path, since a dynamic queue may have been removed and made again."""
+    return queue is None or (app.queue.path == queue.path and app.state is not AppState.REJECTED)
+
+
+def _by_type(seconds: ResourceSeconds) -> Json:
+    return {name: resources(amounts) for name, amounts in seconds.items() if amounts}
+
+
+def _placeholder_data(app: Application) -> list[Json]:
+    return [
+        present(
+            {
+                "taskGroupName": name,
+                "count": len(squad.seats) + squad.replaced + squad.timed_out,
+                "minResource": squad.group and resources(squad.group.request),
+                "replaced": squad.replaced,
+                "timedout": squad.timed_out,
+            }
+        )
+        for name, squad in (app.gang.squads.items() if app.gang else ())
+    ]
