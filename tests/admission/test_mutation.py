@@ -1,5 +1,6 @@
 import copy
 import json
+import sys
 
 import pytest
 
@@ -185,6 +186,14 @@ async def test_who_may_speak_for_another(make, namespace):
     for text in ("", "[]", '{"user":5}', '{"groups":"staff"}'):
         with pytest.raises(DeniedError, match=f"invalid annotation {USER_INFO}"):
             await attempt(text, user=CONTROLLER)
+
+
+async def test_a_claim_is_refused_however_deeply_it_is_nested():
+    # An exception here would be a failed call, which the API server may be set to ignore.
+    for depth in range(sys.getrecursionlimit() - 150, sys.getrecursionlimit() + 10):
+        text = '{"user":"root","padding":' + "[" * depth + "]" * depth + "}"
+        with pytest.raises(DeniedError, match="not allowed to set"):
+            await admit(claiming(text))
 
 
 async def test_bypassing_authentication_records_nobody():

@@ -113,7 +113,9 @@ async def test_only_the_trusted_can_speak_for_another_user(control_plane):
         site.user("mira") as mira,
         site.user("yunikorn-admin") as scheduler,
     ):
+        template = deployment("forged", annotations=FORGED)["spec"]["template"]
         for forgery in (
+            manifest("v1", "ReplicationController", "forged", spec={"template": template}),
             plain_pod("forged", annotations=FORGED),
             plain_pod("forged", annotations=FORGED, labels={"app": "yunikorn"}, scheduler="corral"),
             job("forged", annotations=FORGED),

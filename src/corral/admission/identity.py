@@ -16,7 +16,6 @@ class _Claim(msgspec.Struct, omit_defaults=True):
 
 
 _parse_object = Parser(dict[str, Any])
-_parse_claim = Parser(_Claim)
 
 
 def describe(user: User) -> str:
@@ -47,4 +46,7 @@ def vet(claimed: str, user: User, policy: Policy, scheduler_user: str) -> str:
 def _read(text: str) -> _Claim:
     # The scheduler ignores the case of the keys.
     fields = {key.lower(): value for key, value in _parse_object(text.encode(), USER_INFO).items()}
-    return _parse_claim(msgspec.json.encode(fields), USER_INFO)
+    try:
+        return msgspec.convert({key: it for key, it in fields.items() if it is not None}, _Claim)
+    except msgspec.ValidationError as error:
+        raise DecodeError(f"{USER_INFO}: {error}") from None

@@ -26,6 +26,7 @@ _NO_CHOICE = ("", "default-scheduler")  # The API server fills the latter in bef
 _ID_LABELS = (names.APP_ID, names.LEGACY_APP_ID, names.SPARK_APP_ID)
 _TEMPLATE = ("spec", "template")
 _TEMPLATES = {
+    ("", "ReplicationController"): _TEMPLATE,
     ("apps", "Deployment"): _TEMPLATE,
     ("apps", "ReplicaSet"): _TEMPLATE,
     ("apps", "StatefulSet"): _TEMPLATE,
@@ -67,7 +68,6 @@ class _Pod(Wire):
 
 _parse_pod = Parser(_Pod)
 _parse_fields = Parser(dict[str, msgspec.Raw])
-_parse_anything = Parser(dict[str, Any])
 
 
 class Mutator:
@@ -139,8 +139,7 @@ class Mutator:
                 return []
             # It predates the webhook. Recording a user must not restart its pods, nor touch a
             # Job's template, which is immutable.
-            is_job = request.kind.kind == "Job"
-            if is_job or request.new(_parse_anything) == request.old(_parse_anything):
+            if request.kind.kind == "Job" or request.object == request.old_object:
                 return []
         namespace = await self._namespaces(request.namespace)
         routed = self._is_routed(request, policy, namespace, template)

@@ -22,7 +22,7 @@ _API = "/apis/admissionregistration.k8s.io/v1"
 _DIGEST = "corral.io/webhooks-digest"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 _REVIEWED = {
-    "": ["pods"],
+    "": ["pods", "replicationcontrollers"],
     "apps": ["deployments", "replicasets", "statefulsets", "daemonsets"],
     "batch": ["jobs", "cronjobs"],
 }
