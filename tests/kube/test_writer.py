@@ -7,14 +7,18 @@ from msgspec.structs import replace
 from corral.config.values import Options
 from corral.engine.actions import (
     BindPod,
+    ClaimVolume,
     CreatePlaceholder,
     DeletePod,
     EvictPod,
     FailPod,
+    SelectNode,
     SetStatus,
 )
 from corral.engine.events import Outcome, WriteFinished
 from corral.kube.client import open_client
+from corral.kube.decode import parse
+from corral.kube.decode.storage import STORAGE_KINDS
 from corral.kube.writer import Writer
 from corral.model.pods import Condition, Identity, Pod
 from tests.support import manifests
@@ -337,3 +341,27 @@ async def test_a_placeholder_goes_without_its_user_if_a_webhook_objects(control_
         assert len(rig.proxy.seen("POST")) == 2
         assert await rig.outcome(order) is Outcome.DONE
         assert (await rig.read("tg")).submission.identity == Identity()
+
+
+async def test_storage_is_written_only_at_the_version_that_was_seen(control_plane):
+    async with open_rig(control_plane) as rig:
+        cluster, pod = rig.cluster, await rig.pod("p")
+        data = manifests.claim("data", storage_class="local")
+        disk = manifests.local_volume("disk", node="n1", storage_class="local")
+        await cluster.create_all([manifests.storage_class("local"), data, disk])
+        await cluster.phase(disk, "Available")
+
+        async def read(target):
+            kind = STORAGE_KINDS[target["kind"]]
+            return kind.decode(parse(kind.shape, json.dumps(await cluster.get(target)).encode()))
+
+        claim, volume = await read(data), await read(disk)
+        assert await rig.outcome(SelectNode(1, pod, claim, "n1")) is Outcome.DONE
+        assert await rig.outcome(SelectNode(2, pod, claim, "n2")) is Outcome.GONE
+        assert await rig.outcome(SelectNode(3, pod, replace(claim, name="x"), "n1")) is Outcome.GONE
+        assert (await read(data)).selected_node == "n1"
+
+        rival = replace(claim, name="rival", uid="another")
+        assert await rig.outcome(ClaimVolume(4, pod, volume, claim)) is Outcome.DONE
+        assert await rig.outcome(ClaimVolume(5, pod, volume, rival)) is Outcome.GONE
+        assert (await read(disk)).claim.uid == claim.uid

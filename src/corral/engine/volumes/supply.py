@@ -222,10 +222,10 @@ class Supply:
             if v.unclaimed
         }
         assert {
-            (name, key): entry
+            (name, key): (each.size, each.nodes, offered)
             for name, shelf in self._capacity.items()
-            for key, entry in shelf.contents().items()
-        } == {(each.storage_class, key): (each, True) for key, each in catalog.capacities.items()}
+            for key, (each, offered) in shelf.contents().items()
+        } == {(c.storage_class, k): (c.size, c.nodes, True) for k, c in catalog.capacities.items()}
         assert all(not catalog.claims[key].volume for key, _ in self.refused.pairs())
 
     def _own(self, claim: VolumeClaim) -> Volume | None:
