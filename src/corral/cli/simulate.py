@@ -1,0 +1,263 @@
+"""`corral simulate`."""
+
+import gc
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from corral.service.settings import DEFAULT_SCHEDULER_NAMES, Settings
+
+if TYPE_CHECKING:
+    from corral.kube.client import Client
+    from corral.sim.inputs.documents import Document
+    from corral.sim.scenario import Scenario
+    from corral.sim.summary import Summary
+
+Repeated = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
+Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+File = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
+
+_COLLECTIONS = {
+    "Node": "/api/v1/nodes",
+    "Namespace": "/api/v1/namespaces",
+    "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
+    "PodDisruptionBudget": "/apis/policy/v1/poddisruptionbudgets",
+    "PodGroup": "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
+    "Pod": "/api/v1/pods",
+}
+_PAGE = 500
+
+
+def simulate(
+    *files: str,
+    queues: File = None,
+    kubeconfig: str | None = None,
+    namespace: str | None = None,
+    scheduler_name: Repeated = DEFAULT_SCHEDULER_NAMES,
+    adopt: Flag = False,
+    at_once: Flag = False,
+    until: str | None = None,
+    compare: File = None,
+    add_nodes: Repeated = (),
+    remove_nodes: Repeated = (),
+    json: Flag = False,
+    report: Path | None = None,
+) -> None:
+    """Run the scheduler on a virtual clock, and show what would happen.
+
+    Parameters
+    ----------
+    files
+        Kubernetes YAML or JSON, or CSV tables of jobs and node pools. - is standard input.
+    queues
+        A queues.yaml, ConfigMaps or Helm values, in place of the configuration in the input.
+    kubeconfig
+        Start from this live cluster. Nothing is written to it.
+    namespace
+        The namespace of the scheduler's ConfigMaps. Default: wherever they are.
+    scheduler_name
+        A spec.schedulerName to answer to. Repeat it for several. Default: yunikorn and corral.
+    adopt
+        Schedule other schedulers' pods too, outside kube-system.
+    at_once
+        Submit every pod at time zero.
+    until
+        Stop after this much simulated time, such as 0, 90m or 7d.
+    compare
+        What if the configuration were this file?
+    add_nodes
+        What if the nodes in this file were added? Can be repeated.
+    remove_nodes
+        What if these nodes were removed? A name, a glob or LABEL=VALUE. Can be repeated.
+    json
+        Print the results as JSON.
+    report
+        Also write an HTML page with plots to this file.
+    """
+    if not files and kubeconfig is None:
+        sys.exit("error: give files to simulate, or --kubeconfig")
+    try:
+        Settings(namespace=namespace or "default", scheduler_names=scheduler_name)
+    except ValueError as error:
+        sys.exit(f"error: {error}")
+
+    gc.disable()  # Until the input is read: that makes many objects, and no cycles.
+    import msgspec
+
+    from corral.service import logs
+    from corral.sim import what_if
+    from corral.sim.inputs import configuration, load
+    from corral.sim.inputs.pods import Ownership
+    from corral.sim.inputs.problems import InputError, Notes
+    from corral.sim.output import text
+
+    logs.configure("console")
+    named = [*files, *filter(None, (queues, compare)), *add_nodes]
+    varied = None
+    try:
+        limit = math.inf if until is None else _read_limit(until)
+        if report is not None:
+            _check_report(report, [*named, kubeconfig or ""])
+        scenario = load.load(
+            files,
+            live=() if kubeconfig is None else _read_cluster(kubeconfig, namespace),
+            queues=queues,
+            namespace=namespace,
+            ownership=Ownership(scheduler_names=scheduler_name, adopt=adopt),
+            at_once=at_once,
+        )
+        if compare is not None or add_nodes or remove_nodes:
+            notes, base = Notes(), scenario.configuration
+            varied = what_if.vary(
+                scenario,
+                configuration=None
+                if compare is None
+                else configuration.override(base, compare, notes),
+                add=load.load_nodes(add_nodes, notes),
+                remove=remove_nodes,
+                notes=notes.texts(),
+            )
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    finally:
+        gc.enable()
+
+    before = _run(scenario, limit, "Before" if varied else "Simulating")
+    document: dict[str, Any] = msgspec.structs.asdict(before.result)
+    lines, second = text.describe(before.result), None
+    if varied:
+        after = _run(varied, limit, "After")
+        changes = what_if.compare(before.result, after.result)
+        document |= {"what_if": after.result, "changes": changes}
+        lines = text.describe_changes(before.result, after.result, changes)
+        second = (after, changes, _question(compare, add_nodes, remove_nodes))
+    failure = None
+    if report is not None:
+        from corral.sim.output.report import render
+
+        inputs = [*(["a live cluster"] if kubeconfig is not None else []), *files]
+        try:
+            page = render([*inputs, *filter(None, [queues])], before, second)
+            report.write_text(page, encoding="utf-8")
+        except OSError as error:
+            failure = InputError(str(report), f"cannot write the report: {error.strerror}")
+    _emit(msgspec.json.format(msgspec.json.encode(document)) if json else _encoded(lines))
+    if failure:
+        sys.exit(f"error: {failure}")
+
+
+def _read_limit(until: str) -> float:
+    from corral.sim.inputs.numbers import CellError, Numerals
+    from corral.sim.inputs.problems import InputError
+    from corral.sim.inputs.units import read_seconds
+
+    try:
+        return read_seconds(until, "", Numerals((), ","))
+    except CellError as error:
+        raise InputError("--until", str(error)) from None
+
+
+def _check_report(report: Path, inputs: Iterable[str]) -> None:
+    """Fail before a long run, and not after it."""
+    from corral.sim.inputs.problems import InputError
+
+    if report.is_dir() or not report.parent.is_dir():
+        cause = "it is a directory" if report.is_dir() else "its directory does not exist"
+        raise InputError(str(report), f"cannot write the report: {cause}")
+    if report.resolve() in (Path(name).resolve() for name in inputs):
+        raise InputError(str(report), "the report would overwrite this input")
+
+
+def _question(compare: str | None, added: Iterable[str], removed: Iterable[str]) -> str:
+    parts = [f"the queues in {Path(compare).name}"] if compare else []
+    parts += (f"with the nodes in {Path(file).name}" for file in added)
+    parts += (f"without {pattern}" for pattern in removed)
+    return ", ".join(parts)
+
+
+def _run(scenario: "Scenario", limit: float, label: str) -> "Summary":
+    from corral.sim.replay import replay
+    from corral.sim.summary import summarise
+
+    with _progress_bar(label) as show:
+        return summarise(replay(scenario, until=limit, on_progress=show))
+
+
+@contextmanager
+def _progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    if not sys.stderr.isatty():
+        yield lambda fraction: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, refresh_per_second=5) as bar:
+        task = bar.add_task(label, total=1.0)
+        yield lambda fraction: bar.update(task, completed=fraction)
+
+
+def _encoded(lines: Iterable[str]) -> bytes:
+    return "\n".join(lines).encode(sys.stdout.encoding or "ascii", "backslashreplace")
+
+
+def _emit(output: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(output + b"\n")
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _read_cluster(kubeconfig: str, namespace: str | None) -> list["Document"]:
+    """List what the scheduler would watch. Every request is a GET."""
+    import asyncio
+
+    from corral.kube.client import open_client
+    from corral.kube.errors import KubeError
+    from corral.sim.inputs.configuration import NAMES
+    from corral.sim.inputs.problems import InputError
+
+    config_maps = f"/api/v1{f'/namespaces/{namespace}' if namespace else ''}/configmaps"
+
+    async def read() -> list["Document"]:
+        documents = []
+        async with open_client(Settings(kubeconfig=kubeconfig).kubeconfig) as client:
+            for kind, path in _COLLECTIONS.items():
+                documents += await _list(client, kind, path, "")
+            for name in NAMES:
+                documents += await _list(client, "ConfigMap", config_maps, f"metadata.name={name}")
+        return documents
+
+    if not kubeconfig:
+        raise InputError("--kubeconfig", "the file name is empty")
+    try:
+        return asyncio.run(read())
+    except KubeError as error:
+        raise InputError("cannot read the cluster", str(error)) from None
+
+
+async def _list(client: "Client", kind: str, path: str, fields: str) -> list["Document"]:
+    from corral.kube.errors import ApiError
+    from corral.sim.inputs.documents import Document
+
+    documents: list[Document] = []
+    params: dict[str, str | int] = {"limit": _PAGE, "fieldSelector": fields}
+    while True:
+        try:
+            page = await client.json("GET", path, params=params)
+        except ApiError as error:
+            if kind == "PodGroup" and error.status in (403, 404):  # An optional extension.
+                return []
+            raise
+        for item in page.get("items") or ():
+            item["metadata"].pop("managedFields", None)
+            documents.append(Document("the cluster", item | {"kind": kind}, is_live=True))
+        if not (token := page.get("metadata", {}).get("continue")):
+            return documents
+        params["continue"] = token

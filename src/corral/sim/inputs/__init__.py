@@ -1,0 +1,1 @@
+"""Reading users' files into a `Scenario`. `load` is the way in."""

@@ -1,0 +1,191 @@
+"""Puts a scenario together from files, and from the objects of a live cluster."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace as changed
+
+from msgspec.structs import replace
+
+from corral.config.problems import closest, quote
+from corral.model.nodes import Node
+from corral.sim.inputs import configuration, objects, workloads
+from corral.sim.inputs.documents import Document
+from corral.sim.inputs.files import display_name, read_file
+from corral.sim.inputs.manifests import Manifest
+from corral.sim.inputs.pods import Ownership, PodReader
+from corral.sim.inputs.problems import Allowance, InputError, Notes
+from corral.sim.inputs.sheet import Sheet
+from corral.sim.inputs.tables import JobTable, NodeTable, holds_nodes
+from corral.sim.scenario import Arrival, Scenario, find_origin
+
+_GROUPS = {
+    **dict.fromkeys(("Pod", "Node", "Namespace", "ConfigMap"), ""),
+    **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet"), "apps"),
+    "Job": "batch",
+    "PriorityClass": "scheduling.k8s.io",
+    "PodDisruptionBudget": "policy",
+    "PodGroup": "scheduling.x-k8s.io",
+}
+
+
+def load(
+    files: Sequence[str],
+    *,
+    live: Iterable[Document] = (),
+    queues: str | None = None,
+    namespace: str | None = None,
+    ownership: Ownership | None = None,
+    at_once: bool = False,
+) -> Scenario:
+    """Raises `InputError`. `namespace` is that of the ConfigMaps, if the input has several."""
+    loader = _Loader(namespace)
+    loader.add_documents(live)
+    for file in files:
+        loader.add_file(file)
+    scenario, notes = loader.scenario, loader.notes
+    scenario.arrivals = loader.arrivals(ownership or Ownership())
+    scenario.configuration = configuration.configure(
+        loader.config_maps, queues, notes, names_queues=loader.names_queues
+    )
+    scenario.origin, scenario.at_once = find_origin(scenario.arrivals), at_once
+    for each in scenario.arrivals:
+        if each.pod.node and each.pod.node not in scenario.nodes and not each.is_over:
+            notes.count("some pods are bound to nodes that are not in the input", "pod")
+    for what, found in (("nodes", scenario.nodes), ("pods", scenario.arrivals)):
+        if not found:
+            notes.add(f"the input has no {what}")
+    scenario.notes = notes.texts()
+    return scenario
+
+
+def load_nodes(files: Sequence[str], notes: Notes) -> list[Node]:
+    """Read files that must hold nodes, and nothing that makes pods."""
+    loader = _Loader(None, notes)
+    for file in files:
+        known = len(loader.scenario.nodes)
+        loader.add_file(file)
+        if loader.makers or len(loader.scenario.nodes) == known:
+            raise InputError(display_name(file), "expected nodes, and no pods")
+    return list(loader.scenario.nodes.values())
+
+
+class _Loader:
+    def __init__(self, namespace: str | None, notes: Notes | None = None) -> None:
+        self.scenario, self.notes = Scenario(), notes or Notes()
+        self.config_maps: list[Manifest] = []
+        self.names_queues = False
+        self.makers: list[Manifest | Sheet] = []
+        """Whatever gives pods. Those are read last, as they may need a class from a later file."""
+        self._namespace = namespace
+        self._allowance = Allowance()
+        self._furnisher = objects.Furnisher(self.scenario, self.notes)
+        self._places: dict[tuple[str, str, str], str] = {}
+
+    def add_file(self, file: str) -> None:
+        content = read_file(file, self.notes)
+        if not isinstance(content, Sheet):
+            if not self.add_documents(content):
+                self.notes.add(f"{display_name(file)}: the file has no objects")
+        elif not content.rows:
+            raise InputError(content.place, "the table has a header and no rows")
+        elif holds_nodes(content):
+            for place, node in NodeTable(content, self._allowance).nodes():
+                self._claim("Node", "", node.name, place)
+                self.scenario.nodes[node.name] = node
+        else:
+            self.makers.append(content)
+            self.names_queues |= "queue" in content.columns
+
+    def add_documents(self, documents: Iterable[Document]) -> int:
+        count = 0
+        for document in documents:
+            count += 1
+            if kind := self._kind(document):
+                self._add(Manifest(document, kind, len(self._places)))
+        return count
+
+    def arrivals(self, ownership: Ownership) -> list[Arrival]:
+        reader = PodReader(self._furnisher.classes, ownership, self.notes)
+        expander = workloads.Expander(reader, self._allowance, self.notes)
+        made: list[list[Arrival]] = [[] for _ in self.makers]
+        owned: dict[workloads.Key, list[list[Arrival]]] = {}
+        for maker, own in zip(self.makers, made, strict=True):
+            if isinstance(maker, Sheet):
+                for place, arrival in JobTable(maker, self._allowance).arrivals():
+                    self._claim("Pod", arrival.pod.namespace, arrival.pod.name, place)
+                    own.append(arrival)
+            elif maker.kind == "Pod":
+                own.append(reader.read(maker, maker.body))
+                for key in workloads.controllers_of(maker):
+                    owned.setdefault(key, []).append(own)
+        for maker, own in zip(self.makers, made, strict=True):
+            if isinstance(maker, Manifest) and maker.kind != "Pod" and not self._is_managed(maker):
+                existing = owned.get((maker.kind, maker.namespace, maker.name), [])
+                own += expander.expand(maker, [each[0] for each in existing], self._is_taken)
+                for arrival in own:
+                    self._claim("Pod", maker.namespace, arrival.pod.name, maker.place)
+                for each in existing if own else ():
+                    each[0] = changed(each[0], pace=own[0].pace)
+        return _with_uids(arrival for own in made for arrival in own)
+
+    def _kind(self, document: Document) -> str | None:
+        """Return the kind of an object that the simulator reads, and count any other."""
+        kind, version = document.body.get("kind"), document.body.get("apiVersion")
+        if "partitions" in document.body:
+            raise InputError(document.place, "this is a queue configuration: give it as --queues")
+        if not (isinstance(kind, str) and kind):
+            raise InputError(document.place, "the object has no kind")
+        group = version.rpartition("/")[0] if isinstance(version, str) else ""
+        if kind in _GROUPS and group in ("", _GROUPS[kind]):
+            return kind
+        if "." not in group and (meant := closest(kind.strip(), [*_GROUPS, "List"], cutoff=0.85)):
+            if meant == "List" == kind:
+                raise InputError(document.place, "the List has no items")
+            raise InputError(document.place, f"unknown kind {quote(kind)}; did you mean {meant}?")
+        self.notes.count(f"ignored kind {kind}{f'.{group}' if kind in _GROUPS else ''}", "object")
+        return None
+
+    def _add(self, source: Manifest) -> None:
+        if source.kind == "ConfigMap":
+            if source.name not in configuration.NAMES or self._namespace not in (
+                None,
+                source.namespace,
+            ):
+                self.notes.count("ignored ConfigMaps that are not the scheduler's", "object")
+                return
+            self.config_maps.append(source)
+        self._claim(source.kind, source.namespace, source.name, source.place)
+        if source.kind == "Node":
+            self._allowance.take_nodes(1, source.place)
+            self.scenario.nodes[source.name] = objects.read_node(source, self.notes)
+        elif source.kind in objects.KINDS:
+            self._furnisher.add(source)
+        elif source.kind != "ConfigMap":
+            self._allowance.take_pods(source.kind == "Pod", source.place)
+            self.makers.append(source)
+
+    def _claim(self, kind: str, namespace: str, name: str, place: str) -> None:
+        if earlier := self._places.get((kind, namespace, name)):
+            title = quote(f"{namespace}/{name}" if namespace else name)
+            raise InputError(place, f"there is a {kind} named {title} already, from {earlier}")
+        self._places[kind, namespace, name] = place
+
+    def _is_taken(self, namespace: str, name: str) -> bool:
+        return ("Pod", namespace, name) in self._places
+
+    def _is_managed(self, source: Manifest) -> bool:
+        """Whether another controller of the input makes this one's pods."""
+        owner = source.metadata.controller
+        return owner is not None and (owner.kind, source.namespace, owner.name) in self._places
+
+
+def _with_uids(arrivals: Iterable[Arrival]) -> list[Arrival]:
+    """Keep the uids that owner references name. Copies of one pod's manifest get their own."""
+    seen: set[str] = set()
+    result = []
+    for index, arrival in enumerate(arrivals):
+        if (uid := arrival.pod.uid) and uid not in seen:
+            seen.add(uid)
+            result.append(arrival)
+        else:
+            result.append(changed(arrival, pod=replace(arrival.pod, uid=f"input-{index}")))
+    return result

@@ -1,0 +1,268 @@
+"""Jobs and node pools from tables, the Alibaba GPU trace's two included."""
+
+import math
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import lru_cache, partial
+
+from msgspec.structs import replace
+
+from corral.config.problems import quote
+from corral.kube.decode.names import is_label_key, is_label_value
+from corral.model.constraints import Constraints, NodeRules
+from corral.model.gangs import MAX_MEMBERS, GangSpec, TaskGroup
+from corral.model.nodes import Effect, Node, Taint, Toleration
+from corral.model.pods import NOBODY, Identity, Pod, Submission
+from corral.model.resources import Resources
+from corral.model.selectors import Operator, Requirement, Selector
+from corral.model.values import FrozenMap
+from corral.sim.cluster import Behaviour
+from corral.sim.inputs.columns import GPU, JOBS_ONLY, NODES_ONLY, TIMES
+from corral.sim.inputs.dates import Calendar
+from corral.sim.inputs.numbers import CellError, Numerals
+from corral.sim.inputs.problems import MAX_SECONDS, Allowance, InputError
+from corral.sim.inputs.sheet import Row, Sheet
+from corral.sim.inputs.units import read_amount, read_seconds
+from corral.sim.scenario import Arrival
+
+DEFAULT_MAX_PODS = 110
+POOL_LABEL = "pool"
+GPU_MODEL_LABEL = "nvidia.com/gpu.product"
+
+_UNIX_TIME = 1e9
+_SPREADSHEET_DAYS = range(36526, 73051)  # The years 2000 to 2099.
+_FOR_EVER = ("never", "forever", "for ever", "inf", "infinite")
+_GANG_STYLES: dict[str, bool | None] = {
+    **dict.fromkeys(("no", "n", "false", "f", "0", "off"), None),
+    **dict.fromkeys(("yes", "y", "true", "t", "1", "on", "x", "soft"), False),
+    "hard": True,
+}
+_SEPARATORS = re.compile(r"[\s,;|]+")
+_MOST = 2**31 - 1
+
+
+def holds_nodes(sheet: Sheet) -> bool:
+    """Tell a table of node pools from one of jobs."""
+    jobs, nodes = (
+        [sheet.titles[sheet.indexes[key]] for key in sheet.columns if key in only]
+        for only in (JOBS_ONLY, NODES_ONLY)
+    )
+    if jobs and nodes:
+        cause = f"{quote(jobs[0])} is a column for jobs, and {quote(nodes[0])} is one for nodes"
+        raise InputError(sheet.place, cause)
+    if not (jobs or nodes):
+        cause = "are these jobs or nodes? Name the first column job, or pool"
+        raise InputError(sheet.place, cause)
+    if not any(column.is_resource for column in sheet.columns.values()):
+        raise InputError(sheet.place, "there is no column for a resource, such as cpu or memory")
+    return bool(nodes)
+
+
+class _Table:
+    def __init__(self, sheet: Sheet, allowance: Allowance) -> None:
+        self.sheet, self.allowance = sheet, allowance
+        self._resources = [column for column in sheet.columns.values() if column.is_resource]
+        numeric = (*(column.key for column in self._resources), *TIMES, "pods", "priority")
+        cells = (cell for key in numeric for cell in sheet.column(key))
+        self.numerals = Numerals(cells, sheet.delimiter)
+        self._amount = lru_cache(maxsize=4096)(partial(read_amount, numerals=self.numerals))
+        self._shared: dict[Resources, Resources] = {}
+
+    def integer(self, row: Row, key: str, default: int, least: int = 0) -> int:
+        return row.read(key, lambda text: self.numerals.integer(text, least, _MOST), default)
+
+    def amounts(self, row: Row, pods: int, copies: int, noun: str) -> Resources:
+        amounts, is_blank = {"pods": pods}, True
+        for column in self._resources:
+            parse = partial(self._amount, resource=column.key, unit=column.unit)
+            amount: Decimal | None = row.read(column.key, parse, None)
+            is_blank &= amount is None
+            if amount:
+                amounts[column.key] = math.ceil(amount)
+                if column.key == GPU and amount % 1:
+                    self.note_fraction(noun, copies)
+        if is_blank:
+            raise InputError(row.place, "the row gives no resources; remove it if it is a remark")
+        frozen = FrozenMap(amounts)
+        return self._shared.setdefault(frozen, frozen)
+
+    def note_fraction(self, noun: str, copies: int) -> None:
+        self.sheet.notes.count(f"{self.sheet.file}: rounded fractions of a GPU up", noun, copies)
+
+
+class NodeTable(_Table):
+    def nodes(self) -> Iterator[tuple[str, Node]]:
+        """Yield each node with its place."""
+        has_counts = "nodes" in self.sheet.columns
+        for row in self.sheet.rows:
+            if not (pool := row.text("pool") or row.text("name")):
+                raise row.error("pool", "the row has no name")
+            count = self.integer(row, "nodes", 1)
+            self.allowance.take_nodes(count, row.place)
+            most = self.integer(row, "max pods", self.integer(row, "pods", DEFAULT_MAX_PODS))
+            allocatable = self.amounts(row, most, count, "node")
+            labels = {"kubernetes.io/os": "linux"} | ({POOL_LABEL: pool} if has_counts else {})
+            if model := row.read("model", str, ""):
+                labels[GPU_MODEL_LABEL] = model
+            labels |= _labels_in(row, "labels")
+            taints = row.read("taints", _taints, ())
+            for name in (f"{pool}-{n}" for n in range(count)) if has_counts else [pool]:
+                own = FrozenMap({"kubernetes.io/hostname": name} | labels)
+                yield row.place, Node(name=name, allocatable=allocatable, labels=own, taints=taints)
+
+
+class JobTable(_Table):
+    """Each row is an application, whose pods all arrive together and come back if evicted."""
+
+    def __init__(self, sheet: Sheet, allowance: Allowance) -> None:
+        super().__init__(sheet, allowance)
+        self._when = "arrival" if "arrival" in sheet.columns else "creation_time"
+        self._calendar = Calendar(sheet.column(self._when))
+        self._is_dated: bool | None = None
+        self._refuse_day_numbers()
+
+    def arrivals(self) -> Iterator[tuple[str, Arrival]]:
+        """Yield each pod with its place."""
+        for number, row in enumerate(self.sheet.rows, start=1):
+            name = row.text("job") or row.text("name") or f"job-{number}"
+            count = self.integer(row, "pods", 1, least=1)
+            self.allowance.take_pods(count, row.place)
+            request = self.amounts(row, 1, count, "pod")
+            if GPU in request and self.integer(row, "gpu_milli", 1000) % 1000:
+                self.note_fraction("pod", count)
+            constraints = Constraints(node_rules=_node_rules(row))
+            time, is_dated = row.read(self._when, self._arrival, (0.0, False))
+            pod = Pod(
+                uid="",
+                namespace=row.read("namespace", str, "default"),
+                name=name,
+                request=request,
+                created=time if is_dated else 0.0,
+                constraints=_shared(constraints),
+                priority=self.integer(row, "priority", 0, least=-_MOST - 1),
+                submission=_submission(row, name, count, request, constraints),
+            )
+            behaviour = Behaviour(duration=self._duration(row), controlled=True)
+            offset, place = 0.0 if is_dated else time, row.place
+            for index in range(count):
+                member = replace(pod, name=f"{name}-{index}") if count > 1 else pod
+                arrival = Arrival(
+                    pod=member, behaviour=behaviour, offset=offset, dated=is_dated, owner_kind="Job"
+                )
+                yield place, arrival
+
+    def _arrival(self, text: str) -> tuple[float, bool]:
+        time, unit = self._calendar.read(text), self.sheet.columns[self._when].unit
+        is_dated = time is not None
+        if time is None:
+            clock = f"{text}:00" if re.fullmatch(r"[0-9]+:[0-9]{2}", text) else text
+            try:
+                time = read_seconds(clock, unit, self.numerals, most=MAX_SECONDS + _UNIX_TIME)
+            except CellError as error:
+                raise CellError(f"{error}; a date such as 2026-03-31 14:00 would do too") from None
+            is_dated = time >= _UNIX_TIME
+        if self._is_dated not in (None, is_dated):
+            raise CellError(f"{quote(text)}: the column mixes dates with times from the start")
+        self._is_dated = is_dated
+        return time, is_dated
+
+    def _refuse_day_numbers(self) -> None:
+        """A spreadsheet's date that lost its format would pass for a number of seconds."""
+        cells = [cell for cell in self.sheet.column("arrival") if cell]
+        days = [re.fullmatch(r"([0-9]{5})([.,][0-9]+)?", cell) for cell in cells]
+        if not cells or self.sheet.columns["arrival"].unit:
+            return
+        if all(day and int(day[1]) in _SPREADSHEET_DAYS for day in days):
+            cause = (
+                f"arrivals such as {cells[0]} look like a spreadsheet's day numbers: "
+                'format them as dates, or name the column "arrival (s)"'
+            )
+            raise InputError(self.sheet.place, cause)
+
+    def _seconds(self, row: Row, key: str) -> float | None:
+        if key not in self.sheet.columns or row.text(key).lower() in _FOR_EVER:
+            return None
+        unit = self.sheet.columns[key].unit
+        return row.read(key, lambda text: read_seconds(text, unit, self.numerals), None)
+
+    def _duration(self, row: Row) -> float | None:
+        if (end := self._seconds(row, "deletion_time")) is None:
+            return self._seconds(row, "duration")
+        start = self._seconds(row, "scheduled_time") or self._seconds(row, "creation_time") or 0.0
+        if end < start:
+            raise row.error("deletion_time", "it is before the pod's start")
+        return end - start
+
+
+@lru_cache(maxsize=1024)
+def _shared(constraints: Constraints) -> Constraints:
+    return constraints
+
+
+def _submission(
+    row: Row, name: str, count: int, request: Resources, constraints: Constraints
+) -> Submission:
+    gang = None
+    if (hard := row.read("gang", _gang_style, None)) is not None:
+        if count > MAX_MEMBERS:
+            raise row.error("pods", f"a gang has at most {MAX_MEMBERS:,} members")
+        group = TaskGroup(name="pods", min_member=count, request=request, constraints=constraints)
+        gang = GangSpec(groups=(group,), hard=hard)
+    return Submission(
+        application=name,
+        queue=row.read("queue", str, ""),
+        identity=Identity(row.text("user") or NOBODY, row.read("groups", _words, ())),
+        gang=gang,
+        task_group="pods" if gang else "",
+    )
+
+
+def _gang_style(text: str) -> bool | None:
+    """Return whether a gang is hard, or None if there is no gang."""
+    if text.lower() not in _GANG_STYLES:
+        raise CellError(f"{quote(text)} is none of yes, no, hard and soft")
+    return _GANG_STYLES[text.lower()]
+
+
+def _node_rules(row: Row) -> NodeRules:
+    requirements = Selector.of(_labels_in(row, "selector")).requirements
+    if models := row.read("gpu_spec", _words, ()):
+        requirements += (Requirement(GPU_MODEL_LABEL, Operator.IN, models),)
+    tolerations = tuple(
+        Toleration(key, "Equal" if value else "Exists", value, effect)
+        for key, value, effect in row.read("tolerations", _marks, ())
+    )
+    return NodeRules(selector=Selector(requirements), tolerations=tolerations)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, _SEPARATORS.split(text)))
+
+
+def _labels_in(row: Row, key: str) -> dict[str, str]:
+    return row.read(key, _labels, None) or {}
+
+
+def _labels(text: str) -> dict[str, str]:
+    pairs = [word.partition("=") for word in _words(text)]
+    if not all(equals and is_label_key(k) and is_label_value(v) for k, equals, v in pairs):
+        raise CellError(f"{quote(text)} is not a list of labels such as zone=a disk=ssd")
+    return {key: value for key, _, value in pairs}
+
+
+def _marks(text: str) -> list[tuple[str, str, str]]:
+    """Read taints or tolerations, each as `KEY[=VALUE][:EFFECT]`."""
+    effects = {"": ""} | {effect.lower(): effect.value for effect in Effect}
+    marks = []
+    for word in _words(text):
+        pair, _, effect = word.partition(":")
+        key, _, value = pair.partition("=")
+        if not (is_label_key(key) and is_label_value(value) and effect.lower() in effects):
+            raise CellError(f"{quote(word)} is not of the form gpu=true:NoSchedule")
+        marks.append((key, value, effects[effect.lower()]))
+    return marks
+
+
+def _taints(text: str) -> tuple[Taint, ...]:
+    return tuple(Taint(k, v, effect or Effect.NO_SCHEDULE) for k, v, effect in _marks(text))

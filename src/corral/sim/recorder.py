@@ -1,0 +1,96 @@
+"""Follows the engine, and keeps what the results are worked out from."""
+
+import math
+from dataclasses import dataclass
+
+from corral.engine.observer import Observer
+from corral.engine.pods import BOUND, DISMISSED, GONE, NEW, PodState, TrackedPod
+from corral.engine.queues.queue import Queue
+from corral.model.resources import Amounts, Resources
+from corral.sim.scenario import Arrival
+
+
+@dataclass(slots=True, eq=False)
+class Life:
+    """One pod of the input, and its replacements. Times are the engine's."""
+
+    arrival: Arrival
+    uid: str = ""
+    """Of the latest replacement. Empty until the pod is created."""
+    application: str | None = None
+    queue: str | None = None
+    node: str | None = None
+    arrived: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    wait: float | None = None
+    preemptions: int = 0
+    rejected: bool = False
+    reason: str | None = None
+    holds_place: bool = False
+    """Whether it counts against its controller's pace."""
+
+
+@dataclass(slots=True)
+class Stay:
+    """A pod's time on a node."""
+
+    request: Resources
+    start: float
+    end: float = math.inf
+
+
+class Recorder(Observer):
+    def __init__(self) -> None:
+        self.lives: dict[str, Life] = {}
+        """By uid. Placeholders have none, unless they are in the input."""
+        self.stays: dict[str | None, list[Stay]] = {}
+        """By queue. Other schedulers' pods are under None."""
+        self.quotas: dict[str, tuple[Amounts, Amounts]] = {}
+        """The guarantee and the maximum of each queue that ever existed."""
+        self.last_change = -math.inf
+        self.preemptions = 0
+        self._open: dict[str, Stay] = {}
+
+    def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
+        if pod.virtual:
+            return
+        state, uid = pod.state, pod.spec.uid
+        life = self.lives.get(uid)
+        if life and before is NEW and pod.tenant is not None:
+            app = pod.tenant.app
+            life.application, life.queue = app.id, app.queue.path
+            self.quotas[app.queue.path] = (app.queue.guaranteed, app.queue.max)
+        if state is BOUND:
+            stay = self._open[uid] = Stay(pod.spec.request, now)
+            queue = pod.tenant.app.queue.path if pod.tenant else None
+            self.stays.setdefault(queue, []).append(stay)
+            if life:
+                self._start(life, pod, now, was_waiting=before is not NEW)
+        elif state is GONE:
+            if uid in self._open:
+                self._open.pop(uid).end = now
+                if life:
+                    life.ended = self.last_change = now
+        elif state is DISMISSED and life:
+            life.rejected, life.reason = before is NEW, cause
+            life.ended = self.last_change = now
+
+    def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
+        self.preemptions += 1
+        if life := self.lives.get(pod.spec.uid):
+            life.preemptions += 1
+            life.reason = cause
+            self.last_change = now
+
+    def queue_changed(self, queue: Queue, now: float) -> None:
+        # A dynamic queue gives its namespace's quota back when it empties.
+        self.quotas.setdefault(queue.path, (queue.guaranteed, queue.max))
+
+    def _start(self, life: Life, pod: TrackedPod, now: float, *, was_waiting: bool) -> None:
+        life.node, life.ended = pod.place.name, None
+        if life.started is None:
+            life.started = now
+        if was_waiting:
+            life.wait = (life.wait or 0.0) + now - pod.spec.created
+        self.last_change = now

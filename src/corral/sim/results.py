@@ -1,0 +1,108 @@
+"""What a simulation found, exactly as `--json` prints it.
+
+Times are seconds from time zero. `cpu` is in millicores, and other resources are in units.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+
+class Status(StrEnum):
+    """Where a pod stands at the end of a run."""
+
+    FINISHED = "finished"
+    RUNNING = "running"
+    WAITING = "waiting"
+    PREEMPTED = "preempted"
+    """And no controller brought it back."""
+    REJECTED = "rejected"
+    FAILED = "failed"
+    DELETED = "deleted"
+    NOT_CREATED = "not-created"
+    """Its arrival, or its turn in its Job or StatefulSet, did not come."""
+    IGNORED = "ignored"
+    """It had ended already, or it waits for another scheduler."""
+
+
+class PodResult(Struct, kw_only=True, gc=False):
+    namespace: str
+    name: str
+    queue: str | None
+    node: str | None
+    application: str | None
+    status: Status
+    arrived: float | None
+    started: float | None
+    ended: float | None
+    wait: float | None
+    """Summed over its starts. None if the simulation never started it."""
+    preemptions: int
+    reason: str | None
+
+
+class ApplicationResult(Struct, kw_only=True, gc=False):
+    namespace: str
+    id: str
+    queue: str | None
+    status: Status
+    pods: int
+    arrived: float
+    started: float | None
+    ended: float | None
+    preemptions: int
+
+
+class Waits(Struct, frozen=True):
+    median: float
+    p95: float
+    worst: float
+
+
+class Usage(Struct, kw_only=True):
+    mean: float
+    peak: int
+    final: int
+    guaranteed: int | None
+    max: int | None
+    share: float | None
+    """`mean` as a fraction of the cluster."""
+
+
+class QueueResult(Struct, kw_only=True):
+    """A parent's figures include its children's."""
+
+    name: str
+    leaf: bool
+    pods: int
+    finished: int
+    running: int
+    waiting: int
+    preemptions: int
+    wait: Waits | None
+    makespan: float | None
+    usage: dict[str, Usage]
+
+
+class Utilisation(Struct, kw_only=True):
+    """Fractions of the capacity, counting other schedulers' pods too."""
+
+    capacity: int
+    mean: float
+    peak: float
+    final: float
+
+
+class Result(Struct, kw_only=True):
+    nodes: int
+    duration: float
+    """Until the last thing that happened to a pod."""
+    makespan: float | None
+    """From the first arrival to the last finish."""
+    statuses: dict[Status, int]
+    utilisation: dict[str, Utilisation]
+    queues: list[QueueResult]
+    notes: list[str]
+    applications: list[ApplicationResult]
+    pods: list[PodResult]
+    """Every pod of the input, in its order."""

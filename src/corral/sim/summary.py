@@ -1,0 +1,249 @@
+"""From a run that has ended to its results."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from statistics import median
+
+from corral.engine.admission import application_id
+from corral.engine.explain import diagnose
+from corral.model.pods import Phase
+from corral.model.resources import Totals, total
+from corral.sim.recorder import Life, Stay
+from corral.sim.replay import Run
+from corral.sim.results import (
+    ApplicationResult,
+    PodResult,
+    QueueResult,
+    Result,
+    Status,
+    Usage,
+    Utilisation,
+    Waits,
+)
+from corral.sim.usage import Curve, curves
+
+_MOST_TELLING_FIRST = (
+    Status.REJECTED,
+    Status.FAILED,
+    Status.RUNNING,
+    Status.WAITING,
+    Status.PREEMPTED,
+    Status.FINISHED,
+    Status.DELETED,
+    Status.NOT_CREATED,
+    Status.IGNORED,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    result: Result
+    curves: dict[str, dict[str, Curve]]
+    """By queue, then by resource."""
+    start: float
+    """The first arrival."""
+
+
+def summarise(run: Run) -> Summary:
+    origin = run.scenario.origin
+    pods = list(_Biographer(run).results())
+    start = min((pod.arrived for pod in pods if pod.arrived is not None), default=0.0)
+    period = (start, run.end - origin)
+    capacity = total(node.allocatable for node in run.scenario.nodes.values())
+    requests = {life.arrival.pod.request for life in run.lives}
+    resources = sorted(set().union(*requests) - {"pods"}) or ["pods"]
+
+    stays: dict[str, list[Stay]] = {path: [] for path in run.recorder.quotas}
+    for path, own in run.recorder.stays.items():
+        for each in _lineage(path):
+            stays[each] += own
+    members: dict[str, list[PodResult]] = {path: [] for path in stays}
+    for pod in pods:
+        for each in _lineage(pod.queue):
+            members[each].append(pod)
+    paths = sorted(stays, key=lambda path: path.split("."))
+    parents = {path.rpartition(".")[0] for path in paths}
+    usage = {path: curves(stays[path], resources, origin) for path in paths}
+    everything = curves(list(chain(*run.recorder.stays.values())), resources, origin)
+    statuses = Counter(pod.status for pod in pods)
+    result = Result(
+        nodes=len(run.scenario.nodes),
+        duration=round(period[1], 3),
+        makespan=_makespan(pods),
+        statuses={status: statuses[status] for status in Status if statuses[status]},
+        utilisation={
+            name: _utilisation(curve, capacity[name], period)
+            for name, curve in everything.items()
+            if name in capacity
+        },
+        queues=[
+            _queue(
+                path,
+                members[path],
+                _usage(run, path, usage[path], capacity, period),
+                leaf=path not in parents,
+            )
+            for path in paths
+        ],
+        notes=[*run.scenario.notes, *filter(None, [run.note])],
+        applications=list(_applications(pods)),
+        pods=pods,
+    )
+    return Summary(result, usage, start)
+
+
+class _Biographer:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._explanations: dict[Hashable, str] = {}
+
+    def results(self) -> Iterator[PodResult]:
+        run = self._run
+        elders = {life.arrival.pace: life for life in run.lives if life.arrival.pace and life.uid}
+        for life in run.lives:
+            pod, pace = life.arrival.pod, life.arrival.pace
+            # A pod that its controller never got round to would have gone where its siblings did.
+            kin = elders.get(pace, life) if pace and not life.uid else life
+            status, reason = (Status.REJECTED, kin.reason) if kin.rejected else self._fate(life)
+            application = kin.application
+            if application is None and pod.submission:
+                application = application_id(pod, unique=run.world.options.unique_application_ids)
+            is_live = status in (Status.RUNNING, Status.WAITING)
+            yield PodResult(
+                namespace=pod.namespace,
+                name=pod.name,
+                queue=None if kin.rejected else kin.queue,
+                node=life.node,
+                application=application,
+                status=status,
+                arrived=self._time(life.arrived),
+                started=self._time(life.started),
+                ended=None if is_live else self._time(life.ended),
+                wait=None if life.wait is None else round(life.wait, 3),
+                preemptions=life.preemptions,
+                reason=reason,
+            )
+
+    def _time(self, time: float | None) -> float | None:
+        return None if time is None else round(time - self._run.scenario.origin, 3)
+
+    def _fate(self, life: Life) -> tuple[Status, str | None]:
+        arrival, cluster = life.arrival, self._run.cluster
+        if arrival.lost:
+            return Status.DELETED, "its node was removed, and no controller brings it back"
+        if arrival.is_over:
+            return Status.IGNORED, "it had already ended"
+        if not life.uid:
+            return Status.NOT_CREATED, None
+        if (pod := cluster.pods.get(life.uid)) is None:
+            return (Status.PREEMPTED, life.reason) if life.preemptions else (Status.DELETED, None)
+        if pod.phase is Phase.SUCCEEDED:
+            return Status.FINISHED, None
+        if pod.phase is Phase.FAILED:
+            return Status.FAILED, cluster.failures[pod.uid].message
+        if pod.node is not None:
+            return Status.RUNNING, None
+        if pod.submission is None:
+            return Status.IGNORED, "it belongs to another scheduler"
+        return Status.WAITING, self._explain(life)
+
+    def _explain(self, life: Life) -> str:
+        """The pods of one lane, or of one task group, wait for the same reason."""
+        world = self._run.world
+        pod = world.pods[life.uid]
+        key = pod.cohort.lane if pod.cohort else (pod.squad or pod, pod.state, pod.host)
+        if key not in self._explanations:
+            self._explanations[key] = diagnose(world, pod).summary
+        return self._explanations[key]
+
+
+def _lineage(path: str | None) -> Iterator[str]:
+    while path:
+        yield path
+        path = path.rpartition(".")[0]
+
+
+def _makespan(pods: Iterable[PodResult]) -> float | None:
+    first, last = math.inf, -math.inf
+    for pod in pods:
+        if pod.arrived is not None:
+            first = min(first, pod.arrived)
+        if pod.ended is not None and pod.status is Status.FINISHED:
+            last = max(last, pod.ended)
+    return round(last - first, 3) if last >= first else None
+
+
+def _waits(pods: Iterable[PodResult]) -> Waits | None:
+    if not (waits := sorted(pod.wait for pod in pods if pod.wait is not None)):
+        return None
+    return Waits(round(median(waits), 3), waits[-(-95 * len(waits) // 100) - 1], waits[-1])
+
+
+def _utilisation(curve: Curve, capacity: int, period: tuple[float, float]) -> Utilisation:
+    return Utilisation(
+        capacity=capacity,
+        mean=round(curve.mean(*period) / capacity, 4),
+        peak=round(curve.peak / capacity, 4),
+        final=round(curve.final / capacity, 4),
+    )
+
+
+def _usage(
+    run: Run, path: str, used: dict[str, Curve], capacity: Totals, period: tuple[float, float]
+) -> dict[str, Usage]:
+    guaranteed, most = run.recorder.quotas[path]
+    means = {name: curve.mean(*period) for name, curve in used.items()}
+    return {
+        name: Usage(
+            mean=round(means[name], 3),
+            peak=curve.peak,
+            final=curve.final,
+            guaranteed=guaranteed.get(name),
+            max=most.get(name),
+            share=round(means[name] / capacity[name], 4) if name in capacity else None,
+        )
+        for name, curve in used.items()
+    }
+
+
+def _queue(path: str, pods: list[PodResult], usage: dict[str, Usage], *, leaf: bool) -> QueueResult:
+    statuses = Counter(pod.status for pod in pods)
+    return QueueResult(
+        name=path,
+        leaf=leaf,
+        pods=len(pods),
+        finished=statuses[Status.FINISHED],
+        running=statuses[Status.RUNNING],
+        waiting=statuses[Status.WAITING],
+        preemptions=sum(pod.preemptions for pod in pods),
+        wait=_waits(pods),
+        makespan=_makespan(pods),
+        usage=usage,
+    )
+
+
+def _applications(pods: Iterable[PodResult]) -> Iterator[ApplicationResult]:
+    grouped: dict[tuple[str, str, str | None], list[PodResult]] = {}
+    for pod in pods:
+        if pod.application is not None:
+            grouped.setdefault((pod.namespace, pod.application, pod.queue), []).append(pod)
+    for (namespace, name, queue), members in grouped.items():
+        if not (arrivals := [pod.arrived for pod in members if pod.arrived is not None]):
+            continue
+        statuses = {pod.status for pod in members}
+        ends = [pod.ended for pod in members if pod.ended is not None]
+        is_live = Status.RUNNING in statuses or Status.WAITING in statuses
+        yield ApplicationResult(
+            namespace=namespace,
+            id=name,
+            queue=queue,
+            status=next(status for status in _MOST_TELLING_FIRST if status in statuses),
+            pods=len(members),
+            arrived=min(arrivals),
+            started=min((pod.started for pod in members if pod.started is not None), default=None),
+            ended=None if is_live else max(ends, default=None),
+            preemptions=sum(pod.preemptions for pod in members),
+        )
