@@ -125,9 +125,8 @@ class Tenant:
 
     def lacks_quota(self, request: Amounts) -> Quota | None:
         """Return a quota whose maximum has no room for `request`."""
-        for quota in self.account.limited:
-            used = quota.used
-            for resource, most in quota.max.items():
-                if resource in request and used.get(resource, 0) + request[resource] > most:
+        for resource, amount in request.items():
+            for quota, most in self.account.maxima.get(resource, ()):
+                if quota.used.get(resource, 0) + amount > most:
                     return quota
         return None

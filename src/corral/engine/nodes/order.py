@@ -1,7 +1,7 @@
 """The node sort policy: which of the feasible nodes a pod gets."""
 
 from collections.abc import Mapping
-from heapq import heapify, heappop, heappush
+from heapq import heapify, heappop, heappush, heapreplace
 
 import numpy as np
 
@@ -53,23 +53,30 @@ class NodeOrder:
         nodes = self._nodes
         if self._version != nodes.version:
             self._rebuild()
-        keys = self._keys
+        keys, heap = self._keys, self._heap
         for host in nodes.shifted:
             if host.node is not None:
-                key = keys[host.row] = self._score(host) | keys.item(host.row) & _NAME_MASK
-                heappush(self._heap, key)
+                old = keys.item(host.row)
+                key = self._score(host) | old & _NAME_MASK
+                if key != old:
+                    keys[host.row] = key
+                    (heapreplace if heap[0] == old else heappush)(heap, key)
         nodes.shifted.clear()
-        if len(self._heap) > 4 * nodes.size:
+        if len(heap) > 4 * nodes.size:
             self._refill_heap()
         return keys
 
     def _score(self, host: Host) -> int:
+        used, allocatable = host.used, host.allocatable
+        if not used:
+            return 0
         use = weights = 0.0
         for resource, weight in self._weights:
-            if capacity := host.allocatable.get(resource):
-                use += weight * host.used.get(resource, 0) / capacity
+            if capacity := allocatable.get(resource):
+                use += weight * used.get(resource, 0) / capacity
                 weights += weight
-        scaled = round(min(use / weights, _MAX_USE) * _USE_SCALE) if weights else 0
+        use = use / weights if weights else 0.0
+        scaled = int((use if use < _MAX_USE else _MAX_USE) * _USE_SCALE + 0.5)
         return self._direction * scaled << _NAME_BITS
 
     def _rebuild(self) -> None:

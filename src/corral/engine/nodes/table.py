@@ -100,7 +100,7 @@ class NodeTable:
         self.count += (node is not None) - (host.node is not None)
         before = host.allocatable
         host.node = node
-        host.allocatable = node.allocatable if node else EMPTY
+        host.allocatable = dict(node.allocatable) if node else EMPTY  # A plain dict is faster.
         add(self.capacity, before, -1)
         add(self.capacity, host.allocatable)
         self.present[host.row] = node is not None

@@ -17,6 +17,10 @@ def link_quotas(account: Account) -> None:
             quotas.append(_quota(queue, "group", group, limit))
     account.quotas = [*quotas, *lineage]
     account.limited = [quota for quota in account.quotas if quota.max]
+    account.maxima = {}
+    for quota in account.limited:
+        for resource, most in quota.max.items():
+            account.maxima.setdefault(resource, []).append((quota, most))
     account.sums = [account.used, *(quota.used for quota in account.quotas)]
     account.capped = any(quota.max_apps for quota in account.quotas)
 

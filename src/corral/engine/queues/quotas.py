@@ -62,6 +62,7 @@ class Account:
         "group",
         "identity",
         "limited",
+        "maxima",
         "queue",
         "quotas",
         "sums",
@@ -78,6 +79,8 @@ class Account:
         """Those of the user and the group, then the queues from the leaf up."""
         self.limited: list[Quota] = []
         """Those of them that have a maximum."""
+        self.maxima: dict[str, list[tuple[Quota, int]]] = {}
+        """The same, by resource."""
         self.sums: list[Totals] = []
         """Every total that a charge adds to."""
         self.capped = False
