@@ -113,6 +113,7 @@ class Peers:
         self.stances: dict[tuple[AffinityTerm, int], Stance] = {}
         self._stance_index: SelectorIndex[Stance] = SelectorIndex()
         self._churn = 0
+        self._topics_heard = 0
 
     def matches(self, query: PodQuery, pod: Pod) -> bool:
         return (
@@ -188,10 +189,13 @@ class Peers:
 
     def tidy(self) -> None:
         """Drop idle censuses, once enough has happened to pay for the look."""
+        listeners = self._signals.listeners
+        # A parked pod that leaves was never placed. All that shows is its topics falling silent.
+        self._churn += max(self._topics_heard - len(listeners), 0)
+        self._topics_heard = len(listeners)
         if not self.censuses or 2 * self._churn < len(self.censuses):
             return
         self._churn = 0
-        listeners = self._signals.listeners
         kept = 0
         for census in reversed(list(self.censuses.values())):
             if census.rose not in listeners and census.fell not in listeners:
