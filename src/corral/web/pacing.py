@@ -1,9 +1,14 @@
 """Long work on the event loop, a slice at a time."""
 
 import asyncio
+from collections.abc import Callable, Iterable
 from time import perf_counter
+from typing import TypeVar
+
+T = TypeVar("T")
 
 SLICE_SECONDS = 0.004
+_ITEMS_PER_LOOK = 1000
 
 
 class Pacer:
@@ -15,3 +20,13 @@ class Pacer:
         if perf_counter() >= self._until:
             await asyncio.sleep(0)
             self._until = perf_counter() + SLICE_SECONDS
+
+
+async def select(items: Iterable[T], is_wanted: Callable[[T], object]) -> list[T]:
+    """Copy `items` at once, and filter the copy a slice at a time."""
+    everything, pacer = list(items), Pacer()
+    wanted: list[T] = []
+    for start in range(0, len(everything), _ITEMS_PER_LOOK):
+        wanted += filter(is_wanted, everything[start : start + _ITEMS_PER_LOOK])
+        await pacer.breathe()
+    return wanted

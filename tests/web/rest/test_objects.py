@@ -163,6 +163,17 @@ async def test_nodes_show_their_labels_and_an_overfull_one_is_in_the_last_bucket
         assert len(await site.get(f"{P}/nodes")) == 2
 
 
+async def test_an_application_that_holds_room_counts_towards_the_limit_before_it_runs():
+    h = WebHarness()
+    h.nodes(1)
+    h.intercept = lambda write: "hold"
+    h.pod("driver", app="job", gang=gang(task_group("all", 2)), task_group="all")
+    async with open_site(h.wait(5)) as site:
+        root = await site.get(f"{P}/queues")
+    for shown in (root, *root["children"]):
+        assert (shown["allocatingAcceptedApps"], "runningApps" in shown) == (["job"], False)
+
+
 async def test_a_queue_that_left_the_configuration_drains():
     h = WebHarness(tree(queue("old")))
     h.pod("one", queue="root.old")

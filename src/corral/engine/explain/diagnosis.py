@@ -103,8 +103,10 @@ def _held(pod: TrackedPod) -> Finding:
     replaced = _last_cause(pod).partition("it replaces ")[2]
     has_claims = bool(pod.spec.constraints.claims)
     if has_claims and not replaced:
+        told = pod.status.condition.message if pod.status else ""
+        awaited = told.partition(", and waits for ")[2] or "its volumes to be ready there"
         remedy = "If this lasts, check its claims with kubectl describe pvc."
-        return Finding(Cause.VOLUMES, f"{has_room} its volumes to be ready there.", [remedy])
+        return Finding(Cause.VOLUMES, f"{has_room} {awaited}.", [remedy])
     then = ", then for its volumes" if has_claims else ""
     return Finding(Cause.PLACEHOLDER, f"{has_room} {replaced or 'its placeholder'} to leave{then}.")
 

@@ -124,7 +124,7 @@ def _first_misfit(world: World, gang: Gang, batches: Batches) -> Finding | None:
             if (host := fit.best()) is None:
                 finding = no_node(fit)
                 group = pod.submission.task_group
-                subject = f"The next {group} member" if group else "The next one"
+                subject = f"The next one, of task group {group}," if group else "The next one"
                 finding.summary = subject + finding.summary.removeprefix("It")
                 return finding
             world.ledger.charge(pod, host)

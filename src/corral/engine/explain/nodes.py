@@ -35,7 +35,7 @@ def no_node(fit: Fit) -> Finding:
     parts = [wording.nodes_that(each.count, each.reason) for each in largest[:_IN_SUMMARY]]
     if more := len(largest[_IN_SUMMARY:]):
         parts.append(wording.count(more, "other reason"))
-    summary = f"It fits on no node: of {nodes.count:,}, {'; '.join(parts)}."
+    summary = f"It fits on no node: {'; '.join(parts)}."
     return Finding(Cause.NODES, summary, list(jury.remedies()), nodes=survey, seeks_room=True)
 
 

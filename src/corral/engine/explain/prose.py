@@ -65,7 +65,7 @@ def _place(place: Place) -> Iterator[str]:
         yield "First, ahead of every queue, as room is already held for it or its gang."
         return
     yield (
-        f"Number {place.position:,} of {wording.count(place.waiting, 'waiting pod')} in its queue, "
+        f"Number {place.position:,} of {place.waiting:,} in its queue, "
         f"with {wording.count(place.applications_ahead, 'application')} ahead ({place.order})."
     )
     if place.queues_ahead:
@@ -104,7 +104,8 @@ def _gang(gang: GangProgress) -> Iterator[str]:
 
 
 def _nodes(nodes: NodeSurvey) -> Iterator[str]:
-    yield f"{nodes.fitting:,} of {wording.count(nodes.total, 'node')} could take it now."
+    has = "has" if nodes.fitting == 1 else "have"
+    yield f"{nodes.fitting:,} of {wording.count(nodes.total, 'node')} {has} a place for it."
     for refusal in nodes.refusals:
         yield f"  {wording.nodes_that(refusal.count, refusal.reason)}"
     if nearest := nodes.nearest:

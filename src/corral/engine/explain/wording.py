@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from corral.model.quantity import format_amount
 from corral.model.resources import Amounts
 
-_IRREGULAR = {"have": "has", "are": "is", "do": "does", "would": "would", "cannot": "cannot"}
+_SINGULAR = {"have": "has", "are": "is", "were": "was", "do": "does"}
+_INVARIABLE = ("would", "cannot")
 _BYTES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 _SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
@@ -17,7 +18,7 @@ def count(number: int, noun: str) -> str:
 def singular(predicate: str) -> str:
     """Turn what filters say of several nodes, "have ...", into what one node "has ..."."""
     verb, _, rest = predicate.partition(" ")
-    return f"{_IRREGULAR.get(verb, f'{verb}s')} {rest}"
+    return predicate if verb in _INVARIABLE else f"{_SINGULAR.get(verb, f'{verb}s')} {rest}"
 
 
 def nodes_that(number: int, predicate: str) -> str:

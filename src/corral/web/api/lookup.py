@@ -1,11 +1,17 @@
 """Finding applications and nodes by name, or refusing the request."""
 
+from contextlib import suppress
+from itertools import chain
+from typing import TypeVar
+
 from corral.engine.applications import TRANSITIONS, Application, AppState
 from corral.engine.nodes.table import Host
 from corral.engine.world import World
 from corral.model.nodes import Node
 from corral.web.api.paging import sift, slices
-from corral.web.api.unknown import unknown
+from corral.web.api.unknown import near_matches, not_found, unknown
+
+T = TypeVar("T")
 
 FINAL = tuple(state for state, successors in TRANSITIONS.items() if not successors)
 
@@ -19,15 +25,29 @@ async def find_application(world: World, namespace: str, name: str, key: int | N
         if chosen := [app for app in apps if key in (None, app.serial)]:
             return max(chosen, key=lambda app: app.serial)
     # One that is failing is in neither table.
-    everyone = [app for queue in world.tree.queues.values() for app in queue.applications]
+    everyone = list(chain.from_iterable(each.applications for each in world.tree.queues.values()))
     for app in await sift(everyone, lambda part: [a for a in part if a.state is AppState.FAILING]):
         if (app.namespace, app.id) == (namespace, name) and key in (None, app.serial):
             return app
     if active or finished:
-        raise await unknown("application", f"{namespace}/{name} with key {key}", [])
+        raise not_found("application", f"{namespace}/{name}", [], f"none has the key {key}")
     everyone += progress.finished.values()
-    names = [f"{app.namespace}/{app.id}" async for part in slices(everyone) for app in part]
-    raise await unknown("application", f"{namespace}/{name}", names)
+    names = [app.id async for part in slices(everyone) for app in part]
+    near = with_names(everyone, names, await near_matches(name, names))
+    suggestions = list(dict.fromkeys(f"{app.namespace}/{app.id}" for app in near))
+    raise not_found("application", f"{namespace}/{name}", suggestions)
+
+
+def with_names(items: list[T], names: list[str], wanted: list[str]) -> list[T]:
+    """`names` has each item's name. Searching a list of strings needs no Python loop."""
+    found = []
+    for name in wanted:
+        index = -1
+        with suppress(ValueError):
+            while True:
+                index = names.index(name, index + 1)
+                found.append(items[index])
+    return found
 
 
 async def find_node(world: World, name: str) -> tuple[Host, Node]:

@@ -8,26 +8,26 @@ from corral.engine.explain import Explanation, diagnose, explain
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
 from corral.engine.pods import BOUND, DISMISSED, GONE, WAITING, TrackedPod
-from corral.web.api.lookup import find_application, find_node
+from corral.web.api.lookup import find_application, find_node, with_names
 from corral.web.api.memory import Memory, memory_of
 from corral.web.api.paging import Sieve, select, sift, slices
 from corral.web.api.parameters import PodQuery, PodsQuery
 from corral.web.api.queues import subtree
 from corral.web.api.replies import PodInfo, PodPage
-from corral.web.api.unknown import unknown
+from corral.web.api.unknown import near_matches, not_found
 from corral.web.context import Context
 from corral.web.pacing import Pacer
 from corral.web.replies import RequestError
 
-_ENDED = (DISMISSED, GONE)
-_SETTLED = (BOUND, *_ENDED)
-
 
 async def pods(context: Context, query: PodsQuery) -> PodPage:
     """Pods, each with a summary of why it is where it is. `state=waiting` gives those that wait."""
+    sieves = list(_sieves(query))
+    if query.queue:
+        sieves.append(await _in_subtree(context, query.queue))
     page = await select(
         await _candidates(context, query),
-        list(_sieves(query)),
+        sieves,
         key=attrgetter("serial"),
         key_type=int,
         cursor=query.cursor,
@@ -50,13 +50,14 @@ async def explanation(context: Context, query: PodQuery) -> Explanation:
     if not world.synced:
         raise RequestError(503, "the scheduler is still reading the cluster")
     known = [*(pod for pod, _ in memory.departed.values()), *world.pods.values()]
-    name, namespace = query.name, query.namespace
-    found = await sift(known, lambda part: [pod for pod in part if pod.spec.name == name])
-    found = [pod for pod in found if pod.spec.namespace == namespace]
+    names = [pod.spec.name async for part in slices(known) for pod in part]
+    namesakes = with_names(known, names, [query.name])
+    found = [pod for pod in namesakes if pod.spec.namespace == query.namespace]
     if not found:
-        names = [f"{p.spec.namespace}/{p.spec.name}" async for part in slices(known) for p in part]
+        near = namesakes or with_names(known, names, await near_matches(query.name, names))
         scope = "it may have ended, or be waiting for another scheduler: check its schedulerName"
-        raise await unknown("pod", f"{namespace}/{name}", names, scope)
+        suggestions = list(dict.fromkeys(str(pod.spec) for pod in near))
+        raise not_found("pod", f"{query.namespace}/{query.name}", suggestions, scope)
     pod = max(found, key=attrgetter("serial"))
     result = explain(world, pod, context.clock())
     if app := _application_of(pod, memory):
@@ -79,26 +80,27 @@ async def _candidates(context: Context, query: PodsQuery) -> list[TrackedPod]:
         found = [*(pod for pod, _ in departed), *world.pods.values()]
     if query.application or query.node:
         found = await sift(found, lambda part: [pod for pod in part if not pod.virtual])
-    if not query.queue:
-        return found
-    queues = set(await subtree(world, query.queue))
-    ended_there = {pod for pod, app in departed if app and app.queue in queues}
-    return await sift(
-        found,
-        lambda part: [
-            pod
-            for pod in part
-            if (pod.tenant.app.queue in queues if pod.tenant else pod in ended_there)
-        ],
-    )
+    return found
+
+
+async def _in_subtree(context: Context, path: str) -> Sieve[TrackedPod]:
+    queues = set(await subtree(context.world, path))
+    departed = memory_of(context.recorder).departed.values()
+    ended = {pod for pod, app in departed if app and app.queue in queues}
+    return lambda pods: [
+        pod for pod in pods if (pod.tenant.app.queue in queues if pod.tenant else pod in ended)
+    ]
 
 
 def _sieves(query: PodsQuery) -> Iterator[Sieve[TrackedPod]]:
     if query.state == "waiting":
-        yield lambda pods: [pod for pod in pods if pod.state not in _SETTLED]
-    elif query.state != "all":
-        states = (BOUND,) if query.state == "bound" else _ENDED
-        yield lambda pods: [pod for pod in pods if pod.state in states]
+        yield lambda pods: [
+            pod for pod in pods if not (pod.bound_to or pod.state is GONE or pod.state is DISMISSED)
+        ]
+    elif query.state == "bound":
+        yield lambda pods: [pod for pod in pods if pod.state is BOUND]
+    elif query.state == "ended":
+        yield lambda pods: [pod for pod in pods if pod.state is GONE or pod.state is DISMISSED]
     if namespace := query.namespace:
         yield lambda pods: [pod for pod in pods if pod.spec.namespace == namespace]
     if node := query.node:

@@ -85,13 +85,14 @@ class Recorder(Observer):
         self.history.resize(self._options.event_history_size)
 
     def follow(self, world: World, now: float) -> None:
-        """Take the engine's world. What its constructor reported is dated `now`."""
+        """Start from the queues that a new engine has."""
         self._world = world
         for queue in world.tree.queues.values():
             self.queue_changed(queue, now)
 
     def sample(self, now: float) -> None:
         """Take the samples that are due. Call it at least every few seconds."""
+        self._removed_nodes = {host: it for host, it in self._removed_nodes.items() if host.pods}
         root, capacity = self._world.tree.root, self._world.cluster.nodes.capacity
         series = ((self.samples, SAMPLE_SECONDS), (self.recent_samples, RECENT_SAMPLE_SECONDS))
         for samples, period in series:
@@ -208,15 +209,15 @@ class Recorder(Observer):
             self.removed_nodes += 1
             self._add(Record(kinds.NODE_REMOVED, now, before.name))
             # Its pods outlive it for a while, and are still billed at its instance type.
-            removed = self._removed_nodes | {nodes.hosts[before.name]: before}
-            self._removed_nodes = {host: node for host, node in removed.items() if host.pods}
+            if (host := nodes.hosts[before.name]).pods:
+                self._removed_nodes[host] = before
         resized = before is None or after is None or before.allocatable != after.allocatable
         if resized and self._world.synced:
             self._add(Record(kinds.QUEUE_MAX, now, "root", "", dict(nodes.capacity)))
 
     def queue_changed(self, queue: Queue, now: float) -> None:
         if not hasattr(self, "_world"):
-            return
+            return  # The engine is still being built. `follow` catches up.
         if queue.parent is None:  # Every reload settles the root.
             self._options = options = self._world.options
             self.history.resize(options.event_history_size if options.event_tracking else 0)

@@ -1,6 +1,6 @@
 """Applications: active, completed and rejected."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -9,6 +9,7 @@ from corral.engine.applications import TRANSITIONS, Application, AppState
 from corral.engine.progress import FINISHED_LIFETIME
 from corral.engine.queues.queue import MIN_PRIORITY, Queue
 from corral.web.context import Context
+from corral.web.pacing import select
 from corral.web.recording.chargeback import ResourceSeconds, start_of
 from corral.web.replies import RequestError, Streamed, send_json
 from corral.web.rest import pods
@@ -25,13 +26,13 @@ _ACTIVE_STATES = {state.lower(): state for state in AppState if TRANSITIONS[stat
 async def by_state(request: web.Request) -> web.StreamResponse:
     context, state = partition_of(request), request.match_info["state"].lower()
     if state == "active":
-        apps = _with_status(request, active(context))
-    elif state in ("completed", "rejected"):
-        is_wanted = state == "rejected"
-        apps = [app for app in finished(context) if (app.state is AppState.REJECTED) == is_wanted]
-    else:
+        apps = await _with_status(request, active(context))
+        return await send_json(request, render_active(context, apps))
+    if state not in ("completed", "rejected"):
         raise RequestError(400, "the state must be active, rejected or completed")
-    return await send_json(request, render_all(context, apps))
+    is_wanted = state == "rejected"
+    apps = [app for app in finished(context) if (app.state is AppState.REJECTED) == is_wanted]
+    return await send_json(request, render_finished(context, apps))
 
 
 @routes.get(IN_QUEUE + "/applications")
@@ -41,8 +42,8 @@ async def in_queue(request: web.Request) -> web.StreamResponse:
     if state := request.match_info.get("state"):
         if state.lower() != "active":
             raise RequestError(400, "the state must be active")
-        apps = _with_status(request, apps)
-    return await send_json(request, render_all(partition_of(request), apps))
+        apps = await _with_status(request, apps)
+    return await send_json(request, render_active(partition_of(request), apps))
 
 
 @routes.get(IN_PARTITION + "/application/{id:[^/]+}")
@@ -52,7 +53,7 @@ async def by_id(request: web.Request) -> web.StreamResponse:
     context, app_id = partition_of(request), request.match_info["id"]
     queue = queue_of(request) if "queue" in request.match_info else None
     namespace = request.query.get("namespace")
-    live = [app for app in active(context) if app.id == app_id]
+    live = await select(active(context), lambda app: app.id == app_id)
     for app in (*sorted(live, key=lambda app: app.serial), *reversed(finished(context))):
         if app.id == app_id and _is_in(app, queue) and namespace in (None, app.namespace):
             return await send_json(request, render(context, app))
@@ -69,13 +70,13 @@ def finished(context: Context) -> list[Application]:
     return [app for app in context.world.progress.finished.values() if app.log[-1][0] >= expired]
 
 
-def render_all(context: Context, apps: list[Application]) -> Iterator[Json | None]:
+def render_active(context: Context, apps: list[Application]) -> Iterator[Json | None]:
     """Leave out those that finish before their turn."""
-    were_active = [bool(TRANSITIONS[app.state]) for app in apps]
-    return (
-        render(context, app) if bool(TRANSITIONS[app.state]) == was_active else None
-        for app, was_active in zip(apps, were_active, strict=True)
-    )
+    return (render(context, app) if TRANSITIONS[app.state] else None for app in apps)
+
+
+def render_finished(context: Context, apps: list[Application]) -> Iterator[Json]:
+    return (render(context, app) for app in apps)
 
 
 def render(context: Context, app: Application) -> Json:
@@ -128,13 +129,13 @@ def render(context: Context, app: Application) -> Json:
     return shown if is_small else Streamed(shown)
 
 
-def _with_status(request: web.Request, apps: Iterable[Application]) -> list[Application]:
+async def _with_status(request: web.Request, apps: list[Application]) -> list[Application]:
     status = request.query.get("status", "").lower()
     if not status:
-        return list(apps)
+        return apps
     if (state := _ACTIVE_STATES.get(status)) is None:
         raise RequestError(400, f"the status must be one of {', '.join(_ACTIVE_STATES)}")
-    return [app for app in apps if app.state is state]
+    return await select(apps, lambda app: app.state is state)
 
 
 def _is_in(app: Application, queue: Queue | None) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from aiohttp import web
@@ -24,17 +25,21 @@ async def moved(request: web.Request) -> web.StreamResponse:
 @routes.get("/debug/fullstatedump")
 async def state_dump(request: web.Request) -> web.StreamResponse:
     context = context_of(request)
-    apps = [*applications.active(context), *applications.finished(context)]
+    tree = await queues.render_tree(context, context.world.tree.root, subtree=True)
+    active, finished = applications.active(context), applications.finished(context)
+    apps = chain(
+        applications.render_active(context, active), applications.render_finished(context, finished)
+    )
     level = logging.getLevelName(context.world.options.log_levels.get("", logging.INFO))
     shown = {
         "timestamp": nanoseconds(context.clock()),
         "partitions": [cluster.render_partition(context)],
-        "applications": apps and applications.render_all(context, apps),
+        "applications": bool(active or finished) and apps,
         "appHistory": cluster.render_apps_history(context),
         "nodes": iter([Streamed(partitionName=PARTITION, nodesInfo=nodes.render_all(context))]),
         "clusterInfo": [cluster.render_cluster(context)],
         "containerHistory": cluster.render_containers_history(context),
-        "queues": map(queues.render_tree, [context]),
+        "queues": iter([tree]),
         "rmDiagnostics": {"cache": {"statistics": _statistics(context)}},
         "logLevel": "warn" if level == "WARNING" else level.lower(),
         "config": configuration.render(context.world.configuration),

@@ -1,15 +1,18 @@
 """Queues, and the rules that place applications in them."""
 
+from typing import NamedTuple
+
 from aiohttp import web
 
 from corral.config.durations import format_duration
 from corral.config.values import Rule, RuleKind, Template
-from corral.engine.applications import AppState
+from corral.engine.applications import Application, AppState
 from corral.engine.queues.placement import RECOVERY_PATH
 from corral.engine.queues.queue import MIN_PRIORITY, Queue
 from corral.model.resources import Amounts, Totals, add
 from corral.web.context import Context
-from corral.web.replies import Streamed, send_json
+from corral.web.pacing import select
+from corral.web.replies import RequestError, Streamed, send_json
 from corral.web.rest.paths import IN_PARTITION, IN_QUEUE, Json, partition_of, present, queue_of
 from corral.web.rest.pods import victims
 from corral.web.units import PARTITION, percentages, resources
@@ -17,15 +20,25 @@ from corral.web.units import PARTITION, percentages, resources
 routes = web.RouteTableDef()
 
 
+class _Survey(NamedTuple):
+    preempting: dict[Queue, Totals]
+    starting: dict[Queue, list[Application]]
+    """Those that count towards a queue's limit, but do not run yet."""
+
+
 @routes.get(IN_PARTITION + "/queues")
 async def all_queues(request: web.Request) -> web.StreamResponse:
-    return await send_json(request, render_tree(partition_of(request)))
+    context = partition_of(request)
+    shown = await render_tree(context, context.world.tree.root, subtree=True)
+    return await send_json(request, shown)
 
 
 @routes.get(IN_QUEUE)
 async def one_queue(request: web.Request) -> web.StreamResponse:
     context, queue = partition_of(request), queue_of(request)
-    shown = _render(context, queue, preempting(context), subtree="subtree" in request.query)
+    shown = await render_tree(context, queue, subtree="subtree" in request.query)
+    if shown is None:
+        raise RequestError(404, "Queue not found")
     return await send_json(request, shown)
 
 
@@ -47,8 +60,13 @@ def preempting(context: Context) -> dict[Queue, Totals]:
     return found
 
 
-def render_tree(context: Context) -> Json | None:
-    return _render(context, context.world.tree.root, preempting(context), subtree=True)
+async def render_tree(context: Context, top: Queue, *, subtree: bool) -> Json | None:
+    """Return None if the queue was removed meanwhile."""
+    survey = _Survey(preempting(context), {})
+    for app in await select(top.apps, lambda app: app.state is AppState.ACCEPTED):
+        for queue in app.queue.lineage:
+            survey.starting.setdefault(queue, []).append(app)
+    return _render(context, top, survey, subtree=subtree)
 
 
 def render_rules(context: Context) -> list[Json]:
@@ -56,13 +74,11 @@ def render_rules(context: Context) -> list[Json]:
     return [*map(_rule, context.world.partition.rules), recovery]
 
 
-def _render(
-    context: Context, queue: Queue, preempted: dict[Queue, Totals], *, subtree: bool
-) -> Json | None:
+def _render(context: Context, queue: Queue, survey: _Survey, *, subtree: bool) -> Json | None:
     if context.world.tree.queues.get(queue.path) is not queue:
         return None
     properties, priority, most = queue.properties, queue.priority, maximum(context, queue)
-    starting = [app.id for app in queue.apps if app.state is AppState.ACCEPTED]
+    starting = [app.id for app in survey.starting.get(queue, ()) if app in queue.apps]
     children = list(queue.children.values())
     shown = {
         "queuename": queue.path,
@@ -86,7 +102,7 @@ def _render(
             "guaranteedResource": resources(queue.guaranteed),
             "allocatedResource": resources(queue.used),
             "pendingResource": resources(queue.pending),
-            "preemptingResource": resources(preempted.get(queue, {})),
+            "preemptingResource": resources(survey.preempting.get(queue, {})),
             "headroom": resources(_headroom(context, queue)),
             "absUsedCapacity": percentages(queue.used, most),
             "properties": dict(queue.raw_properties),
@@ -99,7 +115,7 @@ def _render(
     )
     if not (subtree and children):
         return shown
-    below = (_render(context, child, preempted, subtree=True) for child in children)
+    below = (_render(context, child, survey, subtree=True) for child in children)
     return Streamed(shown, children=below)
 
 

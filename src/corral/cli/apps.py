@@ -1,0 +1,78 @@
+"""`corral apps`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from corral.cli.client import Client, ClientError, fail
+from corral.cli.output import show, show_json, show_table
+from corral.config.problems import shorten
+from corral.engine.explain.wording import amounts, duration
+from corral.web.api.replies import AppInfo, AppPage
+
+_HEADER = (
+    *("NAMESPACE", "APPLICATION", "QUEUE", "USER", "STATE", "PODS", "GANG", "AGE"),
+    *("USED", "PENDING", "MESSAGE"),
+)
+
+
+def apps(
+    search: str = "",
+    /,
+    *,
+    state: str = "active",
+    queue: str = "",
+    namespace: Annotated[str, Parameter(alias="-n")] = "",
+    user: str = "",
+    json: Annotated[bool, Parameter(negative=())] = False,
+    client: Client | None = None,
+) -> int:
+    """List applications, the newest first.
+
+    Parameters
+    ----------
+    search
+        Part of an ID, a namespace or a user's name.
+    state
+        all, active, waiting (has waiting pods), finished, or one state such as rejected.
+    queue
+        Only those in this queue or below it.
+    namespace
+        Only those in this namespace.
+    user
+        Only this user's.
+    json
+        Print the applications as JSON.
+    """
+    filters = {"search": search, "queue": queue, "namespace": namespace, "user": user}
+    try:
+        found = (client or Client()).get_all(
+            AppPage, "applications", state=state, limit=500, **filters
+        )
+    except ClientError as error:
+        return fail(error)
+    if json:
+        show_json(found)
+    elif found.items:
+        show_table(_HEADER, (_row(app, found.time) for app in found.items))
+    else:
+        hint = " --state all adds those that finished or were rejected." * (state == "active")
+        show(f"No applications{' match' if any(filters.values()) else ''}.{hint}")
+    return 0
+
+
+def _row(app: AppInfo, now: float) -> tuple[str, ...]:
+    gang = app.gang
+    return (
+        app.namespace,
+        shorten(app.id),
+        app.queue or "-",
+        app.user,
+        app.state,
+        f"{app.placed_pods}/{app.pods}",
+        f"{gang.minimum - gang.lacking}/{gang.minimum} {gang.phase.lower()}" if gang else "",
+        duration(now - app.submitted),
+        amounts(app.used) if app.used else "-",
+        amounts(app.pending) if app.pending else "-",
+        app.message,
+    )

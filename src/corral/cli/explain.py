@@ -1,0 +1,43 @@
+"""`corral explain`."""
+
+import shutil
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from corral.cli.client import Client, ClientError, fail
+from corral.cli.output import show, show_json
+from corral.engine.explain import Explanation, render
+
+MAX_WIDTH = 100
+
+
+def explain(
+    pod: str,
+    /,
+    *,
+    json: Annotated[bool, Parameter(negative=())] = False,
+    client: Client | None = None,
+) -> int:
+    """Say why a pod is waiting, and what would unblock it.
+
+    Parameters
+    ----------
+    pod
+        NAMESPACE/NAME, or a NAME in the namespace default.
+    json
+        Print the explanation as JSON.
+    """
+    *namespace, name = pod.split("/")
+    if len(namespace) > 1 or not all((*namespace, name)):
+        return fail(ClientError(f"name the pod as NAMESPACE/NAME, not {pod!r}"))
+    path = ("pods", *(namespace or ["default"]), name, "explanation")
+    try:
+        explanation = (client or Client()).get(Explanation, *path)
+    except ClientError as error:
+        return fail(error)
+    if json:
+        show_json(explanation)
+    else:
+        show(render(explanation, min(shutil.get_terminal_size((MAX_WIDTH, 0)).columns, MAX_WIDTH)))
+    return 0

@@ -1,0 +1,37 @@
+"""Compare Corral's verdicts with kube-scheduler's on random clusters. Exits 1 at a difference."""
+
+import argparse
+import sys
+
+import uvloop
+
+from corral.sandbox.control_plane import open_control_plane
+from tests.differential.comparison import CASES_PER_CLUSTER, Report, open_comparison
+from tests.differential.generator import generate
+
+
+async def run(control_plane, first_seed, cases):
+    report = Report()
+    async with open_comparison(control_plane) as compare:
+        for seed, done in enumerate(range(0, cases, CASES_PER_CLUSTER), first_seed):
+            scenario = generate(seed, min(CASES_PER_CLUSTER, cases - done))
+            report.add(scenario, *await compare(scenario))
+            print(f"seed {seed}: {len(report.differences)} differences so far", file=sys.stderr)
+    return report
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.differential", description=__doc__)
+    parser.add_argument("--cases", type=int, default=1000, help="pods to judge on every node")
+    parser.add_argument("--seed", type=int, default=0, help="of the first cluster; they count up")
+    options = parser.parse_args()
+    if options.cases < 1 or options.seed < 0:
+        parser.error("--cases must be at least 1, and --seed at least 0")
+    with open_control_plane(controller_manager=False) as control_plane:
+        report = uvloop.run(run(control_plane, options.seed, options.cases))
+    print(report)
+    return bool(report.differences)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

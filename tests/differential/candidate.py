@@ -1,0 +1,77 @@
+"""Corral's verdicts, from the objects as its own watches read and decode them."""
+
+import asyncio
+import random
+from typing import NamedTuple
+
+from corral.engine.engine import Engine
+from corral.engine.events import PodChanged, Synced
+from corral.engine.filters.fit import Fit, static_filters
+from corral.kube.watches import ClusterWatch
+from tests.differential.scenario import SCHEDULER
+
+OBSTACLE = "a claim that blocks every node"
+
+
+class Verdict(NamedTuple):
+    nodes: frozenset[str]
+    message: str
+    decisive: list[str]
+    """For each node that exactly one filter rejects, that filter."""
+
+
+async def read_cluster(client):
+    """Return the events of Corral's first lists."""
+    events = []
+
+    async def deliver(batch):
+        events.extend(batch)
+
+    watch = ClusterWatch(client, scheduler_names=frozenset({SCHEDULER}), deliver=deliver)
+    async with asyncio.timeout(60), asyncio.TaskGroup() as group:
+        task = group.create_task(watch.run())
+        await watch.synced()
+        task.cancel()
+    return events
+
+
+def ask_corral(events, seed):
+    """Return a `Verdict` for each waiting pod, by name. The engine is never given those pods."""
+    waiting = [each.pod for each in events if _is_waiting(each)]
+    facts = [each for each in events if not _is_waiting(each)]
+    facts.sort(key=lambda event: type(event).__name__)
+    random.Random(seed).shuffle(facts)
+    engine = Engine()
+    engine.apply([*facts[::2], Synced()], now=0)
+    engine.decide(now=0)
+    # Judging half a cluster first leaves caches and counts that the other half must update.
+    for pod in waiting[::2]:
+        Fit(engine.world.cluster, pod).feasible()
+    engine.apply(facts[1::2], now=0)
+    engine.check_invariants()
+    return {pod.name: _judge(engine.world, pod) for pod in waiting}
+
+
+def _is_waiting(event):
+    return isinstance(event, PodChanged) and event.pod.node is None
+
+
+def _judge(world, pod):
+    if obstacle := world.placer.obstacle(world.track(pod)):
+        return Verdict(frozenset(), obstacle.condition.message, [OBSTACLE])
+    fit, nodes = Fit(world.cluster, pod), world.cluster.nodes
+    feasible = fit.feasible()
+    allowed = frozenset(nodes.rows[row].name for row in feasible.nonzero()[0])
+    assert allowed == {name for name, host in nodes.hosts.items() if fit.allows(host)}, pod
+    for best in (fit.best(), fit.best(tightest=True)):
+        assert best.name in allowed if allowed else best is None, pod
+
+    filters = [*static_filters(nodes, pod.constraints.node_rules), fit.room, *fit.others]
+    rejecting = {name: [] for name in nodes.hosts}
+    for each in filters:
+        passing = nodes.present.copy()
+        each.narrow(passing)
+        for row in (nodes.present & ~passing).nonzero()[0]:
+            rejecting[nodes.rows[row].name].append(type(each).__name__)
+    decisive = [names[0] for names in rejecting.values() if len(names) == 1]
+    return Verdict(allowed, fit.summary(), decisive)

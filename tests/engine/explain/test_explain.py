@@ -1,0 +1,455 @@
+"""Each state that a pod can be in, with and without the engine's own reports."""
+
+import pytest
+
+from corral.engine import events
+from corral.engine.actions import BindPod, CreatePlaceholder, FailPod, ResolveGroups
+from corral.engine.engine import Engine
+from corral.engine.events import Outcome
+from corral.engine.explain import Cause, explain, render, wording
+from corral.engine.explain.report import Holder, LimitHit, NearestMiss, Refusal
+from corral.model.constraints import Constraints, HostPort
+from corral.model.gangs import PodGroup
+from corral.model.nodes import Taint
+from corral.model.policies import DisruptionBudget
+from corral.model.selectors import EVERYTHING
+from tests.engine.harness import Harness, amounts, gang, queue, selecting, task_group, tree
+from tests.engine.volumes.rig import Rig
+
+
+@pytest.fixture(params=[True, False], ids=["reporting", "silent"])
+def make(request):
+    def make(*queues, kind=Harness, **settings):
+        sim = kind(tree(*queues, **settings)) if queues else kind()
+        sim.attach(Engine(reports_waits=request.param))
+        return sim
+
+    return make
+
+
+def tracked(sim, name):
+    return sim.world.pods[sim.get(name).uid]
+
+
+def why(sim, name):
+    found = explain(sim.settle().world, tracked(sim, name), sim.now)
+    sim.engine.check_invariants()
+    return found
+
+
+def holding(sim, kind):
+    sim.intercept = lambda write: "hold" if isinstance(write, kind) else None
+
+
+def pod_group(sim, name, size, **fields):
+    group = PodGroup(namespace="team", name=name, min_member=size, **fields)
+    sim.cluster.put(group, events.PodGroupChanged(group))
+
+
+def test_the_whole_text_for_a_full_queue(make):
+    sim = make(queue("ml", max={"vcore": 4}, guaranteed={"vcore": 2}))
+    sim.nodes(2)
+    sim.pods("train", 3, queue="root.ml")
+    sim.pod("tune", app="tune", user="bo", queue="root.ml")
+    sim.wait(60).pods("eval", 2, queue="root.ml", cpu=2)
+    assert render(why(sim.wait(90), "eval-1")).splitlines() == [
+        "Pod team/eval-1: Waiting, created 1m30s ago",
+        "",
+        "It waits for quota: queue root.ml uses cpu 4 of its maximum of 4, and it needs 2 more.",
+        "",
+        "Asks for    cpu 2, at priority 0",
+        "",
+        "Queue       root.ml, by rule 1 (provided)",
+        "            Application eval, user ada",
+        "",
+        "In line     Number 2 of 2 in its queue, with 0 applications ahead (by priority, then age).",
+        "",
+        "Limits      Queue root.ml: cpu 4 of 4 used, 2 wanted.",
+        "              by user: ada (3), bo (1)",
+        "              by application: team/train (3), team/tune (1)",
+        "",
+        "Nodes       2 of 2 nodes have a place for it.",
+        "",
+        "Preemption  It cannot preempt: it would take queue root.ml past its guarantee.",
+        "            Queue root.ml is guaranteed cpu 2 and uses 4; this needs 2 more.",
+        "",
+        "To unblock  - Wait until cpu 2 is freed by queue root.ml.",
+        "            - Raise the maximum of queue root.ml to cpu 6.",
+        "",
+        "Story        1m30s ago  Created",
+        "             1m30s ago  Joined the line in root.ml",
+    ]
+
+
+def test_a_parents_limit_is_split_by_child(make):
+    sim = make(queue("org", queue("a"), queue("b"), max={"vcore": 3}))
+    sim.nodes(1)
+    sim.pods("b", 3, queue="root.org.b")
+    sim.settle().pod("a", queue="root.org.a")
+    holders = [Holder("queue", "root.org.b", 3000), Holder("application", "team/b", 3000)]
+    assert why(sim, "a").limits == [LimitHit("queue root.org", "cpu", 3000, 3000, 1000, holders)]
+
+
+@pytest.mark.parametrize(("who", "title"), [("users", "user ada"), ("groups", "group ada")])
+def test_a_members_limit_counts_only_that_members_pods(make, who, title):
+    limits = [{who: ["ada"], "maxresources": {"vcore": 1}}]
+    sim = make(queue("a", limits=limits, guaranteed={"vcore": 8}))
+    sim.nodes(1)
+    sim.pod("other", app="job", user="bo", queue="root.a")
+    sim.pods("job", 2, queue="root.a")
+    found = why(sim, "job-1")
+    holders = [Holder("application", "team/job", 1000)]
+    assert found.limits == [LimitHit(f"{title} in queue root.a", "cpu", 1000, 1000, 1000, holders)]
+    assert found.preemption.verdict == f"{tracked(sim, 'job-1').cohort.lane.preemption_note}."
+
+
+def test_a_request_above_a_maximum_is_not_told_to_wait(make):
+    sim = make(queue("a", max={"vcore": 2}))
+    sim.nodes(1)
+    sim.pod("big", cpu=3, queue="root.a")
+    found = why(sim, "big")
+    assert found.summary.startswith("It can never run here: it needs cpu 3, and the maximum")
+    assert not [remedy for remedy in found.remedies if "Wait" in remedy]
+
+
+def test_an_application_slot(make):
+    sim = make(queue("a", maxapplications=1))
+    sim.nodes(1)
+    sim.pod("first", app="first", queue="root.a")
+    sim.pod("second", app="second", queue="root.a")
+    found = why(sim, "second")
+    holders = [Holder("application", "team/first", 1)]
+    assert found.cause is Cause.SLOT
+    assert found.limits == [LimitHit("queue root.a", "applications", 1, 1, 1, holders)]
+    assert not found.preemption.helps
+
+
+def test_nodes_are_counted_by_filter_and_each_cure_is_named(make):
+    sim = make()
+    sim.node("cordoned", cordoned=True, labels={"disk": "ssd"})
+    sim.node("tainted", taints=(Taint("gpu", "yes"),), labels={"disk": "ssd"})
+    sim.nodes(2)
+    for name, used in (("full", 4), ("nearly", 3)):
+        sim.node(name, labels={"disk": "ssd"})
+        sim.pod(f"on-{name}", node=name, cpu=used, foreign=True)
+    sim.pod("p", cpu=2, constraints=selecting(disk="ssd"))
+    found = why(sim, "p")
+    assert found.nodes.refusals == [
+        Refusal(1, "are cordoned", True),
+        Refusal(1, "have untolerated taint gpu=yes:NoSchedule", True),
+        Refusal(2, "do not match node selector disk=ssd", True),
+        Refusal(2, "have insufficient cpu", False),
+    ]
+    reasons = ["has cpu 1 free of the 2 needed"]
+    assert found.nodes.nearest == NearestMiss("nearly", {"cpu": 1000}, reasons)
+    assert [remedy.partition(":")[0] for remedy in found.remedies] == [
+        "Wait for pods to end",
+        "Uncordon a node",
+        "Add a toleration",
+        "Change its node selector or affinity, or label a node",
+        "Add a node that its rules allow, with room for cpu 2.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("asked", "remedy"),
+    [
+        ({"cpu": 9}, "Ask for less cpu than 9: the largest node has 4."),
+        ({"gpu": 1}, "Check its request: no node has any nvidia.com/gpu."),
+    ],
+)
+def test_a_pod_too_large_for_every_node(make, asked, remedy):
+    sim = make()
+    sim.nodes(2)
+    sim.pod("p", **asked)
+    assert why(sim, "p").remedies[0] == remedy
+
+
+def test_a_rule_about_other_pods(make):
+    sim = make()
+    sim.nodes(1)
+    sim.pods("web", 2, constraints=Constraints(ports=(HostPort(80),)))
+    found = why(sim, "web-1")
+    assert found.summary == "It fits on no node: 1 node has host port TCP:80 in use."
+    assert found.nodes.nearest == NearestMiss("n1", {}, ["has host port TCP:80 in use"])
+
+
+def test_an_empty_cluster(make):
+    sim = make()
+    sim.pod("p")
+    assert why(sim, "p").summary == "It waits for a node: the cluster has none."
+
+
+def test_the_place_in_line_is_the_order_in_which_pods_then_start(make):
+    sim = make(queue("a"))
+    for number, priority in enumerate([0, 5, 0, 9]):
+        sim.pod(f"solo{number}", app=f"solo{number}", priority=priority, queue="root.a")
+        sim.wait(1)
+    sim.pods("pair", 2, priority=5, queue="root.a")
+    places = {pod.name: why(sim, pod.name).place.position for pod in sim.live()}
+    sim.node("n", cpu=8)
+    started = [bind.pod.name for bind in sim.settle().sent(BindPod)]
+    assert places == {name: position for position, name in enumerate(started, start=1)}
+
+
+def test_the_queues_that_go_first_are_named(make):
+    sim = make(queue("busy"), queue("idle"))
+    sim.nodes(1)
+    sim.pods("busy", 5, queue="root.busy")
+    sim.settle().pod("idle", queue="root.idle")
+    assert why(sim, "busy-4").place.queues_ahead == ["root.idle"]
+    assert why(sim, "idle").place.queues_ahead == []
+
+
+def test_pods_ahead_may_use_up_the_quota_that_is_left(make):
+    sim = make(queue("a", max={"vcore": 2}))
+    for number in range(3):
+        sim.pod(f"p{number}", app=f"p{number}", queue="root.a")
+    assert why(sim, "p1").notes == []
+    assert "0 used and 2 wanted by pods ahead, of a maximum of 2" in why(sim, "p2").notes[0]
+
+
+def test_a_gated_pod(make):
+    sim = make()
+    sim.pod("p", gated=True)
+    found = why(sim, "p")
+    assert (found.cause, found.queue, found.place) == (Cause.GATED, None, None)
+
+
+def test_a_pod_whose_groups_or_namespace_are_not_known_yet(make):
+    sim = make(queue("a"), usergroupresolver={"type": "os"})
+    carry_out = sim.carry_out
+    sim.carry_out = lambda action: isinstance(action, ResolveGroups) or carry_out(action)
+    sim.namespace("other")
+    sim.pod("p", queue="root.a")
+    assert "namespace team to be seen" in why(sim, "p").summary
+    assert why(sim.wait(5), "p").cause is Cause.GROUPS
+
+
+def test_a_rejected_pod_keeps_its_reason_when_it_is_gone(make):
+    sim = make(queue("a"))
+    holding(sim, FailPod)
+    sim.pod("p", queue="root.b")
+    found, pod = why(sim, "p"), tracked(sim, "p")
+    assert found.cause is Cause.REJECTED
+    assert "queue root.b does not exist" in found.summary
+    sim.release()
+    assert explain(sim.settle().world, pod).summary == found.summary
+
+
+def test_an_unsupported_pod(make):
+    sim = make()
+    sim.pod("p", constraints=Constraints(unsupported="it has resource claims"))
+    assert why(sim, "p").summary == "Corral cannot schedule it: it has resource claims."
+
+
+def test_volumes_before_and_after_a_node_is_chosen(make):
+    sim = make(kind=Rig)
+    sim.storage.delay = None
+    sim.user("p", "data")
+    before = why(sim, "p")
+    assert (before.cause, before.node) == (Cause.VOLUMES, None)
+    assert "data" in before.summary
+    sim.claim("data", "dynamic")
+    after = why(sim, "p")
+    assert (after.cause, after.state, after.node) == (Cause.VOLUMES, "Held", "n1")
+
+
+def test_binding_backing_off_and_bound(make):
+    sim = make()
+    sim.nodes(1)
+    sim.intercept = lambda write: Outcome.REFUSED if isinstance(write, BindPod) else None
+    sim.pod("p")
+    assert why(sim, "p").summary == (
+        "It is backing off after 1 failed attempt: binding to node n1: the test says so."
+    )
+    holding(sim, BindPod)
+    assert why(sim.wait(2), "p").cause is Cause.BINDING
+    sim.release()
+    found = why(sim, "p")
+    assert (found.cause, found.node) == (Cause.BOUND, "n1")
+    assert [moment.text for moment in found.story] == [
+        "Created",
+        "Joined the line in root.team",
+        "Chosen for node n1",
+        "Back in line: binding to node n1: the test says so",
+        "Chosen for node n1",
+        "Bound to node n1",
+    ]
+
+
+def test_a_foreign_pod(make):
+    sim = make()
+    sim.nodes(1)
+    sim.pod("p", node="n1", foreign=True)
+    found = why(sim, "p")
+    assert (found.cause, found.node, found.user) == (Cause.FOREIGN, "n1", None)
+
+
+def test_an_application_that_is_sent_to_the_back(make):
+    sim = make(queue("a", properties={"application.unschedasks.backoff": "1"}))
+    sim.pod("p", queue="root.a")
+    assert "so it goes last for 30s" in why(sim, "p").notes[0]
+
+
+def test_a_reservation(make):
+    sim = make()
+    sim.nodes(1)
+    sim.pods("small", 2)
+    sim.settle().pod("big", app="big", cpu=4)
+    sim.wait(3).pod("cheeky", app="cheeky")
+    sim.wait(1).pod("late", app="late")
+    found = why(sim, "big")
+    assert (found.cause, found.node) == (Cause.RESERVED, "n1")
+    assert found.summary.endswith("until cpu 3 more is free there.")
+    assert "holds room for team/big" in why(sim, "late").nodes.nearest.reasons
+
+
+def contended(make, **victims):
+    sim = make(queue("hog"), queue("owed", guaranteed={"vcore": 2}))
+    sim.nodes(1)
+    sim.pods("hog", 4, queue="root.hog", grace=20, **victims)
+    return sim.settle()
+
+
+def test_preemption_from_its_delay_to_its_victims(make):
+    sim = contended(make)
+    sim.pod("p", queue="root.owed")
+    early = why(sim.wait(10), "p").preemption
+    assert early.helps
+    assert early.verdict.startswith("It may preempt in 20s")
+    assert "It may take from root.hog." in early.details
+    found = why(sim.wait(21), "p")
+    assert (found.cause, found.node) == (Cause.NOMINATED, "n1")
+    assert found.preemption.victims == [f"team/{name}" for name in sim.evicted] != []
+    assert why(sim, sim.evicted[0]).cause is Cause.LEAVING
+
+
+@pytest.mark.parametrize(
+    ("asker", "victims", "law"),
+    [
+        ({"may_preempt": False}, {}, "its preemptionPolicy is Never"),
+        ({"queue": "root.hog"}, {}, "queue root.hog has no guarantee for what it requests"),
+        ({"cpu": 3}, {}, "it would take queue root.owed past its guarantee"),
+        ({}, {"priority": 9}, "other pods have a higher priority"),
+        ({}, {}, "disruption budget team/all allows no more"),
+    ],
+)
+def test_the_verdict_on_preemption_is_the_preemptors(make, asker, victims, law):
+    sim = contended(make, **victims)
+    budget = DisruptionBudget(namespace="team", name="all", selector=EVERYTHING, allowed=0)
+    sim.cluster.put_budget(budget)
+    sim.pod("p", **{"queue": "root.owed", **asker})
+    found = why(sim.wait(40), "p").preemption
+    assert (found.helps, found.verdict) == (False, f"It cannot preempt: {law}.")
+    assert tracked(sim, "p").cohort.lane.preemption_note == f"It cannot preempt: {law}"
+
+
+def driver(sim, name, workers, **policy):
+    spec = gang(task_group("driver", 1), task_group("worker", workers), **policy)
+    return sim.pod(name, app=name, gang=spec, task_group="driver")
+
+
+def test_a_gang_from_gathering_to_replacing_a_placeholder(make):
+    sim = make()
+    sim.nodes(1)
+    sim.pod("other", cpu=2, app="other")
+    driver(sim, "job", 3, hard=True)
+    assert "rest of its gang to be created" in why(sim, "job").summary
+
+    found = why(sim.wait(3), "job")
+    assert found.summary == (
+        "Its gang lacks room for 2 of its 4 members. The next one, of task group worker, "
+        "fits on no node: 1 node has insufficient cpu."
+    )
+    groups = [(each.name, each.missing, each.lacking) for each in found.gang.groups]
+    assert groups == [("driver", 0, 0), ("worker", 3, 2)]
+    assert found.place.urgent
+    assert found.notes == ["If the gang is not whole within 15m of first finding room, it fails."]
+
+    holding(sim, CreatePlaceholder | BindPod)
+    sim.finish("other")
+    assert "once its placeholders are bound: 0 of 3 are" in why(sim, "job").summary
+    sim.release()
+    assert why(sim, "job").cause is Cause.BOUND
+
+    sim.intercept = lambda write: "hold"
+    sim.pod("worker", app="job", task_group="worker")
+    assert why(sim, "worker").cause is Cause.PLACEHOLDER
+    sim.pod("greedy", app="job", task_group="worker", cpu=3)
+    assert "its placeholder is not enough" in why(sim, "greedy").summary
+
+
+def test_a_gang_that_is_impossible_or_behind_another(make):
+    sim = make()
+    sim.nodes(1)
+    sim.pod("other", cpu=2, app="other")
+    for name, workers in (("first", 3), ("second", 3), ("huge", 9)):
+        driver(sim.wait(3), name, workers)
+    assert why(sim.wait(3), "second").summary.endswith("behind the gang of application first.")
+    found = why(sim, "huge")
+    assert "only 4 of its 10 members would fit" in found.summary
+    assert not [remedy for remedy in found.remedies if "Wait" in remedy]
+
+
+def test_a_gang_that_lacks_quota(make):
+    sim = make(queue("default", max={"vcore": 4}))
+    sim.nodes(2)
+    sim.pod("other", cpu=2, app="other")
+    driver(sim, "job", 3)
+    found = why(sim.wait(3), "job")
+    assert found.summary.endswith("uses cpu 4 of its maximum of 4, and its gang needs 2 more.")
+    assert Holder("application", "team/job", 2000) in found.limits[0].holders
+
+
+def test_a_large_gang_is_counted_and_not_tried(make):
+    sim = make()
+    sim.node("n", cpu=200, pods=500)
+    sim.pod("other", cpu=50, app="other")
+    pod_group(sim, "mpi", 160)
+    sim.pods("mpi", 160, pod_group="mpi")
+    found = why(sim.wait(61), "mpi-0")  # It has timed out, and holds nothing for a while.
+    assert found.summary.endswith("have room for 150 of the 160 that need cpu 1.")
+
+
+def test_a_pod_group_that_is_absent_incomplete_or_over_quota(make):
+    sim = make(queue("default", max={"vcore": 4}))
+    sim.nodes(2)
+    sim.pods("mpi", 2, pod_group="mpi")
+    found = why(sim, "mpi-0")
+    assert (found.cause, found.summary) == (
+        Cause.POD_GROUP,
+        "It waits for its gang: PodGroup mpi does not exist.",
+    )
+    pod_group(sim, "mpi", 3)
+    found = why(sim, "mpi-0")
+    assert "has 2 of the 3 pods" in found.summary
+    assert found.gang.groups[0].missing == 1
+    pod_group(sim, "mpi", 2, min_resources=amounts(cpu=5))
+    assert "minResources of PodGroup mpi do not fit in the cpu 4" in why(sim, "mpi-0").summary
+
+
+def test_prose_spells_out_control_characters(make):
+    sim = make()
+    sim.pod("p", app="a\x1b[2J\nStory forged")
+    assert "Application a\\x1b[2J\\nStory forged, user ada" in render(why(sim, "p"))
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        (wording.amount("cpu", 250), "250m"),
+        (wording.amount("cpu", 10_500), "10.5"),
+        (wording.amount("memory", 1536 * 2**20), "1536Mi"),
+        (wording.amount("memory", 5 * 2**29 + 1), "2.5Gi"),
+        (wording.duration(3605), "1h"),
+        (wording.duration(90_061), "1d1h"),
+        (wording.duration(-1), "0s"),
+        (wording.listing(["a", "b"], of=5), "a, b and 3 more"),
+        (wording.nodes_that(1, "were turned down"), "1 node was turned down"),
+        (wording.nodes_that(1, "cannot attach it"), "1 node cannot attach it"),
+        (wording.nodes_that(1200, "lack a label"), "1,200 nodes lack a label"),
+    ],
+)
+def test_wording(said, expected):
+    assert said == expected

@@ -1,0 +1,50 @@
+"""Explaining agrees with the engine, and changes nothing that it later does."""
+
+import random
+
+import pytest
+
+from corral.engine.explain import Cause, explain, render
+from corral.engine.pods import WAITING
+from corral.sim.simulation import Simulation
+from tests.engine.turmoil import Turmoil
+
+
+class Unchecked(Turmoil):
+    """The engine's own tests check these runs' invariants, which takes most of their time."""
+
+    def step(self):
+        Simulation.step(self)
+
+
+class Curious(Unchecked):
+    def step(self):
+        super().step()
+        deadline = self.engine.deadline
+        for pod in list(self.world.pods.values()):
+            assert explain(self.world, pod).summary.endswith(".")
+        assert self.engine.deadline == deadline
+
+
+def run(kind, seed):
+    rng, sim = random.Random(seed), kind(seed)
+    for _ in range(70):
+        rng.choice(Turmoil.moves())(sim, rng)
+    sim.calm_down()
+    return sim
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_explaining_every_pod_after_every_step_changes_no_action(seed):
+    curious = run(Curious, seed)
+    assert curious.actions == run(Unchecked, seed).actions
+    curious.engine.check_invariants()
+
+    # At rest, whatever waits has something in its way, and is told what would help.
+    for pod in curious.world.pods.values():
+        found = explain(curious.world, pod)
+        assert found.cause is not Cause.TURN, render(found)
+        assert found.remedies or pod.state is not WAITING, render(found)
+        if found.cause is Cause.NODES:
+            assert found.nodes.fitting == 0
+            assert sum(each.count for each in found.nodes.refusals) >= found.nodes.total
