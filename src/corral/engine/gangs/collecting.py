@@ -35,6 +35,8 @@ class Collecting:
         self._world = world
         self.assembly = Assembly(world)
         self.collectors: dict[Gang, None] = {}
+        self._displaced: set[Gang] = set()
+        """These take no turn by force until one ends, as `outranks` can go round in a circle."""
         self._verdicts: dict[Gang, tuple[object, str, Mask]] = {}
 
     def join_line(self, gang: Gang) -> None:
@@ -50,9 +52,9 @@ class Collecting:
             ticket = gang.ticket = TrackedPod(lead.spec, lead.serial, virtual=True)
             ticket.squad = gang.others
             # What an earlier scheduler began is finished first.
-            ticket.urgent = any(seat.state is BOUND for seat in gang.seats()) or any(
-                pod.spec.nominated_node for pod in gang.members()
-            )
+            ticket.urgent = any(pod.spec.nominated_node for pod in gang.members())
+        if gang.has_room():  # From an earlier scheduler, or from a start that fell through.
+            self.collectors[gang] = None
         ticket.tenant = lead.tenant
         ticket.spec = replace(lead.spec, request=FrozenMap(need_of(gang.lacking())))
         ticket.urgent |= gang in self.collectors
@@ -60,6 +62,7 @@ class Collecting:
 
     def leave_line(self, gang: Gang) -> None:
         self._verdicts.pop(gang, None)
+        self._displaced.discard(gang)
         gang.is_clearing = False
         if gang.ticket is not None:
             self._world.line.remove(gang.ticket)
@@ -118,13 +121,14 @@ class Collecting:
     def end_turn(self, gang: Gang) -> None:
         if gang in self.collectors:
             del self.collectors[gang]
+            self._displaced.clear()
             self._world.parking.open_everything(self._quotas(gang))
 
     def go_to_the_back(self, gang: Gang) -> None:
         """Keep a gang that has timed out from collecting for as long again."""
         world = self._world
         world.gangs.stop_timer(gang)
-        world.timers.set((gang, "rest"), world.now + gang.timeout, lambda: None)
+        world.timers.set((gang, "rest"), world.now + gang.timeout, lambda: world.gangs.mark(gang))
         world.gangs.mark(gang)
 
     def diagnose(self, ticket: TrackedPod) -> str:
@@ -198,21 +202,13 @@ class Collecting:
 
     def _take_turn(self, gang: Gang) -> bool:
         """Decide whether a gang may hold part of its room, making others give way if so."""
-        world, ticket = self._world, gang.ticket
-        assert ticket is not None
+        world = self._world
         impossibility, _ = self._verdict(gang)
         rivals = [each for each in self.collectors if each is not gang and self._clash(gang, each)]
-        firm = [
-            each
-            for each in rivals
-            if not (each.is_collecting and each.ticket and outranks(ticket, each.ticket))
-        ]
+        firm = [each for each in rivals if not self._may_displace(gang, each)]
         resting = (gang, "rest") in world.timers
-        if not (impossibility or firm or resting):
-            gang.complaint = ""
-            for rival in rivals:
-                world.gangs.stop_timer(rival)
-                self.step_back(rival)
+        gang.complaint = ""
+        if not (impossibility or firm or resting) and self._displace(gang, rivals):
             return True
         self.step_back(gang)
         if impossibility:
@@ -223,6 +219,34 @@ class Collecting:
             world.gangs.stop_timer(gang)
             gang.complaint = f"lacks room, and waits for its turn behind {firm[0].title}"
         return False
+
+    def _may_displace(self, gang: Gang, rival: Gang) -> bool:
+        assert gang.ticket is not None
+        if gang in self._displaced or not rival.is_collecting or rival.ticket is None:
+            return False
+        return outranks(gang.ticket, rival.ticket)
+
+    def _displace(self, gang: Gang, rivals: list[Gang]) -> bool:
+        """Take the turn from lesser gangs, unless their room would be of no use."""
+        if not rivals:
+            return True
+        world = self._world
+        if gang not in self.collectors:
+            with world.ledger.trial():
+                for rival in rivals:
+                    for pod in (*rival.members(), *rival.seats()):
+                        if pod.host is not None:
+                            world.ledger.release(pod)
+                if not self._one_member_fits(gang):
+                    return False
+        displaced = self._displaced.union(rivals)
+        for rival in rivals:
+            world.gangs.stop_timer(rival)
+            self.step_back(rival)
+        self._displaced = displaced
+        self.collectors[gang] = None
+        world.gangs.start_timer(gang)
+        return True
 
     def _collect(self, gang: Gang) -> None:
         world = self._world
@@ -241,9 +265,11 @@ class Collecting:
             rest = [[pod for pod in batch if pod.host is None] for batch in batches]
             placed, _ = self.assembly.place_some([batch for batch in rest if batch])
         self._hold(gang, placed)
-        if placed or any(seat.state is BOUND for seat in gang.seats()):
+        if gang.has_room():
             self.collectors[gang] = None
             world.gangs.start_timer(gang)
+        elif not (reserved or gang.timer_started):
+            self.end_turn(gang)  # No timeout would ever end it.
         if not gang.lacking():
             self._refile(gang)
             return
@@ -275,6 +301,8 @@ class Collecting:
         if gang.complaint.startswith("cannot"):
             topics += (Change.NODES, Change.NODE_LABELS)
         quotas = self._quotas(gang)
+        if any(self._may_displace(gang, each) for each in self.collectors):
+            topics += quotas  # Or the lesser gang would take freed quota unseen.
         if tight := next((each for each in quotas if each.shortfall(smallest)), None):
             world.parking.for_quota(lane, tight, smallest, topics)
             return
@@ -319,6 +347,7 @@ class Collecting:
 
     def _one_member_fits(self, gang: Gang) -> bool:
         with self._world.ledger.trial():
+            self._lift_reservation(gang)
             return any(not self._world.placer.charge(batch[0]) for batch in gang.lacking())
 
     def _reserved(self, gang: Gang) -> list[TrackedPod]:

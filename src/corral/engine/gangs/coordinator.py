@@ -160,9 +160,11 @@ class Gangs:
         """End a gang that has no members left."""
         world = self._world
         self.collecting.leave_line(gang)
+        self.collecting.end_turn(gang)
         gang.phase = Phase.ENDED
         self.stop_timer(gang)
         world.timers.cancel(gang)
+        world.timers.cancel((gang, "rest"))
         if gang.app.gang is gang:
             gang.app.gang = None
         self.pod_groups.forget(gang)

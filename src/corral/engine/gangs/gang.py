@@ -5,7 +5,7 @@ from enum import StrEnum
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from corral.engine.pods import HELD, WAITING, TrackedPod
+from corral.engine.pods import HELD, PLACED, WAITING, TrackedPod
 from corral.model.gangs import GangSpec, TaskGroup
 
 if TYPE_CHECKING:
@@ -122,6 +122,9 @@ class Gang:
 
     def held(self) -> list[TrackedPod]:
         return [pod for pod in (*self.members(), *self.seats()) if pod.state is HELD]
+
+    def has_room(self) -> bool:
+        return any(pod.state in PLACED for pod in (*self.members(), *self.seats()))
 
     def lacking(self) -> list[list[TrackedPod]]:
         """Return those that still need room, in batches of equal request and constraints."""
