@@ -4,7 +4,6 @@ import re
 
 from corral.engine.applications import AppState
 from corral.engine.explain.wording import amounts
-from corral.web.api.memory import memory_of
 from corral.web.api.parameters import EventsQuery
 from corral.web.api.replies import Event, EventPage
 from corral.web.context import Context
@@ -97,7 +96,7 @@ def _event(context: Context, number: int, record: Record) -> Event:
         queue={"queue": record.object_id, "member": record.reference_id}.get(subject),
     )
     uid = record.object_id if kind is kinds.POD_NOTE else record.reference_id
-    departed = memory_of(context.recorder).departed.get(uid)
+    departed = context.recorder.memory.departed.get(uid)
     pod = context.world.pods.get(uid) or (departed[0] if departed else None)
     event.pod = str(pod.spec) if pod else None
     figures = amounts(record.resource or {})

@@ -6,7 +6,6 @@ from heapq import nlargest
 
 from corral import __version__
 from corral.model.resources import Amounts, excess
-from corral.web.api.memory import Memory, busiest, memory_of
 from corral.web.api.parameters import Nothing, OverviewQuery
 from corral.web.api.queues import queue_info
 from corral.web.api.replies import (
@@ -19,6 +18,7 @@ from corral.web.api.replies import (
     Usage,
 )
 from corral.web.context import Context
+from corral.web.recording.memory import Memory, busiest
 
 MAX_POINTS = 300
 MAX_PLOTTED_QUEUES = 12
@@ -29,7 +29,7 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
     """Capacity, usage, counts, and usage over time."""
     world, recorder, now = context.world, context.recorder, context.clock()
     root, nodes, checks = world.tree.root, world.cluster.nodes, context.health.checks
-    memory = memory_of(recorder)
+    memory = recorder.memory
     if context.engine.ready:
         memory.sample(world, now)
     on_nodes = {

@@ -9,7 +9,6 @@ from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
 from corral.engine.pods import BOUND, DISMISSED, GONE, WAITING, TrackedPod
 from corral.web.api.lookup import find_application, find_node, with_names
-from corral.web.api.memory import Memory, memory_of
 from corral.web.api.paging import Sieve, select, sift, slices
 from corral.web.api.parameters import PodQuery, PodsQuery
 from corral.web.api.queues import subtree
@@ -17,6 +16,7 @@ from corral.web.api.replies import PodInfo, PodPage
 from corral.web.api.unknown import near_matches, not_found
 from corral.web.context import Context
 from corral.web.pacing import Pacer
+from corral.web.recording.memory import Memory
 from corral.web.replies import RequestError
 
 
@@ -33,7 +33,7 @@ async def pods(context: Context, query: PodsQuery) -> PodPage:
         cursor=query.cursor,
         limit=query.limit,
     )
-    memory, pacer = memory_of(context.recorder), Pacer()
+    memory, pacer = context.recorder.memory, Pacer()
     findings: dict[Hashable, Finding] = {}
     items = []
     for pod in page.items:
@@ -46,7 +46,7 @@ async def pods(context: Context, query: PodsQuery) -> PodPage:
 
 async def explanation(context: Context, query: PodQuery) -> Explanation:
     """Why a pod is where it is, and what would unblock it."""
-    world, memory = context.world, memory_of(context.recorder)
+    world, memory = context.world, context.recorder.memory
     if not world.synced:
         raise RequestError(503, "the scheduler is still reading the cluster")
     known = [*(pod for pod, _ in memory.departed.values()), *world.pods.values()]
@@ -66,7 +66,7 @@ async def explanation(context: Context, query: PodQuery) -> Explanation:
 
 
 async def _candidates(context: Context, query: PodsQuery) -> list[TrackedPod]:
-    world, memory = context.world, memory_of(context.recorder)
+    world, memory = context.world, context.recorder.memory
     departed = [] if query.state in ("waiting", "bound") else list(memory.departed.values())
     if query.application:
         if not query.namespace:
@@ -85,7 +85,7 @@ async def _candidates(context: Context, query: PodsQuery) -> list[TrackedPod]:
 
 async def _in_subtree(context: Context, path: str) -> Sieve[TrackedPod]:
     queues = set(await subtree(context.world, path))
-    departed = memory_of(context.recorder).departed.values()
+    departed = context.recorder.memory.departed.values()
     ended = {pod for pod, app in departed if app and app.queue in queues}
     return lambda pods: [
         pod for pod in pods if (pod.tenant.app.queue in queues if pod.tenant else pod in ended)

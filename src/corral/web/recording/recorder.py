@@ -26,9 +26,9 @@ from corral.web.recording import kinds
 from corral.web.recording.chargeback import Chargeback, Consumption
 from corral.web.recording.figures import Counts, Sample, Vitals
 from corral.web.recording.history import History, Kind, Record
+from corral.web.recording.memory import Memory
 
 SAMPLE_SECONDS = 60
-RECENT_SAMPLE_SECONDS = 5
 MAX_NOTES = 8
 UNKNOWN_TYPE = "UNKNOWN"
 
@@ -63,8 +63,7 @@ class Recorder(Observer):
         """Of each queue's own applications, without those of its children."""
         self.samples: deque[Sample] = deque(maxlen=1440)
         """A day of them, a minute apart."""
-        self.recent_samples: deque[Sample] = deque(maxlen=720)
-        """An hour of them, five seconds apart."""
+        self.memory = Memory()
         self.notes: dict[TrackedPod, tuple[Note, ...]] = {}
         """The latest causes of each waiting pod's wait, oldest first."""
         self.failing: set[TrackedPod] = set()
@@ -91,21 +90,19 @@ class Recorder(Observer):
             self.queue_changed(queue, now)
 
     def sample(self, now: float) -> None:
-        """Take the samples that are due. Call it at least every few seconds."""
+        """Take the samples that are due. Call it every second."""
         self._removed_nodes = {host: it for host, it in self._removed_nodes.items() if host.pods}
-        root, capacity = self._world.tree.root, self._world.cluster.nodes.capacity
-        series = ((self.samples, SAMPLE_SECONDS), (self.recent_samples, RECENT_SAMPLE_SECONDS))
-        for samples, period in series:
-            if not samples or now // period > samples[-1].time // period:
-                running = self.counts.apps.get(AppState.RUNNING, 0)
-                pods = (root.used.get("pods", 0), self.counts.waiting)
-                amounts = (dict(root.used), dict(root.pending), dict(capacity))
-                samples.append(Sample(now, running, *pods, *amounts))
+        self.memory.sample(self._world, now)
+        if not self.samples or now // SAMPLE_SECONDS > self.samples[-1].time // SAMPLE_SECONDS:
+            running = self.counts.apps.get(AppState.RUNNING, 0)
+            self.samples.append(Sample(now, running, self._world.tree.root.used.get("pods", 0)))
 
     def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
         state, tenant = pod.state, pod.tenant
         if pod.virtual:
             return
+        if state is GONE:
+            self.memory.note_departure(pod)
         if tenant is None:
             self._outsider_moved(pod, before, now)
         elif state is BOUND:

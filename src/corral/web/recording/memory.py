@@ -3,7 +3,6 @@
 from collections import OrderedDict, deque
 from heapq import nlargest
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from corral.engine.applications import Application
 from corral.engine.pods import TrackedPod
@@ -71,10 +70,3 @@ def busiest(world: World, count: int) -> list[Queue]:
     if len(queues) > count:
         queues = nlargest(count, queues, key=load)
     return sorted(queues, key=lambda queue: queue.name)
-
-
-_memories: WeakKeyDictionary[object, Memory] = WeakKeyDictionary()
-
-
-def memory_of(recorder: object) -> Memory:
-    return _memories.get(recorder) or _memories.setdefault(recorder, Memory())
