@@ -5,7 +5,8 @@ READY := $(VENV)/.installed
 
 .PHONY: run sandbox test lint bench
 
-run: sandbox
+run: $(READY)
+	$(BIN)/corral demo $(ARGS)
 
 sandbox: $(READY)
 	$(BIN)/corral sandbox

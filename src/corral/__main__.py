@@ -6,7 +6,7 @@ import sys
 
 from corral import __version__
 
-_SERVICES = ("run",)  # The commands for which a signal is the normal way to end.
+_SERVICES = ("run", "demo")  # The commands for which a signal is the normal way to end.
 
 
 def main() -> None:

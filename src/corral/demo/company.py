@@ -1,0 +1,85 @@
+"""An imaginary company's cluster: its nodes and its queues."""
+
+from corral.config.configmaps import ConfigMapData, load_configuration
+from corral.config.values import Configuration
+from corral.engine.events import Configured
+from corral.model.nodes import Node, Taint
+from corral.model.resources import Resources, parse_resources
+from corral.model.values import FrozenMap
+from corral.sim.cluster import SimulatedCluster
+
+GPU = "nvidia.com/gpu"
+GPU_MODEL = "nvidia.com/gpu.product"
+
+QUEUES = """\
+partitions:
+  - name: default
+    queues:
+      - name: root
+        submitacl: "*"
+        properties:
+          preemption.delay: 5s
+        queues:
+          - name: analytics
+            resources:
+              guaranteed: {vcore: 120, memory: 480Gi}
+              max: {vcore: 220, memory: 880Gi}
+            queues:
+              - name: etl
+                resources:
+                  guaranteed: {vcore: 100, memory: 400Gi}
+              - name: adhoc
+                resources:
+                  guaranteed: {vcore: 20, memory: 80Gi}
+                  max: {vcore: 48, memory: 192Gi}
+                properties:
+                  application.sort.policy: fair
+                limits:
+                  - limit: each analyst
+                    users: ["*"]
+                    maxresources: {vcore: 12, memory: 48Gi}
+          - name: product
+            resources:
+              guaranteed: {vcore: 60, memory: 240Gi}
+              max: {vcore: 160, memory: 640Gi}
+          - name: research
+            resources:
+              guaranteed: {vcore: 128, memory: 1Ti, nvidia.com/gpu: 32}
+            queues:
+              - name: training
+                resources:
+                  guaranteed: {vcore: 96, memory: 768Gi, nvidia.com/gpu: 24}
+              - name: tuning
+                resources:
+                  guaranteed: {vcore: 32, memory: 256Gi, nvidia.com/gpu: 8}
+                  max: {nvidia.com/gpu: 28}
+"""
+
+
+def amounts(*, cpu: int, gibibytes: int, gpus: int = 0, pods: int = 1) -> Resources:
+    asked = {"cpu": str(cpu), "memory": f"{gibibytes}Gi", "pods": str(pods)}
+    return parse_resources({**asked, GPU: str(gpus)} if gpus else asked)
+
+
+def build(cluster: SimulatedCluster) -> None:
+    keys = {"queues.yaml": QUEUES, "service.clusterId": "demo"}
+    loaded = load_configuration(None, ConfigMapData(keys))
+    cluster.put(Configuration, Configured(loaded.configuration))
+    for number in range(1, 17):
+        room = amounts(cpu=16, gibibytes=64, pods=110)
+        name, labels = f"cpu-{number:02}", _labels(number, "general-16")
+        cluster.put_node(Node(name=name, allocatable=room, labels=labels, cordoned=number == 16))
+    for number in range(1, 5):
+        room = amounts(cpu=32, gibibytes=256, gpus=8, pods=110)
+        labels = FrozenMap({**_labels(number, "accelerated-32"), GPU_MODEL: "A100"})
+        taints = (Taint(GPU, "present"),)
+        cluster.put_node(
+            Node(name=f"gpu-{number:02}", allocatable=room, labels=labels, taints=taints)
+        )
+
+
+def _labels(number: int, instance_type: str) -> FrozenMap[str, str]:
+    zone = f"zone-{'abc'[number % 3]}"
+    return FrozenMap(
+        {"topology.kubernetes.io/zone": zone, "node.kubernetes.io/instance-type": instance_type}
+    )

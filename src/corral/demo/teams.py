@@ -1,0 +1,256 @@
+"""The teams, who submit jobs for ever, and the controllers that run those jobs.
+
+Each habit repeats on a fixed beat, so any minute shows every kind of moment. Sizes are drawn from
+a seeded source. A team skips its turn while it has enough jobs, which bounds the backlog.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from random import Random
+
+from msgspec.structs import replace
+
+from corral.demo.company import GPU, GPU_MODEL, amounts
+from corral.model.constraints import UNCONSTRAINED, Constraints, NodeRules
+from corral.model.gangs import GangSpec, TaskGroup
+from corral.model.nodes import Toleration
+from corral.model.pods import Identity, Pod, Submission
+from corral.model.resources import Resources
+from corral.model.selectors import Selector
+from corral.sim.cluster import Behaviour, SimulatedCluster
+
+STUCK_POD = "research/notebook-grace"
+"""Waits for as long as the demo runs, so that there is always something to explain."""
+
+_GRACE_SECONDS = 2.0
+_ON_GPU_NODES = Constraints(node_rules=NodeRules(tolerations=(Toleration(GPU, "Exists"),)))
+_SMALL = amounts(cpu=2, gibibytes=8)
+_LARGE = amounts(cpu=4, gibibytes=16)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Role:
+    name: str
+    request: Resources
+    count: int = 1
+    seconds: tuple[int, int] | None = None
+    """The least and the most that a pod runs. None is until the job's other pods have ended."""
+
+    @property
+    def constraints(self) -> Constraints:
+        return _ON_GPU_NODES if GPU in self.request else UNCONSTRAINED
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    leader: Role | None = None
+    """A Spark driver or a Ray head, which asks for its workers once it runs."""
+    workers: Role
+    gang: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Habit:
+    name: str
+    queue: str
+    users: tuple[str, ...]
+    every: int
+    """Seconds."""
+    most_jobs: int
+    plan: Callable[[Random], Plan]
+
+    @property
+    def team(self) -> str:
+        return self.queue.split(".")[1]
+
+
+def _spark(dice: Random, executors: tuple[int, int], size: Resources, gang: bool = False) -> Plan:
+    workers = Role(name="exec", request=size, count=dice.randint(*executors), seconds=(20, 50))
+    return Plan(leader=Role(name="driver", request=_SMALL), workers=workers, gang=gang)
+
+
+def _ray(dice: Random) -> Plan:
+    trial = amounts(cpu=4, gibibytes=32, gpus=1)
+    workers = Role(name="worker", request=trial, count=dice.randint(14, 20), seconds=(25, 55))
+    return Plan(leader=Role(name="head", request=_SMALL), workers=workers)
+
+
+def _training(dice: Random) -> Plan:
+    rank, seconds = amounts(cpu=16, gibibytes=128, gpus=4), dice.randint(14, 20)
+    ranks = Role(name="rank", request=rank, count=dice.randint(4, 5), seconds=(seconds, seconds))
+    return Plan(workers=ranks, gang=True)
+
+
+HABITS = (
+    Habit(
+        name="spark-etl",
+        queue="root.analytics.etl",
+        users=("airflow",),
+        every=11,
+        most_jobs=5,
+        plan=partial(_spark, executors=(5, 16), size=_LARGE),
+    ),
+    Habit(
+        name="spark-join",
+        queue="root.analytics.etl",
+        users=("airflow",),
+        every=53,
+        most_jobs=1,
+        plan=partial(_spark, executors=(3, 5), size=_LARGE, gang=True),
+    ),
+    Habit(
+        name="spark-sql",
+        queue="root.analytics.adhoc",
+        users=("ada", "ben", "chloe"),
+        every=31,
+        most_jobs=3,
+        plan=partial(_spark, executors=(3, 9), size=_SMALL),
+    ),
+    Habit(
+        name="spark-ranking",
+        queue="root.product",
+        users=("dev", "elif"),
+        every=17,
+        most_jobs=4,
+        plan=partial(_spark, executors=(6, 20), size=_LARGE),
+    ),
+    Habit(
+        name="ray-tune",
+        queue="root.research.tuning",
+        users=("farid", "grace"),
+        every=13,
+        most_jobs=4,
+        plan=_ray,
+    ),
+    Habit(
+        name="torch-train",
+        queue="root.research.training",
+        users=("hana", "ivan"),
+        every=40,
+        most_jobs=2,
+        plan=_training,
+    ),
+)
+
+
+@dataclass
+class _Job:
+    habit: Habit
+    plan: Plan
+    submission: Submission
+    leader: str = ""
+    workers: list[str] = field(default_factory=list)
+    """Their uids."""
+
+
+class Teams:
+    """Acts on the cluster's own timers, from its present on."""
+
+    def __init__(self, cluster: SimulatedCluster, seed: int = 0) -> None:
+        self._cluster = cluster
+        self._dice = Random(seed)
+        self._serials = count(1)
+        self._jobs: dict[str | None, _Job] = {}
+        cluster.on_recreate = self._adopt
+        for habit in HABITS:
+            self._repeat(habit.name, habit.every, partial(self._submit, habit))
+        self._repeat("controllers", 1, self._reconcile)
+        self._open_notebook()
+
+    def _repeat(self, name: str, seconds: int, work: Callable[[], None]) -> None:
+        work()
+        again = partial(self._repeat, name, seconds, work)
+        self._cluster.timers.set(name, self._cluster.now + seconds, again)
+
+    def _open_notebook(self) -> None:
+        namespace, name = STUCK_POD.split("/")
+        rules = replace(_ON_GPU_NODES.node_rules, selector=Selector.of({GPU_MODEL: "H100"}))
+        identity = Identity("grace", (namespace,))
+        self._cluster.create(
+            Pod(
+                uid="",
+                namespace=namespace,
+                name=name,
+                request=amounts(cpu=4, gibibytes=32, gpus=1),
+                created=self._cluster.now,
+                constraints=Constraints(node_rules=rules),
+                submission=Submission(
+                    application=name, queue="root.research.training", identity=identity
+                ),
+            )
+        )
+
+    def _submit(self, habit: Habit) -> None:
+        if sum(job.habit is habit for job in self._jobs.values()) >= habit.most_jobs:
+            return
+        plan = habit.plan(self._dice)
+        submission = Submission(
+            application=f"{habit.name}-{next(self._serials)}",
+            queue=habit.queue,
+            identity=Identity(self._dice.choice(habit.users), (habit.team,)),
+            gang=_gang(plan) if plan.gang else None,
+        )
+        job = self._jobs[submission.application] = _Job(habit, plan, submission)
+        if plan.leader:
+            (job.leader,) = self._create(job, plan.leader)
+        else:
+            job.workers = self._create(job, plan.workers)
+
+    def _create(self, job: _Job, role: Role) -> list[str]:
+        submission = replace(
+            job.submission,
+            task_group=role.name if job.plan.gang else "",
+            # Taking a driver away would end its whole job.
+            allow_preemption=False if role is job.plan.leader else None,
+        )
+        stem, uids = f"{submission.application}-{role.name}", []
+        for number in range(role.count):
+            pod = Pod(
+                uid="",
+                namespace=job.habit.team,
+                name=stem if role is job.plan.leader else f"{stem}-{number}",
+                request=role.request,
+                created=self._cluster.now,
+                constraints=role.constraints,
+                submission=submission,
+            )
+            duration = self._dice.randint(*role.seconds) if role.seconds else None
+            behaviour = Behaviour(duration=duration, grace=_GRACE_SECONDS, controlled=True)
+            uids.append(self._cluster.create(pod, behaviour).uid)
+        return uids
+
+    def _adopt(self, evicted: Pod, successor: Pod) -> None:
+        job = self._jobs[successor.submission and successor.submission.application]
+        if job.leader == evicted.uid:
+            job.leader = successor.uid
+        else:
+            job.workers[job.workers.index(evicted.uid)] = successor.uid
+
+    def _reconcile(self) -> None:
+        cluster = self._cluster
+        for application, job in list(self._jobs.items()):
+            if not job.workers:
+                if cluster.pods[job.leader].node:
+                    job.workers = self._create(job, job.plan.workers)
+            elif all(cluster.pods[uid].ended for uid in job.workers):
+                del self._jobs[application]
+                for uid in filter(None, (*job.workers, job.leader)):
+                    if not cluster.pods[uid].ended:
+                        cluster.finish(uid)
+                    cluster.purge(uid)
+
+
+def _gang(plan: Plan) -> GangSpec:
+    return GangSpec(
+        groups=tuple(
+            TaskGroup(
+                name=role.name,
+                min_member=role.count,
+                request=role.request,
+                constraints=role.constraints,
+            )
+            for role in filter(None, (plan.leader, plan.workers))
+        )
+    )
