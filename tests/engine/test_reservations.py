@@ -93,7 +93,7 @@ def test_a_node_that_will_never_do_is_passed_over(flaw):
     sim.delete("large")
     sim.node("n2", cordoned=flaw == "cordoned")
     sim.pod("there", node="n2", foreign=flaw == "foreign")
-    sim.pod("next", queue="root.a", cpu=4)
+    sim.pod("next", app="next", queue="root.a", cpu=4)
     assert reserved(overtake(sim.wait(3), "n1")) == {"next": "n1"}
 
 
@@ -131,7 +131,7 @@ def test_it_moves_when_its_node_goes():
 
 def test_it_holds_no_quota_and_ends_when_the_queue_fills():
     sim = overtaken([3, 1], queue("a", max={"vcore": 4}), queue("b"))
-    sim.pod("mate", queue="root.a")
+    sim.pod("mate", app="mate", queue="root.a")
     assert (sim.wait(5).placed()["mate"], reserved(sim)) == ("n2", {})
     assert "root.a has no cpu quota left" in sim.why("large")
 
@@ -146,6 +146,14 @@ def test_it_times_out_once_and_tries_another_node():
     assert reserved(sim.wait(98)) == {"large": "n1"}
     assert not reserved(sim.wait(2))
     assert reserved(overtake(sim, "n2")) == {"large": "n2"}
+
+
+def test_it_does_not_go_back_and_forth_between_two_nodes_that_never_clear():
+    sim, visited = overtaken([3, 2, 1], reservation_timeout=100), []
+    for _ in range(3):
+        visited += reserved(sim).values()
+        overtake(sim.wait(101), "n3")
+    assert visited == ["n1", "n2", "n3"]
 
 
 def test_after_a_timeout_another_pod_has_its_turn():
@@ -167,15 +175,16 @@ def test_after_a_timeout_another_pod_has_its_turn():
 )
 def test_it_yields_to_a_more_entitled_pod(rival, wins):
     sim = overtaken([3], queue("a"), queue("b"), queue("owner", guaranteed={"vcore": 2}))
-    sim.pod("rival", **rival)
-    assert ("rival" in sim.wait(1).placed(), not reserved(sim)) == (wins, wins)
+    sim.pod("rival", app="rival", **rival)
+    assert ("rival" in sim.settle().placed(), not reserved(sim)) == (wins, wins)
 
 
 @pytest.mark.parametrize("node", ["n1", "n2"])
 def test_a_more_entitled_pod_that_must_wait_too_takes_the_only_reservation(node):
     sim = overtaken([3, 1, 1])
-    sim.pod("urgent", queue="root.a", cpu=4, priority=1, constraints=selecting(host=node))
-    sim.wait(3).pod("keener", queue="root.b", cpu="1m", priority=1, constraints=selecting(host=node))
+    sim.pod("urgent", app="u", queue="root.a", cpu=4, priority=1, constraints=selecting(host=node))
+    sim.wait(3)
+    sim.pod("keener", queue="root.b", cpu="1m", priority=1, constraints=selecting(host=node))
     assert reserved(sim.wait(1)) == {"urgent": node}
 
 

@@ -16,6 +16,7 @@ from corral.engine.filters.fit import Fit
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
 from corral.engine.pods import NOMINATED, WAITING, TrackedPod
+from corral.engine.yielding import outranks
 from corral.model.resources import Resources, total
 
 if TYPE_CHECKING:
@@ -35,11 +36,13 @@ class Reservations:
         self._world = world
         self.held: dict[TrackedPod, Host] = {}
         self._winners: dict[Resources, list[int]] = {}
-        self._timed_out: dict[TrackedPod, Host] = {}
+        self._contested: list[int] = []
+        """The rows that smaller pods took before the last review. Pods do end there."""
+        self._timed_out: dict[TrackedPod, list[Host]] = {}
 
     def note_placement(self, pod: TrackedPod) -> None:
         world = self._world
-        if self.held:
+        if self.held or self._timed_out:
             self.forget(pod)
         if not (world.parking.room and world.options.reservations):
             return
@@ -75,32 +78,48 @@ class Reservations:
             self._world.observer.reservation_changed(pod, host, False, self._world.now)
 
     def _time_out(self, pod: TrackedPod) -> None:
-        host = self.held[pod]
+        tried = [*self._timed_out.get(pod, ()), self.held[pod]]
         self.end(pod)
-        self._timed_out[pod] = host
+        self._timed_out[pod] = tried[-_MAX_NOTED:]
 
     def _review(self) -> None:
         world = self._world
         for pod in [each for each in self.held if world.placer.barred(each)]:
             self.end(pod)
         winners, self._winners = self._winners, {}
-        most = max(1, int(world.cluster.nodes.count * MAX_SHARE_OF_NODES))
-        if len(self.held) >= most or not world.options.reservations:
+        if not world.options.reservations:
             return
+        self._contested = [row for rows in winners.values() for row in rows]
         losers: dict[Lane, None] = {}
         for request, rows in winners.items():
             losers.update(dict.fromkeys(world.parking.room.larger_than(request, rows)))
         lanes = [lane for lane in losers if self._may_reserve(lane)]
-        keys = world.line.in_order(lanes)
-        wanted = min(_NEW_PER_REVIEW, most - len(self.held))
-        for index in nsmallest(wanted, range(len(lanes)), key=keys.__getitem__):
-            lane, pod = lanes[index], lanes[index].head
-            if pod.virtual:
-                world.gangs.collecting.reserve(pod)
-            elif self.reserve(pod):
-                world.line.refile(pod)
-            else:
-                lane.reserve_after = world.now + _HOPELESS_FOR
+        # A pod whose reservation timed out lets the others have their turn first.
+        turns = [
+            (lane.head in self._timed_out, key)
+            for lane, key in zip(lanes, world.line.in_order(lanes), strict=True)
+        ]
+        for index in nsmallest(_NEW_PER_REVIEW, range(len(lanes)), key=turns.__getitem__):
+            self._take_turn(lanes[index])
+
+    def _take_turn(self, lane: Lane) -> None:
+        """Reserve for a lane's first pod. At the limit, that ends a lesser pod's reservation."""
+        world, pod = self._world, lane.head
+        if len(self.held) >= max(1, int(world.cluster.nodes.count * MAX_SHARE_OF_NODES)):
+            lesser = next((each for each in reversed(self.held) if outranks(pod, each)), None)
+            if lesser is None or world.placer.barred(pod):
+                return
+            with world.ledger.trial():
+                world.ledger.release(lesser)
+                if not pod.virtual and self._closest(pod) is None:
+                    return
+            self.end(lesser)
+        if pod.virtual:
+            world.gangs.collecting.reserve(pod)
+        elif self.reserve(pod):
+            world.line.refile(pod)
+        else:
+            lane.reserve_after = world.now + _HOPELESS_FOR
 
     def _may_reserve(self, lane: Lane) -> bool:
         pod, now = lane.head, self._world.now
@@ -116,9 +135,11 @@ class Reservations:
         distance = np.zeros(len(rows))
         for resource, amount in request.items():
             distance += np.maximum(1 - nodes.free(resource)[rows] / float(amount), 0)
-        if last := self._timed_out.get(pod):
-            distance[rows == last.row] = np.inf
-        for row in rows[distance.argsort(kind="stable")].tolist():
+        timeouts = np.zeros(len(rows))
+        for tried in self._timed_out.get(pod, ()):
+            timeouts += rows == tried.row
+        is_still = ~np.isin(rows, self._contested)
+        for row in rows[np.lexsort((is_still, distance, timeouts))].tolist():
             host: Host = nodes.rows[row]
             if any(each.state in (WAITING, NOMINATED) for each in host.pods):
                 continue
