@@ -17,7 +17,7 @@ from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
 from corral.engine.pods import NOMINATED, WAITING, TrackedPod
 from corral.engine.yielding import outranks
-from corral.model.resources import Resources, total
+from corral.model.resources import Resources, excess, total
 
 if TYPE_CHECKING:
     from corral.engine.world import World
@@ -36,8 +36,7 @@ class Reservations:
         self._world = world
         self.held: dict[TrackedPod, Host] = {}
         self._winners: dict[Resources, list[int]] = {}
-        self._contested: list[int] = []
-        """The rows that smaller pods took before the last review. Pods do end there."""
+        """The rows that pods of each size have taken since the last review."""
         self._timed_out: dict[TrackedPod, list[Host]] = {}
 
     def note_placement(self, pod: TrackedPod) -> None:
@@ -86,14 +85,10 @@ class Reservations:
         world = self._world
         for pod in [each for each in self.held if world.placer.barred(each)]:
             self.end(pod)
-        winners, self._winners = self._winners, {}
-        if not world.options.reservations:
-            return
-        self._contested = [row for rows in winners.values() for row in rows]
         losers: dict[Lane, None] = {}
-        for request, rows in winners.items():
+        for request, rows in self._winners.items():
             losers.update(dict.fromkeys(world.parking.room.larger_than(request, rows)))
-        lanes = [lane for lane in losers if self._may_reserve(lane)]
+        lanes = [lane for lane in losers if world.options.reservations and self._may_reserve(lane)]
         # A pod whose reservation timed out lets the others have their turn first.
         turns = [
             (lane.head in self._timed_out, key)
@@ -101,6 +96,7 @@ class Reservations:
         ]
         for index in nsmallest(_NEW_PER_REVIEW, range(len(lanes)), key=turns.__getitem__):
             self._take_turn(lanes[index])
+        self._winners.clear()
 
     def _take_turn(self, lane: Lane) -> None:
         """Reserve for a lane's first pod. At the limit, that ends a lesser pod's reservation."""
@@ -138,7 +134,9 @@ class Reservations:
         timeouts = np.zeros(len(rows))
         for tried in self._timed_out.get(pod, ()):
             timeouts += rows == tried.row
-        is_still = ~np.isin(rows, self._contested)
+        # Among equals, take a node where smaller pods come and go. Others may never clear.
+        lost = [row for size, won in self._winners.items() if excess(request, size) for row in won]
+        is_still = ~np.isin(rows, lost)
         for row in rows[np.lexsort((is_still, distance, timeouts))].tolist():
             host: Host = nodes.rows[row]
             if any(each.state in (WAITING, NOMINATED) for each in host.pods):
