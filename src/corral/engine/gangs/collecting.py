@@ -101,7 +101,8 @@ class Collecting:
             return
         if self._world.reservations.reserve(self.assembly.hardest_first(gang.lacking())[0][0]):
             self.collectors[gang] = None
-            self._refile(gang)
+            # To be parked anew, since it must now hear of the reserved node.
+            self._world.parking.wake([self._refile(gang)])
 
     def step_back(self, gang: Gang) -> None:
         """Give up all the room that a gang has, placeholders included, and its turn."""
