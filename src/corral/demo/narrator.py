@@ -77,7 +77,10 @@ class Narrator:
         queue = victims[0].owner.app.queue
         count = sum(pod.owner.app.queue is queue for pod in victims)
         pods = f"{count} pods" if count > 1 else "a pod"
-        return f"{queue.path} gives up {pods} that it ran beyond its guarantee, for a queue that is below its own."
+        return (
+            f"{queue.path} gives up {pods} that it ran beyond its guarantee, "
+            "for a queue that is below its own."
+        )
 
     def _gang(self) -> str | None:
         for queue in self._world.tree.queues.values():
@@ -85,5 +88,6 @@ class Narrator:
                 time, state, _ = app.log[-1]
                 if app.gang and state is AppState.RUNNING and time > self._last_look:
                     size = sum(squad.minimum for squad in app.gang.squads.values())
-                    return f"{app.namespace}/{app.id} starts, with room for all its {size} pods at once."
+                    name = f"{app.namespace}/{app.id}"
+                    return f"{name} starts, with room for all its {size} pods at once."
         return None
