@@ -1,0 +1,51 @@
+{{- include "corral.serviceAccount" (list . .Values.serviceAccount) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: corral-scheduler
+  labels: {{- include "corral.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  # Volumes.
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  # Placeholders and preemption.
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # Some clusters, such as OpenShift, ask for this before a pod may own a placeholder.
+  - {apiGroups: [""], resources: [pods/finalizers], verbs: [update]}
+  {{- if eq .Values.auth.mode "kubernetes" }}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: corral-scheduler
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "corral.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [yunikorn-defaults, yunikorn-configs]
+    verbs: [list, watch]
+  # Kubernetes cannot restrict `create` by name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [corral]
+    verbs: [get, list, watch, update]
+{{- include "corral.bindings" (list . "corral-scheduler" .Values.serviceAccount) }}

@@ -1,0 +1,42 @@
+{{- $yunikorn := lookup "apps/v1" "Deployment" .Release.Namespace "yunikorn-scheduler" }}
+{{- if dig "spec" "replicas" 0 $yunikorn }}
+{{- fail (printf "YuniKorn's scheduler is running, and two schedulers would overcommit nodes. Follow docs/switching.md, which stops it with: kubectl -n %s scale deployment yunikorn-scheduler --replicas=0" .Release.Namespace) }}
+{{- end }}
+
+{{- /* A single replica takes the Lease too: a rolling update runs two for a moment. */}}
+{{- $args := list "run" "--leader-elect" (print "--auth=" .Values.auth.mode) }}
+{{- if .Values.tls.secretName }}
+{{- $args = concat $args (list "--tls-cert=/run/secrets/tls/tls.crt" "--tls-key=/run/secrets/tls/tls.key") }}
+{{- end }}
+{{- include "corral.workload" (dict
+  "root" .
+  "name" "corral-scheduler"
+  "component" "yunikorn-scheduler"
+  "values" .Values
+  "securityContext" .Values.schedulerSecurityContext
+  "args" $args
+  "port" 9080
+  "portName" "http"
+  "scheme" (ternary "HTTP" "HTTPS" (empty .Values.tls.secretName))
+  "secrets" (dict "/run/secrets/tls" .Values.tls.secretName "/run/secrets/ldap" .Values.ldap.secretName)
+) }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: yunikorn-service
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "corral.labels" . | nindent 4 }}
+    component: yunikorn-scheduler
+  {{- with .Values.service.annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector: {{- include "corral.selector" "yunikorn-scheduler" | nindent 4 }}
+  ports:
+    - {name: yunikorn-core, port: {{ .Values.service.port }}, targetPort: http}
+    {{- if .Values.enableWebService }}
+    - {name: yunikorn-service, port: {{ .Values.service.portWeb }}, targetPort: http}
+    {{- end }}
