@@ -81,6 +81,7 @@ class Engine:
         world.admission.work()
         self.ready = self.ready or not (world.admission.arrivals or world.admission.unbilled)
         if world.admission.arrivals:
+            world.line.refresh()  # Or the first decision would pay for them all.
             self._has_more = True
         elif self.ready:
             self._has_more = self._step()

@@ -27,6 +27,7 @@ MAX_SHARE_OF_NODES = 0.25
 _REVIEW_DELAY = 0.25
 _REVIEW_DELAY_PER_LANE = 2e-4
 _NEW_PER_REVIEW = 8
+_LANES_PER_REVIEW = 4096
 _MAX_NOTED = 16
 _HOPELESS_FOR = 30.0
 
@@ -87,7 +88,8 @@ class Reservations:
             self.end(pod)
         losers: dict[Lane, None] = {}
         for request, rows in self._winners.items():
-            losers.update(dict.fromkeys(world.parking.room.larger_than(request, rows)))
+            most = _LANES_PER_REVIEW // len(self._winners)
+            losers.update(dict.fromkeys(world.parking.room.larger_than(request, rows, most)))
         lanes = [lane for lane in losers if world.options.reservations and self._may_reserve(lane)]
         # A pod whose reservation timed out lets the others have their turn first.
         turns = [

@@ -75,11 +75,12 @@ class Reporter:
         self._world = world
         self._due: OrderedDict[Lane | Queue, None] = OrderedDict()
         self._running: Iterator[int] | None = None
+        self._outdated: list[Lane] = []
         self._seen = (0, 0)
 
     @property
     def busy(self) -> bool:
-        return self._running is not None or bool(self._due)
+        return self._running is not None or bool(self._due or self._outdated)
 
     def note_lane(self, lane: Lane) -> None:
         if self._world.reports_waits:
@@ -92,6 +93,11 @@ class Reporter:
     def work(self) -> None:
         self._watch_for_drift()
         budget = _WORK_PER_STEP
+        while budget > 0 and self._outdated:
+            budget -= 1
+            if (lane := self._outdated.pop()).wait is not None:
+                lane.diagnosis = ""
+                self.note_lane(lane)
         while budget > 0 and self.busy:
             if self._running is None:
                 self._running = self._survey(self._due.popitem(last=False)[0])
@@ -120,9 +126,7 @@ class Reporter:
             world.timers.start(self, world.now + rest, self._refresh)
 
     def _refresh(self) -> None:
-        for lane in self._world.parking.room.slots:
-            lane.diagnosis = ""
-            self.note_lane(lane)
+        self._outdated = list(reversed(self._world.parking.room.slots))
 
     def _survey(self, subject: Lane | Queue) -> Iterator[int]:
         """Yield the work done. Anything may have changed when a yield returns."""

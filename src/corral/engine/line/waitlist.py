@@ -94,6 +94,7 @@ class RoomList(WaitList):
     def __init__(self, nodes: NodeTable) -> None:
         super().__init__()
         self._nodes = nodes
+        self._next_slot = 0
         self._bits: NDArray[np.uint8] = np.zeros((0, 0), dtype=np.uint8)
 
     def add_with(self, lane: Lane, request: Amounts, useful: Mask) -> None:
@@ -120,13 +121,20 @@ class RoomList(WaitList):
         slots = self._within(room, np.ones(len(self), dtype=np.bool_))
         return self.lanes(slots[self._useful(slots, np.array([host.row]))[:, 0]])
 
-    def larger_than(self, request: Amounts, rows: list[int]) -> list[Lane]:
-        """Return the lanes that need more than `request` and could use one of these nodes."""
+    def larger_than(self, request: Amounts, rows: list[int], most: int) -> list[Lane]:
+        """Return the lanes that need more than `request` and could use one of these nodes.
+
+        Of more than `most`, each call returns the next so many, so that all have their turn.
+        """
         larger = np.zeros(len(self), dtype=np.bool_)
         for resource, column in self._requests.items():
             larger |= column[: len(self)] > request.get(resource, 0)
         slots = larger.nonzero()[0]
-        return self.lanes(slots[self._useful(slots, np.array(rows)).any(axis=1)])
+        slots = slots[self._useful(slots, np.array(rows)).any(axis=1)]
+        if len(slots) > most:
+            slots = np.roll(slots, -np.searchsorted(slots, self._next_slot))[:most]
+            self._next_slot = int(slots[-1]) + 1
+        return self.lanes(slots)
 
     def mark(self, host: Host, useful: bool, lanes: list[Lane] | None = None) -> None:
         self._widen()
