@@ -142,6 +142,8 @@ class Proxy:
         self.server = server
         self.kubeconfig = kubeconfig
         self.requests = []
+        self.writes_in_flight = 0
+        self._arrivals = []
         self._upstream = upstream
         self._session = session
         self._rules = []
@@ -162,6 +164,16 @@ class Proxy:
         """Return the matching requests so far, in order of arrival."""
         return [request for request in self.requests if request.matches(verb, pattern)]
 
+    async def next_request(self, verb=None, pattern=""):
+        """Wait for a matching request to arrive, and return it before it has been answered."""
+        self._arrivals.append(arrivals := asyncio.Queue())
+        try:
+            while not (request := await arrivals.get()).matches(verb, pattern):
+                pass
+        finally:
+            self._arrivals.remove(arrivals)
+        return request
+
     def silence_watches(self, pattern=""):
         """Make open watches look half-open: no more data, and no end. Returns how many."""
         watches = self._open_watches(pattern)
@@ -169,9 +181,9 @@ class Proxy:
             watch.silent = True
         return len(watches)
 
-    def drop_watches(self, pattern=""):
+    def drop_watches(self, pattern="", *, only_silent=False):
         """Reset open watches. Returns how many."""
-        watches = self._open_watches(pattern)
+        watches = [it for it in self._open_watches(pattern) if it.silent or not only_silent]
         for watch in watches:
             _reset(watch.transport)
         return len(watches)
@@ -187,9 +199,14 @@ class Proxy:
         self._handlers.add(task := asyncio.current_task())
         task.add_done_callback(self._handlers.discard)
         transport = incoming.transport
-        with suppress(aiohttp.ClientError, ConnectionError):  # Either side went away.
-            if (response := await self._respond(incoming, transport)) is not None:
-                return response
+        is_write = incoming.method != "GET"
+        self.writes_in_flight += is_write
+        try:
+            with suppress(aiohttp.ClientError, ConnectionError):  # Either side went away.
+                if (response := await self._respond(incoming, transport)) is not None:
+                    return response
+        finally:
+            self.writes_in_flight -= is_write
         _reset(transport)
         return web.Response()
 
@@ -205,6 +222,8 @@ class Proxy:
             time.monotonic(),
         )
         self.requests.append(request)
+        for arrivals in self._arrivals:
+            arrivals.put_nowait(request)
         fault = None
         if rule := next((rule for rule in self._rules if rule.applies_to(request)), None):
             rule.hits += 1

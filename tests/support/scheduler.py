@@ -83,7 +83,9 @@ class Command:
 
 
 @asynccontextmanager
-async def open_command(*arguments, env=None, program=(sys.executable, "-m", "corral"), cwd=None):
+async def open_command(
+    *arguments, env=None, program=(sys.executable, "-m", "corral"), cwd=None, echo=True
+):
     """Run `corral run` on a free port. No credentials are inherited."""
     listen = () if "--listen" in arguments else ("--listen", ANY_PORT)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
@@ -104,4 +106,5 @@ async def open_command(*arguments, env=None, program=(sys.executable, "-m", "cor
             process.kill()
         await process.wait()
         await reading
-        print(command.output)  # Shown if the test fails.
+        if echo:
+            print(command.output)  # Shown if the test fails.

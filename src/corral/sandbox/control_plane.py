@@ -116,6 +116,15 @@ class ControlPlane:
         finally:
             os.kill(pid, signal.SIGCONT)
 
+    def compact(self, revision: int) -> None:
+        """Have etcd forget the history before a resource version, if it has not already."""
+        status, reply = self._ask_etcd(
+            "POST", "/v3/kv/compaction", json.dumps({"revision": revision}), _REQUEST_TIMEOUT
+        )
+        if status != http.HTTPStatus.OK and b"has been compacted" not in reply:
+            cause = reply.decode(errors="replace")
+            raise SandboxError(f"etcd cannot compact to revision {revision}: {cause}")
+
     def stop_and_save(self, destination: Path) -> None:
         """Stop for good, and leave the cluster's state where `saved_state` can start from it."""
         etcd = self._running.pop("etcd")
@@ -188,13 +197,16 @@ class ControlPlane:
         return process
 
     def _etcd_is_ready(self) -> bool:
-        connection = http.client.HTTPConnection(_HOST, self._etcd_port, timeout=1)
         try:
-            with contextlib.closing(connection):
-                connection.request("GET", "/health")
-                return connection.getresponse().status == http.HTTPStatus.OK
-        except (OSError, http.client.HTTPException):
+            return self._ask_etcd("GET", "/health", None, timeout=1)[0] == http.HTTPStatus.OK
+        except SandboxError:
             return False
+
+    def _ask_etcd(
+        self, method: str, path: str, body: str | None, timeout: float
+    ) -> tuple[int, bytes]:
+        connection = http.client.HTTPConnection(_HOST, self._etcd_port, timeout=timeout)
+        return self._exchange("etcd", connection, method, path, body, {})
 
     def _serves(self, *paths: str) -> bool:
         try:
@@ -218,6 +230,17 @@ class ControlPlane:
         connection = http.client.HTTPSConnection(
             _HOST, self._port, timeout=_REQUEST_TIMEOUT, context=self._tls
         )
+        return self._exchange(self.server, connection, method, path, body, headers)
+
+    def _exchange(
+        self,
+        peer: str,
+        connection: http.client.HTTPConnection,
+        method: str,
+        path: str,
+        body: str | None,
+        headers: dict[str, str],
+    ) -> tuple[int, bytes]:
         try:
             with contextlib.closing(connection):
                 connection.request(method, path, body, headers)
@@ -225,7 +248,7 @@ class ControlPlane:
                 return response.status, response.read()
         except (OSError, http.client.HTTPException) as error:
             self.check()
-            raise SandboxError(f"{method} {self.server}{path} failed: {error}") from error
+            raise SandboxError(f"{method} {path} at {peer} failed: {error}") from error
 
     def _write_kubeconfig(self, name: str, token: str) -> Path:
         return write_kubeconfig(
