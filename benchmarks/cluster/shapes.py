@@ -167,6 +167,27 @@ def preempt(size: Size) -> Workload:
 SHAPES = {shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt)}
 
 
+def crowded(nodes: int, *, running: int, blocked: int) -> Workload:
+    """Nodes with two cores free at least, pods that need four, and last of all one that fits."""
+    hosts = _nodes(nodes)
+    old = [
+        _pod(f"old-{n // 100}", n, queue=n // 100 % QUEUES, cpu="3", nodeName=f"node-{n % nodes}")
+        for n in range(running)
+    ]
+    stuck = [
+        _pod(f"stuck-{n // 100}", n, queue=n // 100 % QUEUES, cpu="4", memory=f"{64 + n // 100}Mi")
+        for n in range(blocked)
+    ]
+    fitting = _pod("fitting", queue=1, cpu="10m", memory="1Mi", priorityClassName="urgent")
+    return Workload(
+        nodes=hosts,
+        running=old,
+        pending=[*stuck, fitting],
+        priority_classes=[{"metadata": {"name": "urgent"}, "value": 1000}],
+        first_queue={"resources": {"max": {"vcore": 100}}},
+    )
+
+
 def name_of(manifest: Manifest) -> str:
     return str(manifest["metadata"]["name"])
 
