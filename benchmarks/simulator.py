@@ -65,7 +65,7 @@ def measure(*arguments: object) -> Measurement:
             sys.exit(f"corral simulate exited with {process.returncode}")
         output.seek(0)
         result = json.load(output)
-    del result["pods"], result["applications"]  # A child's peak memory starts from its parent's.
+    del result["pods"], result["applications"]
     return Measurement(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, result)
 
 
@@ -101,15 +101,19 @@ def write_week(folder: Path, pods: int, seconds: float) -> list[object]:
 def run_week(folder: Path, pods: int) -> None:
     """Compare with a tenth of the pods, both over the same week and at the same rate."""
     period = WEEK * pods / PODS_A_WEEK
-    whole = None
-    for count, seconds in ((pods, period), (pods // 10, period / 10), (pods // 10, period)):
-        run = measure(*write_week(folder, count, seconds))
-        whole = whole or run
+    runs = []
+    # The largest goes last: a child's peak memory starts from that of its parent.
+    for count, seconds in ((pods // 10, period), (pods // 10, period / 10), (pods, period)):
+        runs.append(run := measure(*write_week(folder, count, seconds)))
         root, used = run.result["queues"][0], run.result["utilisation"]["cpu"]
         print(
             f"{count:7,} pods in {seconds / 86400:.2g} days: {run}; {root['finished']:,} finished, "
             f"{root['preemptions']:,} preemptions, peak cpu {used['peak']:.0%}"
-            + ("" if run is whole else f"; ten times the pods: {whole.seconds / run.seconds:.1f}x")
+        )
+    for title, tenth in zip(("over the same period", "at the same rate"), runs, strict=False):
+        print(
+            f"Ten times the pods {title}: {run.seconds / tenth.seconds:.1f} times as long, "
+            f"{run.cpu_seconds / tenth.cpu_seconds:.1f} times the CPU"
         )
 
 

@@ -32,10 +32,11 @@ _COLLECTIONS = {
     "Pod": "/api/v1/pods",
 }
 _PAGE = 500
+_YOUNG_OBJECTS = 100_000  # By default, collections would take a tenth of a long run.
 
 
 def simulate(
-    *files: str,
+    *files: Annotated[str, Parameter(allow_leading_hyphen=True)],
     queues: File = None,
     kubeconfig: str | None = None,
     namespace: str | None = None,
@@ -80,6 +81,9 @@ def simulate(
     report
         Also write an HTML page with plots to this file.
     """
+    for file in files:
+        if file.startswith("-") and file != "-":
+            sys.exit(f"error: unknown option {file!r}; see corral simulate --help")
     if not files and kubeconfig is None:
         sys.exit("error: give files to simulate, or --kubeconfig")
     try:
@@ -126,6 +130,8 @@ def simulate(
     except InputError as error:
         sys.exit(f"error: {error}")
     finally:
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
 
     before = _run(scenario, limit, "Before" if varied else "Simulating")
@@ -148,6 +154,7 @@ def simulate(
         except OSError as error:
             failure = InputError(str(report), f"cannot write the report: {error.strerror}")
     _emit(msgspec.json.format(msgspec.json.encode(document)) if json else _encoded(lines))
+    gc.freeze()  # Spares the interpreter a last full collection.
     if failure:
         sys.exit(f"error: {failure}")
 

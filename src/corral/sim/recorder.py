@@ -24,16 +24,20 @@ class Life:
     started: float | None = None
     ended: float | None = None
     wait: float | None = None
-    preemptions: int = 0
+    preempted_at: tuple[float, ...] = ()
     rejected: bool = False
     reason: str | None = None
     holds_place: bool = False
     """Whether it counts against its controller's pace."""
 
+    @property
+    def preemptions(self) -> int:
+        return len(self.preempted_at)
+
 
 @dataclass(slots=True)
 class Stay:
-    """A pod's time on a node."""
+    """A pod's time on a node, or in the line for one."""
 
     request: Resources
     start: float
@@ -46,11 +50,14 @@ class Recorder(Observer):
         """By uid. Placeholders have none, unless they are in the input."""
         self.stays: dict[str | None, list[Stay]] = {}
         """By queue. Other schedulers' pods are under None."""
+        self.waits: dict[str, list[Stay]] = {}
+        """By queue."""
         self.quotas: dict[str, tuple[Amounts, Amounts]] = {}
         """The guarantee and the maximum of each queue that ever existed."""
         self.last_change = -math.inf
         self.preemptions = 0
         self._open: dict[str, Stay] = {}
+        self._waiting: dict[str, Stay] = {}
 
     def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
         if pod.virtual:
@@ -61,6 +68,10 @@ class Recorder(Observer):
             app = pod.tenant.app
             life.application, life.queue = app.id, app.queue.path
             self.quotas[app.queue.path] = (app.queue.guaranteed, app.queue.max)
+            wait = self._waiting[uid] = Stay(pod.spec.request, now)
+            self.waits.setdefault(app.queue.path, []).append(wait)
+        if state in (BOUND, GONE, DISMISSED) and uid in self._waiting:
+            self._waiting.pop(uid).end = now
         if state is BOUND:
             stay = self._open[uid] = Stay(pod.spec.request, now)
             queue = pod.tenant.app.queue.path if pod.tenant else None
@@ -79,7 +90,7 @@ class Recorder(Observer):
     def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
         self.preemptions += 1
         if life := self.lives.get(pod.spec.uid):
-            life.preemptions += 1
+            life.preempted_at += (now,)
             life.reason = cause
             self.last_change = now
 

@@ -100,7 +100,7 @@ class _Stage(SimulatedCluster):
         self._backlog: dict[Pace, deque[Life]] = {}
         self.lives = [Life(arrival, node=arrival.pod.node) for arrival in scenario.arrivals]
         playing = [life for life in self.lives if not life.arrival.is_over]
-        self.coming = deque(sorted(playing, key=lambda life: scenario.time_of(life.arrival)))
+        self.coming = deque(sorted(playing, key=lambda life: scenario.stated_time_of(life.arrival)))
         self.last_arrival = scenario.origin
         self.finished = self.milestones = 0
         """A milestone is a pod's creation, its first start or its end."""

@@ -1,5 +1,6 @@
 """What a simulation starts from: a cluster, a configuration and the pods that will arrive."""
 
+import math
 from dataclasses import dataclass, field
 
 from corral.config.values import Configuration
@@ -75,15 +76,19 @@ class Scenario:
     """Whatever was ignored or assumed."""
 
     def time_of(self, arrival: Arrival) -> float:
-        if self.at_once or arrival.pod.node is not None:
-            return self.origin
-        if arrival.dated:
-            return max(arrival.pod.created, self.origin)
-        return self.origin + arrival.offset
+        return self.origin if self.at_once else self.stated_time_of(arrival)
+
+    def stated_time_of(self, arrival: Arrival) -> float:
+        """When the input has a pod arrive. Pods that are submitted at once keep this order."""
+        if arrival.pod.node is not None:
+            return -math.inf if self.at_once else self.origin
+        return arrival.pod.created if arrival.dated else self.origin + arrival.offset
 
 
-def find_origin(arrivals: list[Arrival]) -> float:
+def find_origin(arrivals: list[Arrival], *, at_once: bool) -> float:
     """Time zero is the first dated arrival, or else the moment when the last pod was made."""
     dated = [each for each in arrivals if each.dated]
     due = [each.pod.created for each in dated if each.pod.node is None and not each.is_over]
-    return min(due) if due else max((each.pod.created for each in dated), default=UNDATED_ORIGIN)
+    if due and not at_once:
+        return min(due)
+    return max((each.pod.created for each in dated), default=UNDATED_ORIGIN)

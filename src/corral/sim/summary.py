@@ -25,6 +25,8 @@ from corral.sim.results import (
 )
 from corral.sim.usage import Curve, curves
 
+BACKLOG = "waiting pods"
+
 _MOST_TELLING_FIRST = (
     Status.REJECTED,
     Status.FAILED,
@@ -42,7 +44,9 @@ _MOST_TELLING_FIRST = (
 class Summary:
     result: Result
     curves: dict[str, dict[str, Curve]]
-    """By queue, then by resource."""
+    """By queue, then by resource. `BACKLOG` stands for the number of pods that wait."""
+    preemptions: dict[tuple[str, str | None], list[float]]
+    """When they happened, by namespace and application."""
     start: float
     """The first arrival."""
 
@@ -56,10 +60,7 @@ def summarise(run: Run) -> Summary:
     requests = {life.arrival.pod.request for life in run.lives}
     resources = sorted(set().union(*requests) - {"pods"}) or ["pods"]
 
-    stays: dict[str, list[Stay]] = {path: [] for path in run.recorder.quotas}
-    for path, own in run.recorder.stays.items():
-        for each in _lineage(path):
-            stays[each] += own
+    stays = _with_descendants(run.recorder.stays.items(), run.recorder.quotas)
     members: dict[str, list[PodResult]] = {path: [] for path in stays}
     for pod in pods:
         for each in _lineage(pod.queue):
@@ -92,7 +93,28 @@ def summarise(run: Run) -> Summary:
         applications=list(_applications(pods)),
         pods=pods,
     )
-    return Summary(result, usage, start)
+    for path, waits in _with_descendants(run.recorder.waits.items(), paths).items():
+        usage[path][BACKLOG] = curves(waits, ["pods"], origin)["pods"]
+    return Summary(result, usage, _preemption_times(run, pods), start)
+
+
+def _with_descendants(
+    by_queue: Iterable[tuple[str | None, list[Stay]]], paths: Iterable[str]
+) -> dict[str, list[Stay]]:
+    stays: dict[str, list[Stay]] = {path: [] for path in paths}
+    for path, own in by_queue:
+        for each in _lineage(path):
+            stays[each] += own
+    return stays
+
+
+def _preemption_times(run: Run, pods: list[PodResult]) -> dict[tuple[str, str | None], list[float]]:
+    times: dict[tuple[str, str | None], list[float]] = {}
+    for life, pod in zip(run.lives, pods, strict=True):
+        for time in life.preempted_at:
+            key = (pod.namespace, pod.application)
+            times.setdefault(key, []).append(time - run.scenario.origin)
+    return times
 
 
 class _Biographer:

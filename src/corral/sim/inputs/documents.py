@@ -46,7 +46,8 @@ def read_yaml(file: str, text: str) -> Iterator[Document]:
 
 def read_json(file: str, text: str) -> Iterator[Document]:
     """Read an object, a List, an array, or several of those one after the other."""
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    # Python's parser takes NaN and Infinity. As text, they are refused where a number belongs.
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_constant=str)
     lines = _Lines(file, text)
     start = _skip(text, 0)
     while start < len(text):

@@ -55,7 +55,7 @@ def read_file(file: str, notes: Notes) -> Sheet | Iterable[Document]:
             "or pool,nodes,cpu,memory, with commas, semicolons or tabs between them"
         )
         raise InputError(f"{name}:1", cause)
-    if not text.lstrip().startswith(("{", "[")):
+    if suffix != ".json" and not text.lstrip().startswith(("{", "[")):
         return read_yaml(name, text)
     try:
         return list(read_json(name, text))

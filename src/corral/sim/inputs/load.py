@@ -1,5 +1,6 @@
 """Puts a scenario together from files, and from the objects of a live cluster."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace as changed
 
@@ -46,7 +47,7 @@ def load(
     scenario.configuration = configuration.configure(
         loader.config_maps, queues, notes, names_queues=loader.names_queues
     )
-    scenario.origin, scenario.at_once = find_origin(scenario.arrivals), at_once
+    scenario.origin, scenario.at_once = find_origin(scenario.arrivals, at_once=at_once), at_once
     for each in scenario.arrivals:
         if each.pod.node and each.pod.node not in scenario.nodes and not each.is_over:
             notes.count("some pods are bound to nodes that are not in the input", "pod")
@@ -137,7 +138,8 @@ class _Loader:
         group = version.rpartition("/")[0] if isinstance(version, str) else ""
         if kind in _GROUPS and group in ("", _GROUPS[kind]):
             return kind
-        if "." not in group and (meant := closest(kind.strip(), [*_GROUPS, "List"], cutoff=0.85)):
+        plain = unicodedata.normalize("NFKC", kind).strip()
+        if "." not in group and (meant := closest(plain, [*_GROUPS, "List"], cutoff=0.85)):
             if meant == "List" == kind:
                 raise InputError(document.place, "the List has no items")
             raise InputError(document.place, f"unknown kind {quote(kind)}; did you mean {meant}?")

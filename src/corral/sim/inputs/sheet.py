@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import TypeVar
@@ -22,6 +23,17 @@ _HEADER_BYTES = 2**16
 _BLANKS = frozenset(("-", "\N{EN DASH}", "\N{EM DASH}", "n/a", "#n/a", "na", "null", "none", "nan"))
 _TOTAL = re.compile(r"(?:grand |sub)?(?:totals?|sum):?", re.IGNORECASE)
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\ufeff\x1a]")
+_FULL_WIDTH = re.compile("[\uff0d-\uff19\uff21-\uff3a\uff41-\uff5a]+")
+_FILLED_LINE = re.compile(r"\w[^\r\n]*")
+_SLACK = 1000
+"""Lines, beyond the most rows that a table can have, for titles and remarks."""
+
+
+def _plain(text: str) -> io.StringIO:
+    """Give one spelling to what looks the same, and one form to line ends."""
+    text = unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
+    text = _FULL_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+    return io.StringIO(text, newline=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +44,7 @@ class Header:
 
 def find_header(text: str) -> Header | None:
     """Return the first row that names two or more known columns."""
-    lines = io.StringIO(_INVISIBLE.sub("", text[:_HEADER_BYTES]), newline=None)
+    lines = _plain(text[:_HEADER_BYTES])
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
         if line.lstrip().startswith("# "):
             continue
@@ -62,13 +74,16 @@ class Row:
 
     def read(self, key: str, parse: Callable[[str], T], default: D) -> T | D:
         """Parse a cell that holds a value. Words such as n/a count as empty."""
-        text = self.text(key)
-        if not text or text.lower() in _BLANKS:
+        if self.is_empty(key):
             return default
         try:
-            return parse(text)
+            return parse(self.text(key))
         except CellError as error:
             raise self.error(key, str(error)) from None
+
+    def is_empty(self, key: str) -> bool:
+        text = self.text(key)
+        return not text or text.lower() in _BLANKS
 
     def error(self, key: str, cause: str) -> InputError:
         title = self.sheet.titles[self.sheet.indexes[key]] if key in self.sheet.indexes else key
@@ -81,9 +96,9 @@ class Sheet:
         self.place = f"{file}:{header.line}"
         self.columns: dict[str, Column] = {}
         self.indexes: dict[str, int] = {}
-        if text.count("\n") > 3 * MAX_PODS:
+        if any(islice(_FILLED_LINE.finditer(text), MAX_PODS + _SLACK, None)):
             raise InputError(file, f"the table is past the limit of {MAX_PODS:,} rows")
-        stream = io.StringIO(_INVISIBLE.sub("", text), newline=None)
+        stream = _plain(text)
         for line in islice(stream, header.line - 1):
             if line.strip(f' \n"{header.delimiter}') and not line.lower().startswith("sep="):
                 notes.count(f"{file}: skipped what stands above the header", "line")
@@ -94,6 +109,13 @@ class Sheet:
 
     def column(self, key: str) -> Iterator[str]:
         return (row.text(key) for row in self.rows) if key in self.indexes else iter(())
+
+    def note_gaps(self, assumptions: Mapping[str, str]) -> None:
+        """Say, for each column that has empty cells, what stands in for them."""
+        for key, index in self.indexes.items():
+            if key in assumptions and (gaps := [row for row in self.rows if row.is_empty(key)]):
+                text = f"{quote(self.titles[index])} has no value, so {assumptions[key]}"
+                self.notes.count(f"{gaps[0].place}: {text}", "row", len(gaps))
 
     def _records(self, stream: io.StringIO, skipped: int) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(stream, delimiter=self.delimiter, skipinitialspace=True)
@@ -135,7 +157,7 @@ class Sheet:
         if not first or cells == self.titles:
             return False
         width = len(self.titles)
-        is_rule = not "".join(cells).strip("-=:")
+        is_rule = not "".join(cells).strip("-=:`")
         is_comment = first.startswith("#") and not any(cells[width - 1 :])
         if is_rule or is_comment or (_TOTAL.fullmatch(first) and not all(cells)):
             self.notes.add(f"{self.file}:{line}: skipped the row that begins with {quote(first)}")

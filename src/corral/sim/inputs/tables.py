@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from functools import lru_cache, partial
 
@@ -40,6 +40,17 @@ _GANG_STYLES: dict[str, bool | None] = {
 }
 _SEPARATORS = re.compile(r"[\s,;|]+")
 _MOST = 2**31 - 1
+_NODE_ASSUMPTIONS = {
+    "nodes": "the pool has one node",
+    "cpu": "its nodes have none",
+    "memory": "its nodes have none",
+}
+_JOB_ASSUMPTIONS = {
+    **dict.fromkeys(("arrival", "creation_time"), "the job arrives at time zero"),
+    **dict.fromkeys(("duration", "deletion_time"), "the job runs for ever"),
+    **dict.fromkeys(("cpu", "memory"), "the job asks for none"),
+    "pods": "the job has one pod",
+}
 
 
 def holds_nodes(sheet: Sheet) -> bool:
@@ -72,6 +83,14 @@ class _Table:
     def integer(self, row: Row, key: str, default: int, least: int = 0) -> int:
         return row.read(key, lambda text: self.numerals.integer(text, least, _MOST), default)
 
+    def sizes(self, key: str, least: int, take: Callable[[int, str], None]) -> list[int]:
+        """Return how many objects each row makes, and refuse too many before any is made."""
+        sizes = []
+        for row in self.sheet.rows:
+            sizes.append(self.integer(row, key, 1, least))
+            take(sizes[-1], row.place)
+        return sizes
+
     def amounts(self, row: Row, pods: int, copies: int, noun: str) -> Resources:
         amounts, is_blank = {"pods": pods}, True
         for column in self._resources:
@@ -83,7 +102,9 @@ class _Table:
                 if column.key == GPU and amount % 1:
                     self.note_fraction(noun, copies)
         if is_blank:
-            raise InputError(row.place, "the row gives no resources; remove it if it is a remark")
+            raise InputError(
+                row.place, "the row gives no resources; remove it if it holds remarks or units"
+            )
         frozen = FrozenMap(amounts)
         return self._shared.setdefault(frozen, frozen)
 
@@ -95,11 +116,11 @@ class NodeTable(_Table):
     def nodes(self) -> Iterator[tuple[str, Node]]:
         """Yield each node with its place."""
         has_counts = "nodes" in self.sheet.columns
-        for row in self.sheet.rows:
+        self.sheet.note_gaps(_NODE_ASSUMPTIONS)
+        counts = self.sizes("nodes", 0, self.allowance.take_nodes)
+        for row, count in zip(self.sheet.rows, counts, strict=True):
             if not (pool := row.text("pool") or row.text("name")):
                 raise row.error("pool", "the row has no name")
-            count = self.integer(row, "nodes", 1)
-            self.allowance.take_nodes(count, row.place)
             most = self.integer(row, "max pods", self.integer(row, "pods", DEFAULT_MAX_PODS))
             allocatable = self.amounts(row, most, count, "node")
             labels = {"kubernetes.io/os": "linux"} | ({POOL_LABEL: pool} if has_counts else {})
@@ -124,10 +145,11 @@ class JobTable(_Table):
 
     def arrivals(self) -> Iterator[tuple[str, Arrival]]:
         """Yield each pod with its place."""
-        for number, row in enumerate(self.sheet.rows, start=1):
+        counts = self.sizes("pods", 1, self.allowance.take_pods)
+        self.sheet.note_gaps(_JOB_ASSUMPTIONS)
+        self._note_lookalikes()
+        for number, (row, count) in enumerate(zip(self.sheet.rows, counts, strict=True), start=1):
             name = row.text("job") or row.text("name") or f"job-{number}"
-            count = self.integer(row, "pods", 1, least=1)
-            self.allowance.take_pods(count, row.place)
             request = self.amounts(row, 1, count, "pod")
             if GPU in request and self.integer(row, "gpu_milli", 1000) % 1000:
                 self.note_fraction("pod", count)
@@ -166,6 +188,14 @@ class JobTable(_Table):
             raise CellError(f"{quote(text)}: the column mixes dates with times from the start")
         self._is_dated = is_dated
         return time, is_dated
+
+    def _note_lookalikes(self) -> None:
+        """Limits go by the exact name of a user, so another spelling would escape them."""
+        first: dict[str, str] = {}
+        for user in dict.fromkeys(self.sheet.column("user")):
+            if (other := first.setdefault(user.casefold().rstrip("."), user)) != user:
+                both = f"{quote(other)} and {quote(user)}"
+                self.sheet.notes.add(f"{self.sheet.file}: {both} are taken to be different users")
 
     def _refuse_day_numbers(self) -> None:
         """A spreadsheet's date that lost its format would pass for a number of seconds."""

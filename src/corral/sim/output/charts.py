@@ -77,7 +77,7 @@ def usage(
 
     parts: list[Content] = []
     _, unit = scale_of(resource, top)
-    step = _round_step(ceiling / unit / (height / 45), binary=unit % 1024 == 0) * unit
+    step = _round_step(ceiling / unit / (height / 32), binary=unit % 1024 == 0) * unit
     for level in (index * max(step, 1) for index in range(int(ceiling / max(step, 1)) + 1)):
         parts.append(
             tag("line", "grid", x1=frame.left, x2=width - _MARGIN, y1=y(level), y2=y(level))
@@ -103,7 +103,7 @@ def usage(
             label = f"{name} {amount(resource, mark)}"
             parts.append(tag("text", f"halo {side}", label, x=x, y=y(mark) - 4))
             taken.append(y(mark))
-    return frame.draw(f"Usage of {resource} over time", parts)
+    return frame.draw(f"{resource} by queue over time", parts)
 
 
 def _round_step(least: float, *, binary: bool) -> float:
@@ -154,7 +154,11 @@ def waits(rows: Sequence[tuple[str, str, Waits]]) -> Markup:
     return frame.draw("Waiting times by queue", parts)
 
 
-def timeline(rows: Sequence[tuple[ApplicationResult, str]], period: tuple[float, float]) -> Markup:
+def timeline(
+    rows: Sequence[tuple[ApplicationResult, str]],
+    preemptions: Mapping[tuple[str, str | None], Sequence[float]],
+    period: tuple[float, float],
+) -> Markup:
     """Draw a line while each application waits, and a bar from its first start to its last end."""
     is_named = len(rows) <= 60
     pitch = 16 if is_named else max(720 // len(rows), 3)
@@ -175,8 +179,8 @@ def timeline(rows: Sequence[tuple[ApplicationResult, str]], period: tuple[float,
             )
         elif app.ended is not None:
             shapes.append(tag("path", "cross", d=f"M{ended - 3:.1f} {y - 3:g}l6 6m0 -6l-6 6"))
-        if app.preemptions:
-            shapes.append(tag("circle", "hit", cx=ended, cy=y, r=max(pitch / 4, 2)))
+        hits = {round(frame.x(time)) for time in preemptions.get((app.namespace, app.id), ())}
+        shapes += (tag("circle", "hit", cx=x, cy=y, r=max(pitch / 4.5, 2)) for x in sorted(hits))
         parts.append(tag("g", colour, shapes))
     return frame.draw("Timeline of applications", parts)
 

@@ -10,7 +10,7 @@ from corral.sim.output.figures import percent, span
 from corral.sim.output.markup import Content, Markup, join, tag
 from corral.sim.output.tables import Table
 from corral.sim.results import QueueResult, Result, Status
-from corral.sim.summary import Summary
+from corral.sim.summary import BACKLOG, Summary
 from corral.sim.what_if import Changes
 
 _HEAD = Markup(
@@ -49,17 +49,17 @@ def render(
         ),
         page.tiles(),
     ]
+    body.append(_section("Notes", page.notes()))
     if what_if:
         changes = tables.change_tables(before.result, what_if[0].result, what_if[1], _ARROW)
         body.append(_section("What changes", [_titled(table) for table in changes]))
     body += [
         _section("Usage by queue", page.legend(), page.usage()),
         _section("Usage against guarantee", page.guarantees()),
-        _section("Waiting times", page.waits()),
+        _section("Waiting times", page.waits(), page.backlog()),
         _section("Applications", page.timelines()),
         _section("Left without a node", page.leftovers()),
         _section("Figures", page.figures()),
-        _section("Notes", page.notes()),
         tag("footer", "", "Made by corral simulate. Times count from time zero."),
     ]
     style = Markup(files(__package__).joinpath("report.css").read_text(encoding="utf-8"))
@@ -73,19 +73,24 @@ def _section(title: str, *content: Content) -> Content:
     return tag("section", "", tag("h2", "", title), written) if written else ""
 
 
-def _titled(table: Table, prefix: str = "") -> Content:
-    heading = tag("h3", "", f"{prefix}: {table.title.lower()}" if prefix else table.title)
+def _titled(table: Table) -> Content:
+    heading = tag("h3", "", table.title)
     if not table.rows:
         return heading, tag("p", "hint", "None.")
 
     def row(cell: str, cells: Sequence[str]) -> Markup:
         kinds = ("" if index < table.words else "figure" for index in range(len(cells)))
-        marked = (f"{k} moved" if _ARROW in c else k for k, c in zip(kinds, cells, strict=True))
-        return tag("tr", "", map(tag, [cell] * len(cells), marked, cells))
+        contents = (*cells[: table.words], *map(_stressed, cells[table.words :]))
+        return tag("tr", "", map(tag, [cell] * len(cells), kinds, contents))
 
     rows = (row("td", cells) for cells in table.rows[:_MOST_ROWS])
     grid = tag("table", "", tag("thead", "", row("th", table.header)), tag("tbody", "", rows))
     return heading, tag("div", "scroll", grid), _more(len(table.rows) - _MOST_ROWS, "more row")
+
+
+def _stressed(figure: str) -> Content:
+    old, arrow, new = figure.partition(_ARROW)
+    return (tag("span", "old", old, arrow), tag("b", "", new)) if arrow else figure
 
 
 def _more(count: int, noun: str) -> Content:
@@ -124,9 +129,12 @@ class _Page:
         self._period = (start, start + (length * (1.1 if goes_on else 1) or 60))
 
     def tiles(self) -> Markup:
+        used = self._results[-1].utilisation
+        busiest = sorted(used, key=lambda name: -used[name].mean)[:1]
+
         def figures(result: Result) -> dict[str, str]:
             root = result.queues[0]
-            busiest = max(result.utilisation.items(), key=lambda it: it[1].mean, default=None)
+            means = {name: each.mean for name, each in result.utilisation.items()}
             return {
                 "Pods": f"{len(result.pods):,}",
                 "Nodes": f"{result.nodes:,}",
@@ -134,7 +142,10 @@ class _Page:
                 "95th percentile wait": span(root.wait.p95 if root.wait else None),
                 "Preemptions": f"{root.preemptions:,}",
                 "Left waiting": f"{root.waiting:,}",
-                "Busiest resource": percent(busiest[1].mean if busiest else None),
+                **{
+                    f"Mean {name.rpartition('/')[2]} used": percent(means.get(name))
+                    for name in busiest
+                },
             }
 
         old, new = figures(self._results[0]), figures(self._results[-1])
@@ -156,21 +167,29 @@ class _Page:
         return _key(*entries) if entries and self._resources else ""
 
     def usage(self) -> Iterator[Markup]:
-        width = charts.FULL if len(self._runs) == 1 else charts.HALF
         for resource in self._resources:
             known = [it.utilisation[resource] for it in self._results if resource in it.utilisation]
             peak, capacity = max(u.peak * u.capacity for u in known), max(u.capacity for u in known)
             top = max(peak, capacity) if peak > capacity / 3 else peak
-            plots = []
-            for name, summary in self._runs.items():
-                used = summary.result.utilisation.get(resource)
-                marks = {"capacity": used.capacity if used else None}
-                layers = self._layers(summary, resource)
-                plot = charts.usage(
-                    resource, layers, marks, self._period, width=width, height=170, top=top
-                )
-                plots.append(_figure(f"{name}: {resource}" if name else resource, plot))
-            yield tag("div", "pair" if len(plots) > 1 else "", plots)
+            yield self._stacks(resource, top)
+
+    def backlog(self) -> Iterator[Content]:
+        levels = (self._levels(summary, "root", BACKLOG) for summary in self._runs.values())
+        if top := max(map(max, levels)):
+            yield tag("div", "apart", self.legend(), self._stacks(BACKLOG, top))
+
+    def _stacks(self, resource: str, top: float) -> Markup:
+        width = charts.FULL if len(self._runs) == 1 else charts.HALF
+        plots = []
+        for name, summary in self._runs.items():
+            used = summary.result.utilisation.get(resource)
+            marks = {"capacity": used.capacity if used else None}
+            layers = self._layers(summary, resource)
+            plot = charts.usage(
+                resource, layers, marks, self._period, width=width, height=170, top=top
+            )
+            plots.append(_figure(f"{name}: {resource}" if name else resource, plot))
+        return tag("div", "pair" if len(plots) > 1 else "", plots)
 
     def _levels(self, summary: Summary, queue: str, resource: str) -> list[float]:
         curve = summary.curves.get(queue, {}).get(resource)
@@ -242,7 +261,7 @@ class _Page:
             yield _key(
                 ("waiting", "waiting"),
                 ("solid", "running"),
-                ("hit", "was preempted"),
+                ("hit", "a preemption"),
                 ("cross", "rejected or failed"),
             )
         for run, summary in self._runs.items():
@@ -251,7 +270,7 @@ class _Page:
                 rows = [(app, self._colours.get(app.queue or "", _OTHER)) for app in apps[::every]]
                 sample = f"One in {every} of {len(apps):,} applications" if every > 1 else ""
                 caption = ": ".join(filter(None, (run, sample)))
-                yield _figure(caption, charts.timeline(rows, self._period))
+                yield _figure(caption, charts.timeline(rows, summary.preemptions, self._period))
 
     def leftovers(self) -> Iterator[Content]:
         for run, summary in self._runs.items():
@@ -274,9 +293,10 @@ class _Page:
             yield _more(sum(group.count for group in groups[_MOST_LEFTOVERS:]), "more pod")
 
     def figures(self) -> Iterator[Content]:
-        for make in (tables.queue_table, tables.usage_table, tables.cluster_table):
-            for run, summary in self._runs.items():
-                yield _titled(make(summary.result), run)
+        for run, summary in self._runs.items():
+            makers = (tables.queue_table, tables.usage_table, tables.cluster_table)
+            grids = [_titled(make(summary.result)) for make in makers]
+            yield tag("details", "", tag("summary", "", run), grids) if run else grids
 
     def notes(self) -> Content:
         first, *others = self._results

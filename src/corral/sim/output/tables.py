@@ -29,6 +29,11 @@ class Table:
     words: int = 1
     """How many columns, from the left, hold words. The rest hold figures."""
 
+    def without_empty_columns(self) -> "Table":
+        columns = zip(self.header, *self.rows, strict=True)
+        header, *rows = zip(*(it for it in columns if set(it[1:]) != {NOTHING}), strict=True)
+        return Table(self.title, header, rows, self.words)
+
 
 @dataclass(frozen=True, slots=True)
 class Leftover:
@@ -94,7 +99,7 @@ def usage_table(result: Result) -> Table:
                 rows.append((name, resource, *(amount(resource, n) for n in figures), ratio))
                 name = ""
     header = ("Queue", "Resource", "Mean", "Peak", "At end", "Guaranteed", "Max", "Mean/guaranteed")
-    return Table("Usage", header, rows, words=2)
+    return Table("Usage", header, rows, words=2).without_empty_columns()
 
 
 def cluster_table(result: Result) -> Table:

@@ -3,6 +3,8 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
+from rich.cells import cell_len
+
 from corral.config.problems import printable
 from corral.sim.inputs.problems import counted
 from corral.sim.output import tables
@@ -41,12 +43,13 @@ def _table(table: Table, most: int) -> Iterator[str]:
     if not table.rows:
         return
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows[:most])]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     yield from ("", table.title)
     for row in rows:
+        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
         cells = (
-            cell.ljust(width) if index < table.words else cell.rjust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+            cell + gap if index < table.words else gap + cell
+            for index, (cell, gap) in enumerate(zip(row, gaps, strict=True))
         )
         yield f"  {'  '.join(cells)}".rstrip()
     yield from _rest(len(table.rows) - most, "more row")
