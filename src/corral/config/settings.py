@@ -135,7 +135,7 @@ SETTINGS: Mapping[str, _Setting] = {
     "kubernetes.burst": _at_start("burst", _positive(_integer)),
     "event.trackingEnabled": _lenient("event_tracking", parse_boolean),
     "event.ringBufferCapacity": _lenient("event_history_size", _size),
-    "event.requestCapacity": _lenient("event_request_capacity", _size),
+    "event.requestCapacity": _no_effect(str, "Kubernetes events are queued, not sampled"),
     "event.RESTResponseSize": _lenient("event_batch_size", _size),
     "event.maxStreams": _lenient("max_event_streams", _count),
     "event.maxStreamsPerHost": _lenient("max_event_streams_per_host", _count),

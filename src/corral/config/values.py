@@ -150,7 +150,6 @@ class Options:
     """Levels of the `logging` module by logger name; the root's name is empty."""
     event_tracking: bool = True
     event_history_size: int = 100_000
-    event_request_capacity: int = 1000
     event_batch_size: int = 10_000
     max_event_streams: int = 100
     max_event_streams_per_host: int = 15
