@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
 
 import uvloop
+from msgspec.structs import replace
 
 from corral.config.queues import parse_queues
 from corral.config.values import Configuration
@@ -35,6 +36,7 @@ from corral.web.server import open_server
 
 START = 1_800_000_000.0
 GI = 2**30
+IDLE_TURN_SECONDS = 0.0001
 P = "/ws/v1/partition/default"
 
 
@@ -42,6 +44,7 @@ class Route(NamedTuple):
     path: str
     accept: str = "application/json"
     body: str | None = None
+    status: int = 200
 
 
 def queues_yaml(count: int) -> str:
@@ -49,6 +52,7 @@ def queues_yaml(count: int) -> str:
         f"          - {{name: q{n}, resources: {{guaranteed: {{vcore: 100}}}}}}\n"
         for n in range(count)
     )
+    leaves += "          - {name: capped, resources: {max: {vcore: 1}}}\n"
     root = "      - name: root\n        submitacl: '*'\n        queues:\n"
     return f"partitions:\n  - name: default\n    queues:\n{root}{leaves}"
 
@@ -71,6 +75,24 @@ ROUTES = [
     Route("/ws/v1/events/batch"),
     Route("/ws/v1/metrics"),
     Route("/debug/fullstatedump"),
+    Route("/api/v1/openapi.json"),  # Pays for the imports.
+    Route("/api/v1/overview"),
+    Route("/api/v1/queues"),
+    Route("/api/v1/applications"),
+    Route("/api/v1/applications?state=waiting&search=app"),
+    Route("/api/v1/applications/team/app-0"),
+    Route("/api/v1/pods?state=waiting"),
+    Route("/api/v1/pods?queue=root.q0&search=app"),
+    Route("/api/v1/pods/team/app-0-0/explanation"),
+    Route("/api/v1/pods/team/too-large/explanation"),
+    Route("/api/v1/pods/team/over-quota/explanation"),
+    Route("/api/v1/pods/team/ap-0-0/explanation", status=404),
+    Route("/api/v1/nodes?groupBy=zone"),
+    Route("/api/v1/nodes/node-0"),
+    Route("/api/v1/users"),
+    Route("/api/v1/groups"),
+    Route("/api/v1/events"),
+    Route("/api/v1/config"),
 ]
 
 
@@ -104,6 +126,10 @@ def build_cluster(options: argparse.Namespace, *, running: float) -> SimulatedCl
             phase=Phase.RUNNING if runs else Phase.PENDING,
         )
         cluster.create(pod)
+    for name, queue in (("too-large", submission.queue), ("over-quota", "root.capped")):
+        last = replace(submission, application=name, queue=queue)
+        waits = {"request": huge, "submission": last, "node": None, "phase": Phase.PENDING}
+        cluster.create(replace(pod, uid=name, name=name, **waits))
     return cluster
 
 
@@ -114,24 +140,27 @@ def fetch(address: Address, route: Route) -> tuple[float, int]:
     connection.request("POST" if route.body else "GET", route.path, route.body, headers)
     reply = connection.getresponse()
     size = len(reply.read())
-    assert reply.status == 200, (route.path, reply.status)
+    assert reply.status == route.status, (route.path, reply.status)
     return time.perf_counter() - began, size
 
 
-async def longest_stall(work: asyncio.Future) -> tuple[float, float]:
-    by_clock = by_cpu = 0.0
+async def watch_turns(work: asyncio.Future) -> tuple[float, float, float]:
+    """Return the CPU time of all busy turns, and the longest turn by the clock and in CPU time."""
+    busy = by_clock = by_cpu = 0.0
     while not work.done():
         clock, cpu = time.perf_counter(), time.thread_time()
         await asyncio.sleep(0)
         by_clock = max(by_clock, time.perf_counter() - clock)
-        by_cpu = max(by_cpu, time.thread_time() - cpu)
-    return by_clock, by_cpu
+        spent = time.thread_time() - cpu
+        by_cpu = max(by_cpu, spent)
+        busy += spent if spent > IDLE_TURN_SECONDS else 0
+    return busy, by_clock, by_cpu
 
 
 async def measure_routes(context: Context, client: ProcessPoolExecutor, only: str) -> None:
     loop = asyncio.get_running_loop()
-    print("| Route | Response, ms | Longest stall, ms | The same in CPU time | Sent, kB |")
-    print("|---|---|---|---|---|")
+    print("| Route | Response, ms | In CPU time | Longest stall, ms | In CPU time | Sent, kB |")
+    print("|---|---|---|---|---|---|")
     async with (
         open_server(Address("127.0.0.1", 0), build_application(context)) as address,
         asyncio.TaskGroup() as tasks,
@@ -139,10 +168,10 @@ async def measure_routes(context: Context, client: ProcessPoolExecutor, only: st
         upkeep = tasks.create_task(keep_up(context))
         for route in (each for each in ROUTES if only in each.path):
             reply = loop.run_in_executor(client, fetch, address, route)
-            stall, cpu_stall = await longest_stall(reply)
+            busy, stall, cpu_stall = await watch_turns(reply)
             seconds, size = reply.result()
             name = route.path.replace(P, "P") + (" (YAML)" if "yaml" in route.accept else "")
-            figures = (1e3 * seconds, 1e3 * stall, 1e3 * cpu_stall, size / 1e3)
+            figures = (1e3 * seconds, 1e3 * busy, 1e3 * stall, 1e3 * cpu_stall, size / 1e3)
             print(f"| `{name}` |", *(f"{each:,.0f} |" for each in figures), flush=True)
         upkeep.cancel()
 
@@ -182,6 +211,7 @@ def main() -> None:
     parser.add_argument("--pods", type=int, default=100_000)
     parser.add_argument("--queues", type=int, default=20)
     parser.add_argument("--app-size", type=int, default=100, help="pods in each application")
+    parser.add_argument("--running", type=float, default=0.95, help="the share that does not wait")
     parser.add_argument("--only", default="", help="measure the routes that contain this")
     parser.add_argument("--recorder", action="store_true", help="measure its cost for each pod")
     options = parser.parse_args()
@@ -191,7 +221,7 @@ def main() -> None:
         return
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as client:
         started = client.submit(time.sleep, 0)
-        cluster = build_cluster(options, running=0.95)
+        cluster = build_cluster(options, running=options.running)
         context = Context(lambda: cluster.now)
         Simulation(cluster, context.engine).run(START + 1)
         started.result()

@@ -40,7 +40,7 @@ async def test_following_an_explanations_advice_starts_the_pod(control_plane):
         await cluster.create(pod("train", app="train", queue="root.ml", cpu=2))
         async with scheduler_for(cluster) as scheduler:
             await cluster.node_of("train")
-            await cluster.create(pod("tune", app="tune", queue="root.ml"))
+            created = await cluster.create(pod("tune", app="tune", queue="root.ml"))
             await cluster.condition("tune", "PodScheduled", "False")
             tune = f"{cluster.namespace}/tune"
 
@@ -54,7 +54,8 @@ async def test_following_an_explanations_advice_starts_the_pod(control_plane):
             found = json.loads(await corral(scheduler, "explain", tune, "--json"))
             assert (found["cause"], found["nodes"]["nearest"]["node"]) == ("nodes", "small")
             assert "Add a toleration: 1 node has untolerated taint gpu=yes" in found["remedies"][1]
-            await cluster.patch("tune", {"spec": {"tolerations": [{"operator": "Exists"}]}})
+            tolerations = [*created["spec"]["tolerations"], {"key": "gpu", "operator": "Exists"}]
+            await cluster.patch("tune", {"spec": {"tolerations": tolerations}})
             assert await cluster.node_of("tune") == "big"
 
             await cluster.create(pod("lost", app="lost", queue="root.nowhere"))

@@ -137,7 +137,7 @@ def test_a_sample_a_minute_is_kept_for_a_day():
         h.recorder.sample(1_200_000 + second)
     samples = h.recorder.samples
     assert (len(samples), samples[-1].time - samples[-2].time) == (1440, 60)
-    assert samples[-1][1:4] == (1, 4, 1)
+    assert (samples[-1].running_applications, samples[-1].allocations) == (1, 4)
 
 
 def test_nothing_is_kept_for_pods_and_queues_that_have_gone():

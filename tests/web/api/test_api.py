@@ -7,8 +7,9 @@ from jsonschema import Draft202012Validator
 
 from corral.engine.actions import FailPod
 from corral.model.nodes import Taint
-from corral.web.api import events, memory, paging
+from corral.web.api import events, paging
 from corral.web.api.unknown import near_matches
+from corral.web.recording import memory
 from tests.engine.harness import gang, queue, task_group, tree
 from tests.support.web import WebHarness, open_site
 
@@ -94,7 +95,7 @@ async def test_the_overview(sim):
 async def test_usage_over_time_moves_by_the_second_and_is_bounded():
     sim = WebHarness()
     sim.nodes(1)
-    kept = memory.memory_of(sim.recorder)
+    kept = sim.recorder.memory
     for second in range(4):
         sim.pod(f"p{second}", namespace="ab"[second % 2])
         kept.sample(sim.settle().world, sim.now)
@@ -147,6 +148,7 @@ async def test_one_application(sim):
         odd = await site.get(f"{API}/applications/lab/{quote(ODD_ID, safe='')}")
     progress = mpi["application"]["gang"]
     assert (progress["minimum"], progress["lacking"], progress["phase"]) == (6, 2, "Waiting")
+    assert (mpi["application"]["placedPods"], mpi["application"]["waitingPods"]) == (0, 1)
     assert [each["placeholder"] for each in mpi["pods"]["items"]] == [False] + [True] * 5
     assert [each["text"] for each in odd["timeline"]] == [
         "Submitted",
@@ -282,7 +284,7 @@ async def test_events_read_as_sentences_from_a_cursor(monkeypatch):
             "Node n1 cordoned",
         ]
         assert await column(site, "/events?limit=1", "text") == texts[-1:]
-        assert await column(site, "/events?subject=pod&application=job", "pod") == ["team/p"]
+        assert await column(site, "/events?subject=pod&application=job", "text") == texts[2::2]
         assert await column(site, f"/events?cursor={cursor}", "text") == []
 
 

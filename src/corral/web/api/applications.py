@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from corral.engine.applications import Application, AppState
 from corral.engine.explain.gangs import gang_progress
 from corral.engine.explain.report import Moment
-from corral.engine.gangs.gang import Gang
+from corral.engine.gangs.gang import Gang, Phase
+from corral.engine.pods import HELD
 from corral.web.api.lookup import FINAL, find_application
 from corral.web.api.paging import Sieve, select
 from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
@@ -66,7 +67,7 @@ async def application(context: Context, query: AppQuery) -> AppDetail:
 
 def _sieves(query: AppsQuery) -> Iterator[Sieve[Application]]:
     if query.state == "waiting":
-        yield lambda apps: [app for app in apps if app.real_pods > app.used.get("pods", 0)]
+        yield lambda apps: [app for app in apps if app.real_pods > _placed(app)]
     elif query.state not in ("all", "active"):
         states = FINAL if query.state == "finished" else (AppState(query.state.capitalize()),)
         yield lambda apps: [app for app in apps if app.state in states]
@@ -81,7 +82,7 @@ def _sieves(query: AppsQuery) -> Iterator[Sieve[Application]]:
 
 
 def _info(app: Application) -> AppInfo:
-    placed, gang = app.used.get("pods", 0), _gang_of(app)
+    placed, gang = _placed(app), _gang_of(app)
     return AppInfo(
         namespace=app.namespace,
         id=app.id,
@@ -100,6 +101,14 @@ def _info(app: Application) -> AppInfo:
         pending=dict(app.pending),
         gang=gang_progress(gang) if gang else None,
     )
+
+
+def _placed(app: Application) -> int:
+    """Members that only hold room for a gang count against quotas, but they still wait."""
+    charged, gang = app.used.get("pods", 0), _gang_of(app)
+    if not charged or gang is None or gang.phase in (Phase.RUNNING, Phase.ENDED):
+        return charged
+    return charged - sum(pod.state is HELD and not pod.placeholder for pod in app.pods)
 
 
 def _gang_of(app: Application) -> Gang | None:
