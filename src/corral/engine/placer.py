@@ -97,6 +97,8 @@ class Placer:
         self, lane: Lane, blocked: Blocked, request: Amounts, topics: Iterable[Topic] = ()
     ) -> None:
         parking = self._world.parking
+        if isinstance(blocked, Obstacle | NoSlot):
+            self._world.preemptor.forget(lane)
         match blocked:
             case Obstacle():
                 parking.for_topics(lane, (*blocked.topics, *topics), blocked.condition)

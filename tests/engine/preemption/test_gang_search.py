@@ -71,7 +71,9 @@ def test_a_later_members_victim_reprieves_an_earlier_ones():
 
 
 def test_a_victim_for_quota_on_a_node_without_members_is_reprieved_too():
-    sim = Scene(queue("p", queue("owner", guaranteed=cores(4)), queue("guest"), max=cores(4)), nodes=3)
+    sim = Scene(
+        queue("p", queue("owner", guaranteed=cores(4)), queue("guest"), max=cores(4)), nodes=3
+    )
     sim.occupy("cheap", priority=-5, queue="root.p.guest", node="n2")
     sim.occupy("large", cpu=3, queue="root.p.guest", node="n3")
     submit(sim, "mpi", 3, queue="root.p.owner").wait(ENOUGH)

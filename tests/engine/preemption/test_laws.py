@@ -24,7 +24,9 @@ def test_a_pod_preempts_when_its_delay_has_passed():
 
 
 def test_the_delay_is_each_pods_own():
-    sim = Scene(queue("owner", guaranteed=cores(8), properties={"preemption.delay": "10s"}), queue("guest"))
+    sim = Scene(
+        queue("owner", guaranteed=cores(8), properties={"preemption.delay": "10s"}), queue("guest")
+    )
     sim.occupy("guest", 4)
     sim.ask("early", wait=6).ask("late", wait=5)
     assert sim.running() == {"guest": 3, "early": 1}
@@ -199,7 +201,13 @@ def test_a_disabled_queue_is_safe_and_still_preempts():
 @pytest.mark.parametrize("kind", [{"foreign": True}, {"required_node": "n1"}])
 def test_foreign_and_daemon_pods_are_never_victims(kind):
     sim = Scene()
-    sim.pod("fixture", cpu=4, node="n1", **kind, **({} if "foreign" in kind else {"queue": "root.guest"}))
+    sim.pod(
+        "fixture",
+        cpu=4,
+        node="n1",
+        **kind,
+        **({} if "foreign" in kind else {"queue": "root.guest"}),
+    )
     assert sim.ask().is_stopped_by("no eviction would make it fit")
 
 

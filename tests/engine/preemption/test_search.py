@@ -4,7 +4,7 @@ import pytest
 
 from corral.model.constraints import Constraints, HostPort, Spread
 from corral.model.selectors import Selector
-from tests.engine.harness import gang, queue, task_group, term
+from tests.engine.harness import gang, queue, selecting, task_group, term
 from tests.engine.preemption.scenes import Scene, cores
 
 OWNER = queue("owner", guaranteed=cores(8))
@@ -89,7 +89,9 @@ def test_the_one_node_that_works_is_found_behind_many_that_do_not():
     sim = Scene(nodes=40)
     sim.budget(1, **DB)
     for number in range(1, 40):
-        sim.pods(f"db{number}", 2, app="db", queue="root.guest", node=f"n{number}", cpu=2, labels=DB)
+        sim.pods(
+            f"db{number}", 2, app="db", queue="root.guest", node=f"n{number}", cpu=2, labels=DB
+        )
     sim.occupy("guest", 4, node="n40")
     assert sim.ask(cpu=4).placed()["ask"] == "n40"
 
@@ -145,19 +147,58 @@ def test_the_pod_that_the_preemptor_must_run_beside_stays():
     assert sim.running() == {"db": 1, "ask": 1}
 
 
-def test_blockers_in_a_zone_go_only_if_they_share_a_node():
+def zone(**blockers):
     sim = Scene()
-    sim.nodes(2, labels={"zone": "a"})
-    sim.occupy("one", labels=DB)
-    sim.occupy("two", labels=DB, node="n2")
-    sim.ask(constraints=Constraints(anti_affinity=(term("zone", **DB),)))
-    assert sim.is_stopped_by("no eviction would make it fit")
-    sim.finish("one-0")
-    assert sim.wait(5).running() == {"ask": 1}
+    sim.nodes(3, labels={"zone": "a"})
+    sim.occupy("one", **blockers)
+    sim.occupy("two", node="n2", **blockers)
+    sim.occupy("bystander", node="n2", priority=-5)
+    return sim
 
 
-def under_a_full_parent(most, *others, nodes=2):
-    owner = queue("owner", guaranteed=cores(4))
+ZONE_AVERSE = Constraints(anti_affinity=(term("zone", **DB),))
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"labels": DB}, {"constraints": ZONE_AVERSE}),
+        ({"constraints": ZONE_AVERSE}, {"labels": DB}),
+    ],
+)
+def test_pods_in_the_way_go_from_all_over_a_zone(theirs, ours, restart):
+    sim = zone(grace=20, controlled=True, **theirs).ask(**ours)
+    if restart:
+        sim.restart()
+    assert "ask" not in sim.wait(5).placed()
+    assert sim.wait(15).running() == {"bystander": 1, "ask": 1}
+    assert sim.victims() == ["one", "two"]
+
+
+def test_a_gang_clears_a_zone_too():
+    sim = zone(labels=DB, grace=2)
+    spec = gang(task_group("all", 2, constraints=ZONE_AVERSE))
+    sim.pods("mpi", 2, queue="root.owner", gang=spec, task_group="all", constraints=ZONE_AVERSE)
+    assert sim.wait(40).running() == {"bystander": 1, "mpi": 2}
+
+
+def test_one_protected_pod_in_a_zone_spares_the_others():
+    sim = zone(labels=DB)
+    sim.occupy("vip", node="n3", labels=DB, priority=5)
+    assert sim.ask(constraints=ZONE_AVERSE).is_stopped_by("a higher priority")
+
+
+def test_a_spread_is_evened_out_from_another_node_of_the_zone():
+    sim = zone(labels=DB)
+    sim.node("n4", labels={"zone": "b"})
+    sim.pod("full", foreign=True, node="n4", cpu=4)
+    spread = Constraints(spread=(Spread(Selector.of(DB), "zone", max_skew=1),))
+    assert sim.ask(labels=DB, constraints=spread).running() == {"bystander": 1, "full": 1, "ask": 1}
+
+
+def under_a_full_parent(most, *others, nodes=2, owed=4):
+    owner = queue("owner", guaranteed=cores(owed))
     return Scene(queue("p", owner, *(others or [queue("guest")]), max=cores(most)), nodes=nodes)
 
 
@@ -179,11 +220,23 @@ def test_quota_is_freed_however_many_victims_that_takes():
 
 
 def test_cheap_pods_that_a_guarantee_shields_do_not_hide_other_quota():
-    sim = under_a_full_parent(5, queue("cheap", guaranteed=cores("2990m")), queue("guest"), nodes=3)
+    sim = under_a_full_parent(
+        5, queue("cheap", guaranteed=cores("2990m")), queue("guest"), nodes=3, owed=2
+    )
     sim.node("n1", pods=500)
     sim.occupy("cheap", 300, queue="root.p.cheap", cpu="10m", priority=-5)
     sim.occupy("guest", 2, queue="root.p.guest", node="n2")
     assert sim.ask(queue="root.p.owner").victims() == ["guest"]
+
+
+def test_quota_that_a_gang_only_holds_goes_before_any_running_pod():
+    sim = under_a_full_parent(4)
+    sim.occupy("guest", queue="root.p.guest")
+    sim.pod("full", foreign=True, node="n2", cpu=4)
+    sim.pods("mpi", 4, queue="root.p.guest", gang=gang(task_group("all", 4)), task_group="all")
+    sim.wait(5).node("n3", labels={"pool": "own"})
+    sim.ask(queue="root.p.owner", cpu=2, constraints=selecting(pool="own"))
+    assert sim.running() == {"guest": 1, "full": 1, "ask": 1}
 
 
 def test_an_unused_placeholder_goes_before_any_real_pod():

@@ -32,7 +32,9 @@ def test_a_lowered_or_new_maximum_is_enforced_after_the_delay(before):
     assert sim.deadline is None
 
 
-@pytest.mark.parametrize("change", [{"delay": "0s"}, {"enabled": False}, {"most": 6}, {"most": None}])
+@pytest.mark.parametrize(
+    "change", [{"delay": "0s"}, {"enabled": False}, {"most": 6}, {"most": None}]
+)
 def test_the_deadline_is_cancelled(change):
     sim = limit(using(6), 4).wait(30)
     assert not limit(sim, **{"most": 4, **change}).wait(600).evicted

@@ -12,6 +12,7 @@ from corral.engine.actions import DeletePod, EvictPod, PostEvent, Write
 from corral.engine.events import Outcome, WriteFinished
 from corral.engine.outbox import Errand
 from corral.engine.pods import TrackedPod
+from corral.engine.preemption import laws
 from corral.engine.queues.queue import Queue
 from corral.engine.signals import Change
 from corral.model.resources import Amounts
@@ -48,12 +49,15 @@ class Evictions:
     def will_leave(self, pod: TrackedPod) -> bool:
         return pod.leaving and pod not in self.stuck
 
-    def less_stuck(self, queue: Queue, limit: Amounts) -> Amounts:
-        """Lower a queue's limit by what it counts as leaving but is stuck."""
-        for pod in self.stuck:
-            if pod.host and pod.tenant and queue in pod.tenant.app.queue.lineage:
-                limit = {name: most - pod.spec.request.get(name, 0) for name, most in limit.items()}
-        return limit
+    def overruns(
+        self, limits: list[tuple[Queue, Amounts]], request: Amounts
+    ) -> list[tuple[Queue, dict[str, int]]]:
+        """Return by how much a request would pass each limit, once those that will leave have."""
+        return [
+            (queue, gaps)
+            for queue, limit in limits
+            if (gaps := laws.beyond(queue, self._less_stuck(queue, limit), request))
+        ]
 
     def execute(self, plan: Plan) -> None:
         for pod in plan.victims:
@@ -88,6 +92,13 @@ class Evictions:
             self._world.timers.cancel((self, pod))
             self._strike_off(pod)
 
+    def _less_stuck(self, queue: Queue, limit: Amounts) -> Amounts:
+        """Lower a queue's limit by what it counts as leaving but is stuck."""
+        for pod in self.stuck:
+            if pod.host and pod.tenant and queue in pod.tenant.app.queue.lineage:
+                limit = {name: most - pod.spec.request.get(name, 0) for name, most in limit.items()}
+        return limit
+
     def _send(self, plan: Plan, pod: TrackedPod, *, dry_run: bool) -> None:
         outbox = self._world.outbox
         write: Write = (
@@ -117,11 +128,26 @@ class Evictions:
             world.gangs.leave(pod)
 
     def _checked(self, plan: Plan, pod: TrackedPod) -> None:
-        if pod in plan.unchecked:
-            plan.unchecked.remove(pod)
-            if not plan.unchecked:
-                for each in plan.victims:
-                    self._send(plan, each, dry_run=False)
+        if pod not in plan.unchecked:
+            return
+        if len(plan.unchecked) == 1 and not self._is_affordable(plan):
+            self._call_off(plan)
+            return
+        plan.unchecked.remove(pod)
+        if not plan.unchecked:
+            for each in plan.victims:
+                self._send(plan, each, dry_run=False)
+
+    def _is_affordable(self, plan: Plan) -> bool:
+        """Dry runs spend nothing, so all of them pass a budget that has shrunk to one."""
+        protections = self._world.protections
+        spent = protections.spent(pod for pod in self.unseen if not self._plans[pod].unchecked)
+        for pod in plan.victims:
+            if pod in self.unseen:
+                if protections.objection(pod, spent):
+                    return False
+                spent.update(protections.spent([pod]))
+        return True
 
     def _call_off(self, plan: Plan) -> None:
         is_checking = bool(plan.unchecked)

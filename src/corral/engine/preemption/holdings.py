@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from corral.engine.filters.base import Relief
 from corral.engine.filters.fit import Fit
 from corral.engine.gangs.gang import Squad
-from corral.engine.nodes.table import Column, Host
+from corral.engine.nodes.table import Column, Mask
 from corral.engine.nodes.tally import Counts
 from corral.engine.pods import TrackedPod
+from corral.engine.preemption import laws
+from corral.engine.preemption.shortlist import Price, Prospect
 from corral.engine.preemption.victims import (
     GANG_CORE,
     fixed_tier,
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 
 _UNUSED, _FREE = 0, 1
 """The first two classes: empty slots, and pods whose room costs no eviction."""
-_FREE_TIER = -1
+FREE_TIER = -1
 _MAX_TIERS = 12
 
 
@@ -39,14 +41,6 @@ class Opening(NamedTuple):
 
     highest_priority: float
     spare: Amounts
-
-
-class Prospect(NamedTuple):
-    host: Host
-    tier: int
-    """No set of victims on this host stays below this tier."""
-    fewest: float
-    """Nor is any smaller than this."""
 
 
 class Holdings:
@@ -86,17 +80,17 @@ class Holdings:
             name: amount - nodes.free(name).astype(np.float64) for name, amount in request.items()
         }
         short = {name: gaps for name, gaps in short.items() if (gaps[untried] > 0).any()}
-        self._rule_out_by_guarantees(untried, short, openings, slots[tiers == _FREE_TIER])
+        self._rule_out_by_guarantees(untried, short, openings, slots[tiers == FREE_TIER])
         freed = {name: np.zeros(nodes.size) for name in short}
         largest = {name: np.zeros(nodes.size) for name in short}
-        previous = _FREE_TIER - 1
+        previous = FREE_TIER - 1
         for tier in _levels(tiers):
             joining = slots[(tiers > previous) & (tiers <= tier)]
             rows, ready, fewest = self._rows[joining], untried.copy(), np.zeros(nodes.size)
             for name, gaps in short.items():
                 amounts = self._column(name)[joining]
                 gained = np.bincount(rows, amounts, nodes.size)
-                if tier == _FREE_TIER:
+                if tier == FREE_TIER:
                     gaps -= gained
                 else:
                     freed[name] += gained
@@ -105,17 +99,36 @@ class Holdings:
                 ready &= freed[name] >= gaps
             untried &= ~ready
             found = ready.nonzero()[0]
+            lowest = (
+                int(self._tiers[joining].min(initial=tier)) if tier < GANG_CORE else previous + 1
+            )
             for row in found[fewest[found].argsort(kind="stable")].tolist():
-                yield Prospect(nodes.rows[row], previous + 1, fewest[row])
+                yield Prospect(nodes.rows[row], Price(max(lowest, previous + 1), fewest[row]))
             previous = tier
 
-    def cheapest(self, openings: dict[Queue, Opening]) -> Iterator[TrackedPod]:
-        """Yield the candidates on all nodes, in order of tier."""
+    def cheapest(self, openings: dict[Queue, Opening]) -> list[TrackedPod]:
+        """Return the candidates on all nodes, in order of tier."""
         slots, tiers = self._eligible(openings)
         order = tiers.argsort(kind="stable")
-        for slot in slots[order[tiers[order] != _FREE_TIER]].tolist():
-            if (pod := self._pods[slot]) is not None:
-                yield pod
+        pods = map(self._pods.__getitem__, slots[order[tiers[order] != FREE_TIER]].tolist())
+        return list(filter(None, pods))
+
+    def shields(self, fit: Fit, openings: dict[Queue, Opening]) -> Iterator[str]:
+        """Yield the laws by which `prospects` passes over pods on the nodes that could do."""
+        usable = fit.passing(Relief.NONE)
+
+        def reach(openings: dict[Queue, Opening]) -> int:
+            return int(np.count_nonzero(usable[self._rows[self._eligible(openings)[0]]]))
+
+        lawful = reach(openings)
+        if lawful < reach({leaf: Opening(np.inf, it.spare) for leaf, it in openings.items()}):
+            yield laws.HIGHER_PRIORITY
+        if any(each.spare for each in openings.values()):
+            unguarded = {leaf: Opening(it.highest_priority, {}) for leaf, it in openings.items()}
+            if lawful < reach(unguarded) or (
+                any(self.prospects(fit, unguarded)) and not any(self.prospects(fit, openings))
+            ):
+                yield laws.WOULD_FALL_BELOW
 
     def _eligible(self, openings: dict[Queue, Opening]) -> tuple[NDArray[np.intp], Column]:
         size = len(self._class_codes) + 2
@@ -138,7 +151,7 @@ class Holdings:
 
     def _rule_out_by_guarantees(
         self,
-        untried: NDArray[np.bool_],
+        untried: Mask,
         short: dict[str, Counts],
         openings: dict[Queue, Opening],
         free_slots: NDArray[np.intp],
@@ -161,7 +174,7 @@ class Holdings:
             code = self._class_codes.setdefault(key, len(self._class_codes) + 2)
             tier = fixed_tier(self._world, pod)
         elif pod.host is not None and (self._world.evictions.will_leave(pod) or can_yield(pod)):
-            code, tier = _FREE, _FREE_TIER
+            code, tier = _FREE, FREE_TIER
         else:
             if (slot := self._slots.pop(pod, None)) is not None:
                 self._classes[slot], self._pods[slot] = _UNUSED, None
@@ -203,6 +216,6 @@ class Holdings:
 
 def _levels(tiers: Column) -> list[int]:
     """Return the tiers to step through. Where there are many, neighbours are taken together."""
-    levels = np.unique(tiers[tiers != _FREE_TIER]).tolist()
+    levels = np.unique(tiers[tiers != FREE_TIER]).tolist()
     stride = len(levels) // _MAX_TIERS + 1
-    return [_FREE_TIER, *levels[::-stride][::-1]]
+    return [FREE_TIER, *levels[::-stride][::-1]]

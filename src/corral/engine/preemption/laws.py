@@ -16,6 +16,10 @@ from typing import NamedTuple
 from corral.engine.queues.queue import Queue
 from corral.model.resources import Amounts
 
+OWN_QUEUE = "pods of its own queue are exempt"
+HIGHER_PRIORITY = "other pods have a higher priority"
+WOULD_FALL_BELOW = "other queues would fall below their guarantees"
+
 
 def staying(queue: Queue, resource: str) -> int:
     return queue.used.get(resource, 0) - queue.leaving.get(resource, 0)
@@ -87,7 +91,7 @@ class Exposure(NamedTuple):
 def exposure(asker: Queue, priority: int, boundary: Queue, leaf: Queue) -> Exposure | str:
     """Return what an ask may take from a leaf, or the law that shields all of the leaf."""
     if leaf is asker:
-        return "pods of its own queue are exempt"
+        return OWN_QUEUE
     if boundary not in leaf.lineage:
         return f"pods outside {boundary.title} are fenced off"
     if leaf.properties.preemption_disabled:
@@ -104,7 +108,7 @@ def exposure(asker: Queue, priority: int, boundary: Queue, leaf: Queue) -> Expos
     for queue in reversed(far_side):
         if queue.properties.priority_fence:
             if queue.properties.priority_offset > priority:
-                return "other pods have a higher priority"
+                return HIGHER_PRIORITY
             return Exposure(math.inf, protectors)
         priority -= queue.properties.priority_offset
     return Exposure(priority, protectors)
@@ -126,9 +130,15 @@ def spare(protectors: list[Queue], contended: Collection[str]) -> dict[str, int]
 
 
 def can_lose(protectors: list[Queue], request: Amounts, contended: Collection[str]) -> bool:
-    return all(map(_is_over, protectors)) and all(
+    return all(_is_borrowed(queue, request) for queue in protectors) and all(
         request.get(resource, 0) <= most for resource, most in spare(protectors, contended).items()
     )
+
+
+def _is_borrowed(queue: Queue, request: Amounts) -> bool:
+    """A pod that the guarantee would cover when it came back would only preempt in its turn."""
+    covered = [name for name in queue.guaranteed if name in request] or queue.guaranteed
+    return any(staying(queue, name) > queue.guaranteed[name] for name in covered)
 
 
 def _is_over(queue: Queue) -> bool:

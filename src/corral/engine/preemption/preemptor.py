@@ -13,11 +13,15 @@ from corral.engine.filters.fit import Fit
 from corral.engine.gangs.assembly import Batches
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
+from corral.engine.placer import NoNode, NoQuota
 from corral.engine.pods import NOMINATED, TrackedPod
 from corral.engine.preemption import laws
 from corral.engine.preemption.evictions import Plan
 from corral.engine.preemption.holdings import Holdings
-from corral.engine.preemption.search import Search, reprieve
+from corral.engine.preemption.promises import Promise
+from corral.engine.preemption.search import Search, lift_held_quota, reprieve
+from corral.engine.preemption.shortlist import Shortlist
+from corral.engine.preemption.victims import Toll
 from corral.engine.queues.queue import Queue
 from corral.engine.signals import Change, Topic
 from corral.engine.statuses import UNSCHEDULABLE
@@ -40,7 +44,8 @@ class Preemptor:
         self._holdings: Holdings | None = None
         self._thwarted: dict[Lane, None] = {}
         """Lanes that could preempt if usage, or a budget, were different."""
-        self._seen_version = 0
+        self._promised: dict[Lane, list[TrackedPod]] = {}
+        self._seen_versions = (0, 0)
         self._searches = 0
 
     @property
@@ -49,19 +54,26 @@ class Preemptor:
             self._holdings = Holdings(self._world)
         return self._holdings
 
+    @property
+    def _versions(self) -> tuple[int, int]:
+        return self._world.ledger.version, self._world.cluster.nodes.version
+
     def note_guarantees(self, queues: list[Queue]) -> None:
         """Start keeping the table of victims before the first search needs it."""
         if self._world.partition.preemption and any(queue.guaranteed for queue in queues):
             self.holdings.catch_up(1)
 
     def forget(self, lane: Lane) -> None:
+        """Follow a lane that is gone, or that waits for something that no eviction gives."""
+        lane.preemption_note = ""
         self._thwarted.pop(lane, None)
+        self._promised.pop(lane, None)
         self._world.timers.cancel(lane)
 
     def settle(self, *, is_busy: bool) -> bool:
         """Do the step's upkeep. Return whether more of it is left."""
         world = self._world
-        if self._thwarted and world.ledger.version != self._seen_version:
+        if self._thwarted and self._versions != self._seen_versions:
             rest = len(self._thwarted) * _RETRY_PER_LANE + self._searches * _RETRY_PER_SEARCH
             world.timers.start(self, world.now + max(MIN_RETRY, rest), self._retry)
         # A pod changes several times on its way to a node. Waiting for a lull records it once.
@@ -79,17 +91,16 @@ class Preemptor:
             if pod.host is not None:
                 world.ledger.release(pod)
             search = Search(world, pod, laws.fence(lane.queue, pod.spec.request))
-            promised = world.cluster.nodes.hosts.get(pod.spec.nominated_node or "")
-            found = search.solve(promised) if promised and promised.node else None
-            if found is None:
+            if (found := search.resumed()) is None:
                 start = lane.search_from
-                prospects = islice(search.prospects(self.holdings), start, None)
-                found = search.best(islice(prospects, HOSTS_PER_SEARCH))
+                prospects = islice(search.prospects(), start, None)
+                found = search.best(Shortlist(islice(prospects, HOSTS_PER_SEARCH)))
                 is_cut_short = found is None and next(prospects, None) is not None
                 lane.search_from = start + HOSTS_PER_SEARCH if is_cut_short else 0
+            failure = "" if found else search.failure()
         world.effort += 50
         if found is None:
-            self._fail(lane, search.failure)
+            self._fail(lane, failure)
             return False
         world.binder.withdraw(pod)
         self._commit(pod, {pod: found.host}, found.victims)
@@ -103,18 +114,19 @@ class Preemptor:
         if ticket is None or not batches:
             return False
         boundary = laws.fence(lane.queue, ticket.spec.request)
+        pods = [pod for batch in batches for pod in batch]
         victims: list[TrackedPod] = []
-        hosts: dict[TrackedPod, Host] = {}
         with world.ledger.trial():
+            for pod in pods:
+                if pod.host is not None:
+                    world.ledger.release(pod)
+            toll = Toll(world)
             for batch in batches:
-                for pod in batch:
-                    if pod.host is not None:
-                        world.ledger.release(pod)
-            for batch in batches:
-                if failure := self._make_room(boundary, batch, hosts, victims):
-                    self._fail(lane, failure)
+                if failure := self._make_room(boundary, batch, victims, toll):
+                    self._fail(lane, f"there is no room for its whole gang, as {failure}")
                     return False
-            victims = reprieve(world, victims, lambda each: self._hold_on(hosts, each.place))
+            hosts = {pod: pod.place for pod in pods}
+            victims = reprieve(world, victims, Promise(world, pods).holds_with)
         for pod in hosts:
             if pod.host is not None:
                 world.ledger.release(pod)
@@ -129,50 +141,46 @@ class Preemptor:
             world.ledger.release(pod)
             if not (blocked := world.placer.charge(pod, prefer=host.name)):
                 trial.commit()
-        if not blocked:
+        lacks_room = isinstance(blocked, NoNode | NoQuota)
+        if not blocked or (lacks_room and self.has_cleared([pod])):
             world.evictions.abandon(pod)
             world.binder.start(pod)
-        elif not self.keep_waiting(lane, [pod]):
+        elif not (lacks_room and self.keep_waiting(lane, [pod])):
             world.binder.requeue(pod, f"preemption on node {host.name} did not free its room")
 
     def has_cleared(self, pods: list[TrackedPod]) -> bool:
         """Whether charged pods fit where they are, with whoever is still there."""
-        hosts = {pod: pod.place for pod in pods}
-        return all(self._hold_on(hosts, host, now=True) for host in dict.fromkeys(hosts.values()))
+        others = (pod for each in self._promised.values() for pod in each)
+        return Promise(self._world, pods).is_due(others)
 
     def keep_waiting(self, lane: Lane, pods: list[TrackedPod]) -> bool:
         """Park a preemptor's lane, if its pods will fit once those that are leaving have left."""
         world, plan = self._world, lane.head.plan
         if plan is None or plan.has_failed:
             return False
-        hosts = {pod: pod.place for pod in pods}
-        distinct = list(dict.fromkeys(hosts.values()))
-        with world.ledger.trial():
-            for host in distinct:
-                for each in [each for each in host.pods if world.evictions.will_leave(each)]:
-                    world.ledger.release(each)
-            if not all(self._hold_on(hosts, host) for host in distinct):
-                return False
+        if (hosts := Promise(world, pods).awaited_hosts()) is None:
+            return False
         topics: list[Topic] = [plan, Change.DEPARTURES, Change.NODE_LABELS]
+        # To look at a whole gang again whenever one of its victims leaves would be quadratic.
+        if len(pods) == 1 or not plan.victims:
+            topics += hosts
         if not plan.victims:
-            topics += [*distinct, *(each for each in lane.account.quotas if each.max)]
-        for pod, host in hosts.items():
-            message = f"it waits for preempted pods to leave node {host.name}"
-            world.statuses.tell(pod, Condition(UNSCHEDULABLE, message), host.name)
+            topics += lane.account.limited
+        for pod in pods:
+            message = f"it waits for preempted pods to leave node {pod.place.name}"
+            world.statuses.tell(pod, Condition(UNSCHEDULABLE, message), pod.place.name)
         useful, own_topics = Fit(world.cluster, pods[0].spec).prospects()
         world.parking.for_room(lane, pods[0].spec.request, useful, (*topics, *own_topics))
+        self._promised[lane] = pods
         return True
 
     def _due(self, lane: Lane) -> TrackedPod | None:
         """Return the pod of a lane that may preempt now. Otherwise, record why none may."""
         world, pod, leaf = self._world, lane.head, lane.queue
-        is_required = pod.submission.required_node is not None and not pod.virtual
-        if is_required and pod.owner.lacks_quota(pod.spec.request):
+        if law := self._bar(lane):
+            self._decline(lane, law)
             return None
-        if not is_required:
-            if law := self._bar(lane):
-                self._decline(lane, law)
-                return None
+        if not _is_tied_to_a_node(pod):
             delay = leaf.properties.preemption_delay
             if pod.spec.created + delay > world.now:
                 heads = (cohort.pods.first() for cohort in lane.cohorts)
@@ -190,6 +198,9 @@ class Preemptor:
         """Say what keeps a lane from preempting, whoever the victims would be."""
         pod, leaf = lane.head, lane.queue
         request = pod.spec.request
+        if _is_tied_to_a_node(pod):
+            limit = pod.owner.lacks_quota(request)
+            return f"that would not lift the limit of {limit.title}" if limit else ""
         if not self._world.partition.preemption:
             return "preemption is disabled"
         if not pod.submission.may_preempt:
@@ -209,7 +220,7 @@ class Preemptor:
 
     def _thwart(self, lane: Lane) -> None:
         if not self._thwarted:
-            self._seen_version = self._world.ledger.version
+            self._seen_versions = self._versions
         self._thwarted[lane] = None
 
     def _fail(self, lane: Lane, failure: str) -> None:
@@ -224,74 +235,53 @@ class Preemptor:
 
     def _retry(self) -> None:
         world = self._world
-        self._seen_version, self._searches = world.ledger.version, 0
-        world.parking.wake(
-            lane
-            for lane in self._thwarted
-            if lane.head.submission.required_node
-            or not laws.disqualification(lane.queue, lane.head.spec.request)
-        )
+        self._seen_versions, self._searches = self._versions, 0
+        for lane in self._thwarted:
+            if not (law := self._bar(lane)):
+                world.parking.wake([lane])
+            elif lane.wait and not lane.preemption_note.endswith(law):
+                self._decline(lane, law)
+                world.reporter.note_lane(lane)
 
     def _make_room(
-        self,
-        boundary: Queue,
-        batch: list[TrackedPod],
-        hosts: dict[TrackedPod, Host],
-        victims: list[TrackedPod],
+        self, boundary: Queue, batch: list[TrackedPod], victims: list[TrackedPod], toll: Toll
     ) -> str:
         """Charge a batch in the current trial, releasing victims. Return why not, on failure."""
         world = self._world
-        prospects, last = None, ""
+        ceilings = laws.ceilings(batch[0].owner.app.queue)
+        shortlist, in_fence, last = None, None, ""
         for pod in batch:
-            if world.placer.charge(pod, prefer=last):
-                search = Search(world, pod, boundary)
-                search.earlier = victims
-                promised = world.cluster.nodes.hosts.get(pod.spec.nominated_node or "")
-                found = search.solve(promised) if promised and promised.node else None
-                # One survey serves the whole batch, and a new one is made when it runs out.
-                if found is None and prospects is not None:
-                    found = search.best(prospects)
-                if found is None:
-                    prospects = search.prospects(self.holdings)
-                    found = search.best(prospects)
-                if found is None or world.placer.obstacle(pod):
-                    return f"there is no room for its whole gang, as {search.failure}"
-                last = found.host.name
-                search.clear(found.host)
-                for victim in found.victims:
-                    world.ledger.release(victim)
-                victims += found.victims
-                world.ledger.charge(pod, found.host)
-            hosts[pod] = pod.place
+            is_entitled = not world.evictions.overruns(ceilings, pod.spec.request)
+            if is_entitled and not world.placer.charge(pod, prefer=pod.spec.nominated_node or last):
+                continue
+            search = Search(world, pod, boundary, toll)
+            search.in_fence = in_fence
+            # One survey serves the whole batch, and a new one is made when it runs out.
+            found = search.resumed() or (search.best(shortlist) if shortlist else None)
+            if found is None:
+                shortlist = Shortlist(search.prospects())
+                found = search.best(shortlist)
+            if found is None or world.placer.obstacle(pod):
+                return search.failure()
+            in_fence, last = search.in_fence, found.host.name
+            search.clear(found.host)
+            for victim in found.victims:
+                world.ledger.release(victim)
+                toll.add(victim)
+            victims += found.victims
+            world.ledger.charge(pod, found.host)
         return ""
-
-    def _hold_on(self, hosts: dict[TrackedPod, Host], host: Host, *, now: bool = False) -> bool:
-        """Whether the charged pods on one host pass every filter, and all of them their quotas.
-
-        Unless `now`, quota that leaving pods still hold counts as free.
-        """
-        world = self._world
-        for account in dict.fromkeys(pod.owner.account for pod in hosts):
-            wanted = dict.fromkeys((name for pod in hosts for name in pod.spec.request), 0)
-            for queue in account.queue.lineage:
-                limit = world.evictions.less_stuck(queue, queue.max)
-                if queue.shortfall(wanted) if now else laws.beyond(queue, limit, wanted):
-                    return False
-        for pod in [each for each in host.pods if each in hosts]:
-            with world.ledger.trial():
-                world.ledger.release(pod)
-                if not Fit(world.cluster, pod.spec).allows(host):
-                    return False
-        return True
 
     def _commit(
         self, claimant: TrackedPod, hosts: dict[TrackedPod, Host], victims: list[TrackedPod]
     ) -> None:
-        world = self._world
+        world, is_tied = self._world, _is_tied_to_a_node(claimant)
+        ceilings = [] if is_tied else laws.ceilings(claimant.owner.app.queue)
         for pod, host in hosts.items():
             world.yielding.lift_lesser(pod, host)
+            lift_held_quota(world, pod, ceilings)
             world.ledger.charge(pod, host)
-        if claimant.submission.required_node is not None:
+        if is_tied:
             reason = "which can run only on this node"
         else:
             reason = f"whose {claimant.owner.app.queue.title} is under its guarantee"
@@ -299,3 +289,7 @@ class Preemptor:
         cause = f"Preempted by {who}{' with' if claimant.virtual else ''} {claimant.spec}, {reason}"
         claimant.plan = Plan(victims, cause)
         world.evictions.execute(claimant.plan)
+
+
+def _is_tied_to_a_node(pod: TrackedPod) -> bool:
+    return pod.submission.required_node is not None and not pod.virtual

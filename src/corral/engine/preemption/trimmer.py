@@ -1,7 +1,8 @@
 """Quota-change preemption: bringing a queue back under a maximum that it has exceeded."""
 
+import math
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from corral.engine.pods import TrackedPod
 from corral.engine.preemption import laws
@@ -15,6 +16,8 @@ from corral.engine.preemption.victims import (
     squad_of,
 )
 from corral.engine.queues.queue import Queue
+from corral.engine.yielding import can_yield
+from corral.model.resources import Amounts
 
 if TYPE_CHECKING:
     from corral.engine.world import World
@@ -26,11 +29,17 @@ def overage(queue: Queue) -> dict[str, int]:
     return laws.beyond(queue, queue.max, dict.fromkeys(queue.max, 0))
 
 
+class _Attempt(NamedTuple):
+    when: float
+    maximum: Amounts
+    versions: tuple[int, int]
+
+
 class Trimmer:
     def __init__(self, world: "World") -> None:
         self._world = world
         self.over_since: dict[Queue, float] = {}
-        self._tried: dict[Queue, tuple[float, int]] = {}
+        self._tried: dict[Queue, _Attempt] = {}
         self._is_stale = False
 
     def note_change(self) -> None:
@@ -44,21 +53,35 @@ class Trimmer:
                 if self._is_due_a_trim(queue):
                     self.over_since.setdefault(queue, world.now)
         self._is_stale = False
-        for queue, since in list(self.over_since.items()):
-            if not self._is_due_a_trim(queue):
+        # Children first, as what they must give up anyway counts for their parents.
+        for queue in sorted(self.over_since, key=lambda each: -len(each.lineage)):
+            if self._is_due_a_trim(queue):
+                self._follow(queue)
+            else:
                 del self.over_since[queue]
                 self._tried.pop(queue, None)
                 world.timers.cancel((self, queue))
-                continue
-            due = since + queue.properties.quota_preemption_delay
-            last, version = self._tried.get(queue, (due - RETRY, None))
-            if version == world.ledger.version:
-                continue
-            if (due := max(due, last + RETRY)) > world.now:
-                world.timers.set((self, queue), due, lambda: None)
-            else:
-                self._trim(queue)
-                self._tried[queue] = (world.now, world.ledger.version)
+
+    @property
+    def _versions(self) -> tuple[int, int]:
+        return self._world.ledger.version, self._world.inventory.quota_version
+
+    def _follow(self, queue: Queue) -> None:
+        world, last = self._world, self._tried.get(queue)
+        if last and any(
+            most < last.maximum.get(name, math.inf) for name, most in queue.max.items()
+        ):
+            # Its owners were given notice of the old maximum only.
+            del self._tried[queue]
+            self.over_since[queue], last = world.now, None
+        if last and last.versions == self._versions:
+            return
+        due = self.over_since[queue] + queue.properties.quota_preemption_delay
+        if (due := max(due, last.when + RETRY if last else due)) > world.now:
+            world.timers.set((self, queue), due, lambda: None)
+        else:
+            self._trim(queue)
+            self._tried[queue] = _Attempt(world.now, queue.max, self._versions)
 
     def _is_due_a_trim(self, queue: Queue) -> bool:
         return bool(
@@ -70,6 +93,9 @@ class Trimmer:
 
     def _trim(self, queue: Queue) -> None:
         world = self._world
+        for pod in [pod for gang in world.gangs.collecting.collectors for pod in gang.held()]:
+            if can_yield(pod) and queue in pod.owner.app.queue.lineage and overage(queue):
+                world.binder.requeue(pod, f"{queue.title} is over its maximum")
         with world.ledger.trial():
             victims = self._choose(queue)
             left = overage(queue)

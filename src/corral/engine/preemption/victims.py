@@ -1,6 +1,7 @@
 """What it costs to evict a pod, and a set of pods."""
 
 from collections import Counter
+from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 
 from corral.engine.gangs.gang import Squad
@@ -26,6 +27,10 @@ class Damage(NamedTuple):
     highest_priority: int
     real_pods: int
     pods: int
+
+    @property
+    def is_ordinary(self) -> bool:
+        return not (self.opted_out or self.gang_members or self.originators)
 
 
 def is_candidate(pod: TrackedPod) -> bool:
@@ -58,18 +63,49 @@ def spare_members(squad: Squad) -> int:
     return squad.surplus - sum(pod.leaving for pod in squad.members)
 
 
-def damage(world: "World", victims: list[TrackedPod]) -> Damage:
-    taken = Counter(squad for pod in victims if (squad := squad_of(pod)))
-    broken = dict.fromkeys(
-        each.gang for each, count in taken.items() if count > spare_members(each)
-    )
-    lost = [pod for gang in broken for pod in gang.members() if pod.state is BOUND]
-    real = [pod for pod in dict.fromkeys((*victims, *lost)) if not pod.placeholder]
-    return Damage(
-        opted_out=sum(map(world.protections.opted_out, real)),
-        gang_members=len(lost),
-        originators=sum(pod.owner.app.originator is pod for pod in real),
-        highest_priority=max((pod.spec.priority for pod in real), default=-(2**31)),
-        real_pods=len(real),
-        pods=len(victims),
-    )
+class Toll:
+    """What the victims chosen so far take from disruption budgets and from gangs."""
+
+    def __init__(self, world: "World") -> None:
+        self._world = world
+        self.spent = world.protections.spent(world.evictions.unseen)
+        self.breaks_a_gang = False
+        """Since the last `copy`."""
+        self._taken: Counter[Squad] = Counter()
+        self._spare: dict[Squad, int] = {}
+
+    def copy(self) -> "Toll":
+        other = copy(self)
+        other.spent, other._taken = self.spent.copy(), self._taken.copy()
+        other.breaks_a_gang = False
+        return other
+
+    def add(self, pod: TrackedPod) -> None:
+        self.spent.update(self._world.protections.spent([pod]))
+        if squad := squad_of(pod):
+            self.breaks_a_gang |= self._left(squad) <= 0
+            self._taken[squad] += 1
+
+    def is_core(self, pod: TrackedPod) -> bool:
+        """Whether taking a pod as well would leave its gang below its minimum."""
+        return (squad := squad_of(pod)) is not None and self._left(squad) <= 0
+
+    def damage(self, victims: list[TrackedPod]) -> Damage:
+        """Return what these victims would cost on top."""
+        taken = Counter(squad for pod in victims if (squad := squad_of(pod)))
+        broken = dict.fromkeys(each.gang for each in taken if taken[each] > self._left(each))
+        lost = [pod for gang in broken for pod in gang.members() if pod.state is BOUND]
+        real = [pod for pod in dict.fromkeys((*victims, *lost)) if not pod.placeholder]
+        return Damage(
+            opted_out=sum(map(self._world.protections.opted_out, real)),
+            gang_members=len(lost),
+            originators=sum(pod.owner.app.originator is pod for pod in real),
+            highest_priority=max((pod.spec.priority for pod in real), default=-(2**31)),
+            real_pods=len(real),
+            pods=len(victims),
+        )
+
+    def _left(self, squad: Squad) -> int:
+        if squad not in self._spare:
+            self._spare[squad] = spare_members(squad)
+        return self._spare[squad] - self._taken[squad]
