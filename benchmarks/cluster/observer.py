@@ -38,8 +38,12 @@ async def warm_up(client: Client) -> None:
 
 async def wait_until_bound(client: Client, pods: list[str]) -> None:
     for name in random.Random(0).sample(pods, min(_SENTINELS, len(pods))):
-        await _wait_until_left(client, f"{_UNBOUND},metadata.name={name}", {name})
+        await wait_for_binding(client, name)
     await _wait_until_left(client, _UNBOUND, set(pods))
+
+
+async def wait_for_binding(client: Client, name: str) -> None:
+    await _wait_until_left(client, f"{_UNBOUND},metadata.name={name}", {name})
 
 
 async def follow_events(client: Client, quiet: float, on_more: Callable[[int], None]) -> None:

@@ -1,23 +1,21 @@
 """One contender's run, on its own copy of a saved cluster."""
 
 import asyncio
-import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 import uvloop
 
 from benchmarks.cluster import observer
-from benchmarks.cluster.contenders import CONTENDERS
 from benchmarks.cluster.shapes import Workload, name_of
 from benchmarks.cluster.state import PODS
+from benchmarks.cluster.subject import launch
 from benchmarks.cluster.verify import count_victims, find_faults
 from corral.kube.client import Client, open_client
 from corral.sandbox.control_plane import ControlPlane, open_control_plane
 from corral.sandbox.errors import SandboxError
-from corral.sandbox.processes import Process, open_process_group
+from corral.sandbox.processes import Process
 
 _EVENTS_QUIET = 2.0
 
@@ -51,28 +49,24 @@ def race(contender: str, workload: Workload, state: Path, timeout: float) -> Res
 async def measure(
     contender: str, workload: Workload, control_plane: ControlPlane, timeout: float
 ) -> Result:
-    command = CONTENDERS[contender](control_plane, workload)
     names = [name_of(pod) for pod in workload.pending]
     async with open_client(control_plane.kubeconfig, qps=0) as client:
         await observer.warm_up(client)
-        with open_process_group() as group:
-            own_cpu, launch = time.process_time(), time.monotonic()
-            process = group.start(contender, command)
+        with launch(contender, control_plane, workload) as subject:
+            own_cpu = time.process_time()
 
             def now() -> Moment:
-                seconds = time.monotonic() - launch
-                cpu = psutil.Process(process.pid).cpu_times()
-                return Moment(seconds=seconds, cpu_seconds=cpu.user + cpu.system)
+                seconds = time.monotonic() - subject.launch
+                return Moment(seconds=seconds, cpu_seconds=subject.cpu_seconds())
 
-            await _wait_for_bindings(client, names, process, timeout)
+            await _wait_for_bindings(client, names, subject.process, timeout)
             last_binding, own_cpu = now(), time.process_time() - own_cpu
             events: dict[int, Moment] = {}
             if contender != "limit":
                 await observer.follow_events(
                     client, _EVENTS_QUIET, lambda count: events.update({count: now()})
                 )
-            process.check()
-            peak_rss = _peak_rss(process.pid)
+            peak_rss = subject.memory(peak=True)
         pods = (await client.json("GET", PODS, params={"resourceVersion": "0"}))["items"]
 
     if faults := find_faults(workload, pods):
@@ -103,8 +97,3 @@ async def _wait_for_bindings(
                 await asyncio.wait([bound], timeout=0.5)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def _peak_rss(pid: int) -> int:
-    [kibibytes] = re.findall(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
-    return int(kibibytes) * 1024
