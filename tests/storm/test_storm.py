@@ -1,0 +1,14 @@
+"""The quick set. `python -m tests.storm --seed N` replays one with its traceback."""
+
+import pytest
+
+from tests.storm.storm import play
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
+    assert not play(seed).world.pods
+
+
+def test_a_seed_gives_the_same_actions_every_time():
+    assert play(7).actions == play(7).actions != play(8).actions
