@@ -119,7 +119,7 @@ def test_log_levels():
     ("key", "text", "message", "suggestion"),
     [
         ("log.level", "inof", "not a log level", "info"),
-        ("event.requestCapacity", "many", "so the default applies", ""),
+        ("event.ringBufferCapacity", "many", "so the default applies", ""),
         ("health.checkInterval", "30", "so the default applies", ""),
         ("kubernetes.qps", "0", "so the default applies", ""),
         ("service.schedulingInterval", "1s", "has no effect", ""),
