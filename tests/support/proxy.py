@@ -112,7 +112,7 @@ class Request:
         return verb in (None, self.verb) and re.search(pattern, self.target) is not None
 
 
-@dataclass
+@dataclass(eq=False)
 class Rule:
     fault: object
     verb: str | None

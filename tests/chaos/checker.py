@@ -1,0 +1,211 @@
+"""Judges a history that has come to rest. This shares no code with Corral.
+
+Each rule holds at every revision, so a violation counts however soon it was put right. The rules
+assume what the workload keeps to: a gang's members are alike, and only resources decide a fit.
+"""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+LATEST_EVICTION = 30
+"""Seconds for which an eviction can still be on its way once its asker has stopped waiting."""
+
+
+class Violation(NamedTuple):
+    kind: str
+    detail: str
+
+
+def check(history):
+    """Return the violations, with only the first of a kind for each node, queue, gang or pod."""
+    rules = (_limits_hold, _gangs_are_whole, _evictions_are_needed, _all_ends_well)
+    found = {}
+    for rule in rules:
+        for kind, subject, detail in rule(history):
+            found.setdefault((kind, subject), Violation(kind, f"{subject} {detail}"))
+    return list(found.values())
+
+
+class _Cluster:
+    """The state at one revision."""
+
+    def __init__(self, history):
+        self.history = history
+        self.pods = {}
+        self.on_node = defaultdict(Counter)
+        self.in_queue = defaultdict(Counter)
+
+    def replay(self):
+        """Apply each change, and then yield the pod with its previous version, if any."""
+        for pod in self.history.changes:
+            before = self.pods.get(pod.uid)
+            self.pods[pod.uid] = pod
+            for version, count in ((before, Counter.subtract), (pod, Counter.update)):
+                if version and version.holds_room:
+                    count(self.on_node[version.node], version.request)
+                    for queue in _lineage(version.queue):
+                        count(self.in_queue[queue], version.request)
+            yield before, pod
+
+    def room_on_nodes(self, request):
+        """Return how many such pods each node has room for."""
+        nodes = self.history.nodes.items()
+        return {name: _copies(request, size, self.on_node[name]) for name, size in nodes}
+
+    def room_in_queue(self, pod, limits):
+        queues = _lineage(pod.queue)
+        return min(_copies(pod.request, limits.get(it, {}), self.in_queue[it]) for it in queues)
+
+
+def _limits_hold(history):
+    cluster = _Cluster(history)
+    for before, pod in cluster.replay():
+        if not _is_binding(before, pod):
+            continue
+        scopes = [("node exceeded", pod.node, history.nodes, cluster.on_node)]
+        for queue in _lineage(pod.queue):
+            scopes.append(("quota exceeded", queue, history.maximums, cluster.in_queue))
+        for kind, name, limits, used in scopes:
+            for resource, most in limits.get(name, {}).items():
+                if used[name][resource] > most:
+                    figures = f"{resource} {used[name][resource] / 1000:g} of {most / 1000:g}"
+                    yield kind, name, f"holds {figures} with {pod.name}, at revision {pod.version}"
+
+
+def _gangs_are_whole(history):
+    """From its first member's binding until its last, there is room for the rest of a gang."""
+    members, placeholders = defaultdict(dict), defaultdict(set)
+    for pod in history.changes:
+        if pod.placeholder:
+            placeholders[pod.app].add(pod.uid)
+        elif pod.gang_size:
+            members[pod.app][pod.uid] = pod
+
+    cluster, partial, bound, excused = _Cluster(history), {}, Counter(), set()
+    for before, pod in cluster.replay():
+        if pod.evicted or pod.cancelled:
+            excused.add(pod.app)
+            partial.pop(pod.app, None)
+        if not _is_binding(before, pod):
+            continue
+        if pod.uid in members[pod.app] and pod.app not in excused:
+            bound[pod.app] += 1
+            partial[pod.app] = pod, min(pod.gang_size, len(members[pod.app])) - bound[pod.app]
+            if partial[pod.app][1] <= 0:
+                del partial[pod.app]
+        for app, (member, missing) in partial.items():
+            seats = [cluster.pods[uid] for uid in placeholders[app] if uid in cluster.pods]
+            room = sum(seat.holds_room for seat in seats) + min(
+                sum(cluster.room_on_nodes(member.request).values()),
+                cluster.room_in_queue(member, history.maximums),
+            )
+            if room < missing:
+                when = f"once {pod.name} is bound, at revision {pod.version}"
+                yield "gang partial", app, f"lacks {missing} members, with room for {room}, {when}"
+    for app, (_, missing) in partial.items():
+        yield "gang partial", app, f"still lacks {missing} members at the end"
+
+
+@dataclass
+class _Ask:
+    """A pod, or a whole gang, that waits within its queue's guarantee."""
+
+    pod: object
+    cores_owed: int
+    waiting: set = field(default_factory=set)
+    ended_at: float = math.inf
+    is_entitled: bool = False
+    least_room: dict = field(default_factory=dict)
+    """By node, how many of its pods had room all along."""
+
+
+def _evictions_are_needed(history):
+    """Each victim is over its guarantee, and makes room that some ask lacked and is still owed.
+
+    The scheduler may act on any state since the ask appeared. It may also have promised room
+    that looks free, so room counts against it only if it stays free until all who were waiting
+    at the eviction have stopped.
+    """
+    cluster, asks, waiting, borrowers, verdicts = _Cluster(history), {}, set(), set(), []
+    for before, pod in cluster.replay():
+        (waiting.discard if pod.node or pod.over else waiting.add)(pod.uid)
+        _follow_ask(history, asks, pod)
+        if _is_binding(before, pod) and cluster.room_in_queue(pod, history.guarantees) < 0:
+            borrowers |= {uid for uid, it in cluster.pods.items() if it.queue == pod.queue}
+        recent = [ask for ask in asks.values() if pod.seen_at < ask.ended_at + LATEST_EVICTION]
+        watched = [ask for _, ask, rivals in verdicts if not rivals.isdisjoint(waiting)]
+        for ask in [*(ask for ask in recent if ask.waiting), *watched]:
+            ask.is_entitled |= cluster.room_in_queue(ask.pod, history.guarantees) > 0
+            for node, room in cluster.room_on_nodes(ask.pod.request).items():
+                ask.least_room[node] = min(room, ask.least_room.get(node, room))
+
+        if not pod.evicted or (before and before.evicted):
+            continue
+        when = f"was evicted at revision {pod.version}"
+        owed = [ask for ask in recent if ask.is_entitled and ask.cores_owed > 0]
+        owed = [ask for ask in owed if ask.pod.queue != pod.queue]
+        if pod.queue in history.guarantees and pod.uid not in borrowers:
+            yield "needless eviction", pod.name, f"{when}, within its queue's guarantee"
+        elif not owed:
+            yield "needless eviction", pod.name, f"{when}, when nobody was owed room"
+        else:
+            ask = max(owed, key=lambda ask: (ask.ended_at, not _had_room(ask)))
+            ask.cores_owed -= pod.request["cpu"]
+            verdicts.append((pod, ask, set(waiting)))
+    for pod, ask, _ in verdicts:
+        if _had_room(ask):
+            yield "needless eviction", pod.name, f"was evicted, though {ask.pod.app} had room"
+
+
+def _follow_ask(history, asks, pod):
+    if pod.queue not in history.guarantees or pod.placeholder:
+        return
+    key = pod.app if pod.gang_size else pod.uid
+    ask = asks.setdefault(key, _Ask(pod, pod.request["cpu"] * (pod.gang_size or 1)))
+    if not (pod.node or pod.over):
+        ask.waiting.add(pod.uid)
+        ask.ended_at = math.inf
+    elif pod.uid in ask.waiting:
+        ask.waiting.remove(pod.uid)
+        if not ask.waiting:
+            ask.ended_at = pod.seen_at
+
+
+def _had_room(ask):
+    return sum(ask.least_room.values()) >= (ask.pod.gang_size or 1)
+
+
+def _all_ends_well(history):
+    last = {pod.uid: pod for pod in history.changes}
+    for pod in last.values():
+        if pod.placeholder:
+            if not pod.gone:
+                yield "placeholder left", pod.name, f"is still there, {pod.phase}"
+        elif not _has_proper_end(pod):
+            state = "was deleted" if pod.gone else f"is {pod.phase} {pod.reason}".rstrip()
+            yield "pod lost", pod.name, state
+    for name in history.unfinished_jobs:
+        yield "pod lost", f"Job {name}", "did not complete"
+
+
+def _has_proper_end(pod):
+    if pod.phase == "Succeeded" or (pod.gang_size and pod.reason == "ResourceReservationTimeout"):
+        return True
+    # A Job's controller deletes surplus pods, and the Job's own completion vouches for it.
+    return pod.gone and (pod.evicted or pod.cancelled or pod.of_job)
+
+
+def _is_binding(before, pod):
+    return pod.node and not (before and before.node)
+
+
+def _copies(request, limit, used):
+    shared = request.keys() & limit.keys()
+    return min(((limit[it] - used[it]) // request[it] for it in shared), default=math.inf)
+
+
+def _lineage(queue):
+    parts = queue.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts) + 1)]

@@ -1,0 +1,192 @@
+"""Every version of every pod, in order, from the API server. This shares no code with Corral.
+
+A restarted API server cannot replay the last changes of its predecessor to a watch. The recorder
+then lists the pods at each missing revision in turn, so the history has no gaps.
+"""
+
+import asyncio
+import json
+import re
+import ssl
+import time
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+
+import aiohttp
+import yaml
+
+YUNIKORN = "yunikorn.apache.org/"
+CANCELLED = "chaos.example/cancelled"
+"""An owner sets this annotation before it deletes a pod."""
+PODS = "/api/v1/pods"
+_UNITS = {"m": 1, "": 1000, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
+
+
+def amounts(quantities):
+    """Read the few forms of quantity that the workload uses, as thousandths."""
+    found = {}
+    for name, quantity in quantities.items():
+        digits, unit = re.fullmatch(r"(\d+)(\D*)", str(quantity)).groups()
+        found["cpu" if name == "vcore" else name] = int(digits) * _UNITS[unit]
+    return found
+
+
+@dataclass(frozen=True)
+class Pod:
+    """One version of a pod."""
+
+    name: str
+    request: dict
+    queue: str
+    app: str
+    uid: str = ""
+    version: int = 0
+    seen_at: float = 0.0
+    node: str = ""
+    phase: str = "Pending"
+    reason: str = ""
+    gang_size: int = 0
+    placeholder: bool = False
+    of_job: bool = False
+    evicted: bool = False
+    cancelled: bool = False
+    gone: bool = False
+
+    @classmethod
+    def read(cls, manifest):
+        metadata, spec, status = manifest["metadata"], manifest["spec"], manifest["status"]
+        annotations = metadata.get("annotations", {})
+        groups = json.loads(annotations.get(f"{YUNIKORN}task-groups", "[]"))
+        (container,) = spec["containers"]
+        return cls(
+            name=metadata["name"],
+            request=amounts({**container["resources"]["requests"], "pods": 1}),
+            queue=metadata["labels"][f"{YUNIKORN}queue"],
+            app=metadata["labels"][f"{YUNIKORN}app-id"],
+            uid=metadata["uid"],
+            version=int(metadata["resourceVersion"]),
+            seen_at=time.monotonic(),
+            node=spec.get("nodeName", ""),
+            phase=status["phase"],
+            reason=status.get("reason", ""),
+            gang_size=sum(group["minMember"] for group in groups),
+            placeholder=f"internal.{YUNIKORN}placeholder" in annotations,
+            of_job=any(owner["kind"] == "Job" for owner in metadata.get("ownerReferences", ())),
+            evicted=any(it["type"] == "DisruptionTarget" for it in status.get("conditions", ())),
+            cancelled=CANCELLED in annotations,
+        )
+
+    @property
+    def over(self):
+        return self.gone or self.phase in ("Succeeded", "Failed")
+
+    @property
+    def holds_room(self):
+        return bool(self.node) and not self.over
+
+
+@dataclass(frozen=True)
+class History:
+    changes: list
+    nodes: dict
+    """What is allocatable, by name. Like the queues, it stays the same for a whole run."""
+    maximums: dict
+    guarantees: dict
+    unfinished_jobs: list
+
+
+class Recorder:
+    def __init__(self, session):
+        self.changes = []
+        self.pods = {}
+        """The last version of each pod that there ever was, by uid."""
+        self.version = 0
+        self._session = session
+
+    async def start(self):
+        self._take_list(await self._get(PODS))
+
+    async def run(self):
+        while True:
+            with suppress(aiohttp.ClientError, TimeoutError):  # The server is restarting.
+                if not await self._watch():
+                    exactly = {"resourceVersion": self.version + 1, "resourceVersionMatch": "Exact"}
+                    self._take_list(await self._get(PODS, exactly))
+                    continue
+            await asyncio.sleep(0.1)
+
+    async def is_up_to_date(self):
+        listed = map(Pod.read, (await self._get(PODS))["items"])
+        known = {pod.uid: pod.version for pod in self.pods.values() if not pod.gone}
+        return known == {pod.uid: pod.version for pod in listed}
+
+    async def unfinished_jobs(self):
+        jobs = (await self._get("/apis/batch/v1/jobs"))["items"]
+        return [job["metadata"]["name"] for job in jobs if "completionTime" not in job["status"]]
+
+    async def history(self):
+        nodes = (await self._get("/api/v1/nodes"))["items"]
+        configs = await self._get("/api/v1/namespaces/default/configmaps/yunikorn-configs")
+        (partition,) = yaml.safe_load(configs["data"]["queues.yaml"])["partitions"]
+        return History(
+            list(self.changes),
+            {node["metadata"]["name"]: amounts(node["status"]["allocatable"]) for node in nodes},
+            dict(_limits(partition, "max")),
+            dict(_limits(partition, "guaranteed")),
+            await self.unfinished_jobs(),
+        )
+
+    async def _watch(self):
+        """Follow one watch. Return False if the server cannot go back as far as is needed."""
+        params = {"watch": "true", "resourceVersion": self.version, "allowWatchBookmarks": "true"}
+        async with self._session.get(PODS, params=params) as reply:
+            async for line in reply.content:
+                if not line.endswith(b"\n"):
+                    break
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    return event["object"]["code"] != 410
+                if event["type"] != "BOOKMARK":
+                    self._note(replace(Pod.read(event["object"]), gone=event["type"] == "DELETED"))
+                self.version = int(event["object"]["metadata"]["resourceVersion"])
+        return True
+
+    def _take_list(self, reply):
+        self.version = int(reply["metadata"]["resourceVersion"])
+        listed = {pod.uid: pod for pod in map(Pod.read, reply["items"])}
+        for pod in list(self.pods.values()):
+            if not pod.gone and pod.uid not in listed:
+                self._note(replace(pod, gone=True, version=self.version, seen_at=time.monotonic()))
+        for pod in listed.values():
+            if pod.uid not in self.pods or self.pods[pod.uid].version != pod.version:
+                self._note(pod)
+
+    def _note(self, pod):
+        self.changes.append(pod)
+        self.pods[pod.uid] = pod
+
+    async def _get(self, path, params=None):
+        async with self._session.get(path, params=params) as reply:
+            return await reply.json()
+
+
+def _limits(parent, kind, prefix=""):
+    for queue in parent.get("queues", ()):
+        if limit := queue.get("resources", {}).get(kind):
+            yield prefix + queue["name"], amounts(limit)
+        yield from _limits(queue, kind, f"{prefix}{queue['name']}.")
+
+
+@asynccontextmanager
+async def open_recorder(control_plane):
+    """Give a `Recorder` that holds the present. Its `run()` adds the future."""
+    tls = ssl.create_default_context(cafile=control_plane.ca_file)
+    async with aiohttp.ClientSession(
+        control_plane.server,
+        connector=aiohttp.TCPConnector(ssl=tls),
+        headers={"Authorization": f"Bearer {control_plane.token}"},
+        raise_for_status=True,
+    ) as session:
+        recorder = Recorder(session)
+        await recorder.start()
+        yield recorder
