@@ -22,6 +22,7 @@ _SECTIONS = {
     "/ws": "corral.web.rest",
     "/debug": "corral.web.rest",
     "/api": "corral.web.api.routes",
+    "/ui": "corral.web.ui.routes",
 }
 
 
@@ -32,6 +33,7 @@ def build_application(context: Context, more: Iterable[web.RouteDef] = ()) -> we
     app.add_routes(more)
     for prefix, module in _SECTIONS.items():
         app.router.add_route("*", prefix + "/{_:(?s:.*)}", _Section(module).handle)
+    app.router.add_route("*", "/", _Section(_SECTIONS["/ui"]).handle)
     return app
 
 

@@ -56,6 +56,10 @@ def headers_for(request: web.Request, content_type: str = JSON) -> dict[str, str
     }
 
 
+def accepts_gzip(request: web.Request) -> bool:
+    return _GZIP.search(request.headers.get("Accept-Encoding", "")) is not None
+
+
 def unsigned(request: web.Request, name: str, default: int) -> int:
     """Read a query parameter, or refuse the request."""
     text = request.query.get(name)
@@ -77,7 +81,7 @@ async def send(
     request: web.Request, pieces: Iterable[bytes], content_type: str = JSON
 ) -> web.StreamResponse:
     headers = headers_for(request, content_type) | {"Vary": "Accept-Encoding"}
-    may_gzip = _GZIP.search(request.headers.get("Accept-Encoding", "")) is not None
+    may_gzip = accepts_gzip(request)
     gzipped = headers | {"Content-Encoding": "gzip"}
     pacer, buffer = Pacer(), bytearray()
     response, packer = None, None
