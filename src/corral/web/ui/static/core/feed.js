@@ -1,0 +1,75 @@
+// Keeps one page's data fresh, with one round of requests under way at a time.
+
+import { ApiError, client } from "./api.js";
+import { redraw } from "./dom.js";
+
+const INTERVAL_MS = 2000;
+const LONGEST_INTERVAL_MS = 10_000;
+// A slow scheduler is asked less often, so that open tabs take little of its time.
+const REST_PER_WORK = 8;
+
+/** `data` and `cluster` are the last that arrived, and stay through an `error`. */
+export const feed = { data: null, cluster: null, error: null, received: null, paused: false };
+
+let page, round, timer;
+let continuing = false;
+
+/** Follow a page. With `keep`, the old data shows until the new arrives. */
+export function follow(next, { keep }) {
+  page = next;
+  continuing = false;
+  if (!keep) feed.data = null;
+  if (feed.error?.isRefusal) feed.error = null;
+  refresh();
+}
+
+export function togglePause() {
+  feed.paused = !feed.paused;
+  if (!feed.paused) refresh();
+  else if (continuing) stop();
+  redraw();
+}
+
+/** Drop all that was read with a token that is no longer in use. */
+export function forget() {
+  Object.assign(feed, { data: null, cluster: null, received: null });
+  continuing = false;
+}
+
+function stop() {
+  clearTimeout(timer);
+  round?.abort();
+}
+
+export async function refresh() {
+  stop();
+  const { signal } = (round = new AbortController());
+  const get = client(signal);
+  const began = performance.now();
+  const [cluster, data] = await Promise.allSettled([
+    get(["overview"], { seconds: page.historySeconds?.() ?? 1 }),
+    page.load(get, continuing ? feed.data : null),
+  ]);
+  if (signal.aborted) return;
+  const error = cluster.reason ?? data.reason ?? null;
+  if (error && !(error instanceof ApiError)) throw error;
+  feed.error = error;
+  feed.cluster = cluster.value ?? feed.cluster;
+  if (!error) {
+    Object.assign(feed, { data: data.value, received: new Date() });
+    continuing = true;
+  } else if (error.needsSignIn) {
+    forget();
+  } else if (!continuing) {
+    feed.data = null; // It answers other parameters.
+  }
+  const rest = Math.max(INTERVAL_MS, REST_PER_WORK * (performance.now() - began));
+  timer = setTimeout(resume, Math.min(rest, LONGEST_INTERVAL_MS));
+  redraw();
+}
+
+function resume() {
+  if (!feed.paused && !document.hidden && !feed.error?.needsSignIn) refresh();
+}
+
+document.addEventListener("visibilitychange", resume);

@@ -1,0 +1,80 @@
+// Figures as people say them. The API gives cpu in millicores, and times in Unix seconds.
+
+const BYTES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+const SPANS = Object.entries({ d: 86400, h: 3600, m: 60, s: 1 });
+const TITLES = new Map([
+  ["cpu", "CPU"],
+  ["memory", "Memory"],
+  ["nvidia.com/gpu", "GPU"],
+  ["amd.com/gpu", "AMD GPU"],
+  ["ephemeral-storage", "Storage"],
+  ["pods", "Pods"],
+]);
+const digits = [0, 1, 2, 3].map((n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
+const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const calendar = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" });
+
+export const number = (value) => digits[0].format(value);
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const sum = (values) => values.reduce((total, each) => total + each, 0);
+export const timeOfDay = (seconds) => clock.format(seconds * 1000);
+export const dateAndTime = (seconds) => calendar.format(seconds * 1000);
+export const resourceTitle = (name) => TITLES.get(name) ?? name;
+export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export function sentence(text) {
+  return text && capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
+}
+
+/** Only nothing is 0%, and only the whole is 100%. */
+export function percent(part, whole) {
+  const share = whole ? (100 * part) / whole : 0;
+  if (share > 0 && share < 1) return "<1%";
+  return `${share < 100 ? Math.min(99, Math.round(share)) : Math.round(share)}%`;
+}
+
+export function amount(resource, value) {
+  if (resource === "cpu")
+    return digits[value < 10_000 ? 3 : value < 1e6 ? 1 : 0].format(value / 1000);
+  if (!value || !/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource)) return number(value);
+  const power = Math.min(Math.floor(Math.log2(Math.abs(value)) / 10), BYTES.length - 1);
+  const scaled = value / 1024 ** power;
+  return `${digits[scaled < 10 ? 2 : scaled < 100 ? 1 : 0].format(scaled)}\u00a0${BYTES[power]}`;
+}
+
+/** The names in some figures, with the familiar ones first. */
+export function resourcesOf(...figures) {
+  const order = [...TITLES.keys()];
+  const rank = (name) => (TITLES.has(name) ? order.indexOf(name) : order.length - 1.5);
+  const names = new Set(figures.flatMap(Object.keys));
+  return [...names].sort((a, b) => rank(a) - rank(b) || a.localeCompare(b));
+}
+
+/** As in "4 CPU · 32 GiB · 1 GPU". Every pod asks for one of `pods`, so that goes unsaid. */
+export function amounts(figures) {
+  const parts = resourcesOf(figures)
+    .filter((name) => name !== "pods" && figures[name])
+    .map((name) => {
+      const text = amount(name, figures[name]);
+      return name === "memory" ? text : `${text}\u00a0${resourceTitle(name)}`;
+    });
+  return parts.join(" · ") || "–";
+}
+
+/** The two largest units, as in "3m 20s". */
+export function duration(seconds) {
+  const whole = Math.max(0, Math.round(seconds));
+  const first = SPANS.findIndex(([, size]) => whole >= size);
+  if (first < 0) return "0s";
+  const [[unit, size], next] = SPANS.slice(first);
+  const rest = next ? Math.floor((whole % size) / next[1]) : 0;
+  return `${Math.floor(whole / size)}${unit}${rest ? `\u00a0${rest}${next[0]}` : ""}`;
+}
+
+/** The API says what several nodes do, as in "have too little cpu". Say it of any number. */
+export function nodesThat(total, predicate) {
+  if (total !== 1) return `nodes ${predicate}`;
+  const [verb, ...rest] = predicate.split(" ");
+  const irregular = { have: "has", are: "is", were: "was", do: "does", would: verb, cannot: verb };
+  return ["node", irregular[verb] ?? `${verb}s`, ...rest].join(" ");
+}

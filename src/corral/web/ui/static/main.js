@@ -1,0 +1,82 @@
+// Chooses the page for the URL, and draws it whenever something changes.
+//
+// A page has `title()`, `load(get, previous)`, which returns its data, and `view(data, cluster)`.
+
+import { patch } from "./core/dom.js";
+import { feed, follow, togglePause } from "./core/feed.js";
+import { href, readRoute, route } from "./core/route.js";
+import { listenForKeys } from "./core/shortcuts.js";
+import { application } from "./pages/application.js";
+import { applications } from "./pages/applications.js";
+import { configuration } from "./pages/configuration.js";
+import { events } from "./pages/events.js";
+import { explanation } from "./pages/explanation.js";
+import { groups, users } from "./pages/members.js";
+import { node } from "./pages/node.js";
+import { nodes } from "./pages/nodes.js";
+import { overview } from "./pages/overview.js";
+import { pods } from "./pages/pods.js";
+import { queue, queues } from "./pages/queues.js";
+import { SECTIONS, notFound, shell, showKeys, toggleTheme } from "./parts/shell.js";
+
+// By the path's first segment, with a * for each name after it.
+const PAGES = new Map([
+  ["", overview],
+  ["queues", queues],
+  ["queues/*", queue],
+  ["applications", applications],
+  ["applications/*/*", application],
+  ["pods", pods],
+  ["pods/*/*", explanation],
+  ["nodes", nodes],
+  ["nodes/*", node],
+  ["users", users],
+  ["groups", groups],
+  ["events", events],
+  ["configuration", configuration],
+]);
+
+const root = document.getElementById("app");
+const scrolls = new Map();
+let page, place, visit;
+let owedScroll = null;
+
+function draw() {
+  document.title = [page.title(), feed.cluster?.clusterId, "Corral"].filter(Boolean).join(" · ");
+  patch(root, shell(page, place));
+  if (owedScroll !== null && feed.data) {
+    scrollTo(0, owedScroll);
+    owedScroll = null;
+  }
+}
+
+function navigate() {
+  const before = place;
+  readRoute();
+  place = href(route.path);
+  page = PAGES.get(route.path.map((each, index) => (index ? "*" : each)).join("/")) ?? notFound;
+  // The browser would scroll back before the data is here, so each visit keeps its own position.
+  scrolls.set(visit, scrollY);
+  visit = history.state ?? Math.random();
+  history.replaceState(visit, "");
+  owedScroll = scrolls.get(visit) ?? (place !== before || route.query.cursor ? 0 : null);
+  follow(page, { keep: place === before });
+  draw();
+  if (before && place !== before) document.querySelector("main").focus({ preventScroll: true });
+}
+
+history.scrollRestoration = "manual";
+addEventListener("hashchange", navigate);
+addEventListener("retyped", () => follow(page, { keep: true }));
+addEventListener("redraw", draw);
+addEventListener("resize", draw);
+listenForKeys(
+  new Map([
+    ...SECTIONS.map(({ key, path }) => [`g ${key}`, () => location.assign(href(path))]),
+    ["/", () => document.querySelector("input[type=search]")?.select()],
+    ["p", togglePause],
+    ["t", toggleTheme],
+    ["?", showKeys],
+  ]),
+);
+navigate();

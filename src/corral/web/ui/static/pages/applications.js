@@ -1,0 +1,50 @@
+import { h } from "../core/dom.js";
+import { capitalised } from "../core/format.js";
+import { route } from "../core/route.js";
+import { applicationTable } from "../parts/application-table.js";
+import { chips, choice, chosen, pager, passed, search } from "../parts/controls.js";
+import { empty, heading } from "../parts/layout.js";
+
+const STATES = ["active", "waiting", "finished", "failed", "rejected", "all"];
+const FILTERS = ["queue", "namespace", "user"];
+
+export const applications = {
+  title: () => "Applications",
+  load: (get) =>
+    get(["applications"], {
+      ...passed("search", "cursor", ...FILTERS),
+      state: chosen("state", STATES),
+      limit: 50,
+    }),
+  view: (page) => [
+    heading("Applications", {
+      below: "The newest first.",
+      controls: search("Search by ID, namespace or user"),
+    }),
+    h(
+      "div.controls",
+      choice(
+        "State",
+        "state",
+        STATES.map((each) => [each, capitalised(each)]),
+      ),
+      chips(...FILTERS),
+    ),
+    h(
+      "section.card",
+      page.total ? [applicationTable(page), pager(page, "application")] : nothing(),
+    ),
+  ],
+};
+
+function nothing() {
+  if (["search", ...FILTERS].some((name) => route.query[name])) {
+    return empty("No application matches", "Try another search or state, or remove a filter.");
+  }
+  const state = chosen("state", STATES);
+  return empty(state === "all" ? "No applications" : `No ${state} applications`, [
+    "An application appears with its first pod that has ",
+    h("code", "schedulerName: corral"),
+    ".",
+  ]);
+}

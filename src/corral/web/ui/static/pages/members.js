@@ -1,0 +1,91 @@
+// Users and groups, which differ only in name.
+
+import { h } from "../core/dom.js";
+import { amounts, number, resourcesOf } from "../core/format.js";
+import { href, route } from "../core/route.js";
+import { pager, passed, search, tabs } from "../parts/controls.js";
+import { empty, heading, table, twoLines } from "../parts/layout.js";
+import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js";
+import { gauge } from "../parts/meters.js";
+
+const MOST_RELATED = 8;
+
+export const users = members("user", "Users", groupLink);
+export const groups = members("group", "Groups", userLink);
+
+function members(kind, title, relatedLink) {
+  const who = ({ name, related }) => {
+    if (name === "*") return twoLines(h("span.name", `Any other ${kind}`), "the wildcard *");
+    const some = joined(related.slice(0, MOST_RELATED).map(relatedLink));
+    return twoLines(h("span.name", name), [some, related.length > MOST_RELATED && " and others"]);
+  };
+  const applications = ({ name, applications: active }) =>
+    kind === "user" && active
+      ? link(number(active), ["applications"], { user: name })
+      : number(active);
+  const columns = [
+    [title.slice(0, -1), who, "names"],
+    ["Using", (member) => amounts(member.used)],
+    ["In queues", byQueue],
+    ["Limits", limits, "limits"],
+    ["Applications", applications, "figure"],
+  ];
+  const tab = (path, text) => [href([path]), text, route.path[0] === path];
+  const nothing = () =>
+    route.query.search
+      ? empty(`No ${kind} matches`)
+      : empty(
+          `No ${kind}s yet`,
+          `A ${kind} appears with an application, or when a limit names it.`,
+        );
+  return {
+    title: () => title,
+    load: (get) => get(route.path, { ...passed("search", "cursor"), limit: 50 }),
+    view: (page) => [
+      heading("Users and groups", {
+        below: "Those with an application, and those that a limit names.",
+        controls: search(`Search ${kind}s`),
+      }),
+      h("div.controls", tabs("Kind", [tab("users", "Users"), tab("groups", "Groups")])),
+      h(
+        "section.card",
+        page.total
+          ? [table(columns, page.items, (each) => each.name), pager(page, kind)]
+          : nothing(),
+      ),
+    ],
+  };
+}
+
+function byQueue({ queues }) {
+  const rows = Object.entries(queues);
+  const row = ([path, used]) =>
+    h(
+      "div",
+      { key: path },
+      queueLink(path),
+      rows.length > 1 && h("span.minor", ` ${amounts(used)}`),
+    );
+  return rows.length ? rows.map(row) : "–";
+}
+
+function limits(member) {
+  const limit = ({ queue, used, maximum, runningApplications, maxApplications }) =>
+    h(
+      "div.gauge",
+      { key: queue },
+      h("div.minor", "In ", queueLink(queue)),
+      h(
+        "div.gauges",
+        resourcesOf(maximum).map((name) =>
+          gauge(name, used[name] ?? 0, maximum[name], { limit: true }),
+        ),
+        maxApplications > 0 &&
+          gauge("applications", runningApplications, maxApplications, {
+            limit: true,
+            title: "Running",
+          }),
+      ),
+    );
+  return member.limits.length ? h("div.stack", member.limits.map(limit)) : h("span.minor", "None");
+}

@@ -1,0 +1,143 @@
+import { allPages } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { count, number, percent, resourceTitle, resourcesOf, sum } from "../core/format.js";
+import { route } from "../core/route.js";
+import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
+import { heatLegend, heatMap } from "../parts/heat-map.js";
+import { card, empty, heading, pill, table } from "../parts/layout.js";
+import { nodeLink } from "../parts/links.js";
+import { gauge } from "../parts/meters.js";
+
+const MOST_GROUPS = 300;
+const ROWS = 25;
+const STATUSES = ["", "ready", "tainted", "reserved", "cordoned"];
+const load = (node) => node.used / node.whole;
+const ORDERS = {
+  name: () => 0, // As the API sends them.
+  fullest: (a, b) => load(b) - load(a),
+  emptiest: (a, b) => load(a) - load(b),
+};
+
+export const nodes = {
+  title: () => "Nodes",
+  async load(get) {
+    const query = { ...passed("search"), groupBy: route.query.group, limit: 10_000 };
+    const pages = await allPages(get, ["nodes"], query);
+    const [{ resources, labels }] = pages;
+    // The API leaves out the columns of rare resources unless it is asked.
+    const { resource } = route.query;
+    if (resources.includes(resource) && !pages[0].used[resource]) {
+      return {
+        resources,
+        labels,
+        items: rows(await allPages(get, ["nodes"], { ...query, resource })),
+      };
+    }
+    return { resources, labels, items: rows(pages) };
+  },
+  view({ resources: offered, labels, items }, { capacity }) {
+    const resources = resourcesOf(capacity).filter(
+      (name) => capacity[name] && offered.includes(name),
+    );
+    const resource = chosen("resource", resources);
+    const status = chosen("status", STATUSES);
+    const matching = items.filter((node) => !status || node.status === status);
+    const shown = matching
+      .map((node) => ({ ...node, ...node.figures(resource) }))
+      .filter((node) => node.whole > 0)
+      .sort(ORDERS[chosen("order", Object.keys(ORDERS))]);
+    const groupings = [...new Set([...labels, route.query.group])].filter(Boolean);
+    return [
+      heading("Nodes", {
+        below: "What pods have requested of each node, with room that is reserved for them.",
+        controls: search("Search nodes"),
+      }),
+      resources.length > 0 &&
+        h(
+          "div.controls",
+          choice(
+            "Resource",
+            "resource",
+            resources.map((name) => [name, resourceTitle(name)]),
+          ),
+          dropdown("Group by", "group", [
+            ["", "Not grouped"],
+            ...groupings.map((label) => [label, `By ${label}`]),
+          ]),
+          dropdown(
+            "Status",
+            "status",
+            STATUSES.map((each) => [each, each ? `Only ${each}` : "Any status"]),
+          ),
+          dropdown("Order", "order", [
+            ["name", "In order of name"],
+            ["fullest", "Fullest first"],
+            ["emptiest", "Emptiest first"],
+          ]),
+        ),
+      shown.length
+        ? [mapCard(shown, resource, matching.length), listCard(shown, resources)]
+        : h(
+            "section.card",
+            resources.length
+              ? empty("No node matches")
+              : empty("No nodes yet", "They appear as they join the cluster."),
+          ),
+    ];
+  },
+};
+
+function rows(pages) {
+  return pages.flatMap((page) =>
+    page.names.map((name, index) => ({
+      name,
+      status: page.statuses[index],
+      group: page.groups && (page.groups[index] ?? "Without this label"),
+      figures: (resource) => ({
+        used: page.used[resource]?.[index] ?? 0,
+        whole: page.allocatable[resource]?.[index] ?? 0,
+      }),
+    })),
+  );
+}
+
+function mapCard(shown, resource, total) {
+  const groups = [...Map.groupBy(shown, (node) => node.group ?? "")];
+  groups.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
+  const tooMany = groups.length > MOST_GROUPS;
+  const used = percent(sum(shown.map((node) => node.used)), sum(shown.map((node) => node.whole)));
+  const remarks = [
+    `${count(shown.length, "node")}, ${used} in use.`,
+    shown.length < total && `Not shown: ${number(total - shown.length)} without this resource.`,
+    tooMany && `The label has ${number(groups.length)} values, too many to group by.`,
+  ];
+  return card(
+    `${resourceTitle(resource)} heat map`,
+    heatLegend(),
+    h(
+      "div.stack",
+      heatMap(tooMany ? [["", shown]] : groups, resource),
+      h("p.muted", remarks.filter(Boolean).join(" ")),
+    ),
+  );
+}
+
+function listCard(shown, resources) {
+  const usage = (resource) => (node) => {
+    const { used, whole } = node.figures(resource);
+    return whole > 0
+      ? gauge(resource, used, whole, { title: percent(used, whole) })
+      : h("span.minor", "–");
+  };
+  const columns = [
+    ["Node", (node) => h("span.name", nodeLink(node.name)), "names"],
+    ["Status", (node) => pill(node.status)],
+    ...resources.map((resource) => [resourceTitle(resource), usage(resource), "bar short"]),
+  ];
+  const aside = shown.length > ROWS && `The first ${ROWS}. Search or change the order for others.`;
+  return card(
+    "All resources",
+    aside,
+    table(columns, shown.slice(0, ROWS), (node) => node.name),
+  );
+}

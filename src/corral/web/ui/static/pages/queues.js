@@ -1,0 +1,186 @@
+import { allPages } from "../core/api.js";
+import { h, redraw } from "../core/dom.js";
+import { amount, count, number, resourceTitle, resourcesOf } from "../core/format.js";
+import { hrefWith, route } from "../core/route.js";
+import { applicationTable } from "../parts/application-table.js";
+import { search } from "../parts/controls.js";
+import { icon } from "../parts/icons.js";
+import { card, empty, heading, pairs, pill, table } from "../parts/layout.js";
+import { link, queueLink } from "../parts/links.js";
+import { QUEUE_LEGEND, legend, queueMeter } from "../parts/meters.js";
+import { waitingList } from "../parts/pod-lists.js";
+
+const ROWS = 100;
+
+// The queues that the user has opened or closed, by path.
+const opened = new Map();
+
+async function loadTree(get, top) {
+  const pages = await allPages(get, ["queues"], { queue: top, limit: 2000 });
+  return { capacity: pages[0].capacity, items: pages.flatMap((page) => page.items) };
+}
+
+export const queues = {
+  title: () => "Queues",
+  load: (get) => loadTree(get),
+  view: (tree) => [
+    heading("Queues", {
+      below: "Each bar runs to the queue's maximum, or else to the cluster's capacity.",
+      controls: search("Search queues"),
+    }),
+    treeCard(tree),
+  ],
+};
+
+export const queue = {
+  title: () => route.path[1],
+  async load(get) {
+    const filter = { queue: route.path[1] };
+    return Promise.all([
+      loadTree(get, filter.queue),
+      get(["applications"], { ...filter, state: "active", limit: 20 }),
+      get(["pods"], { ...filter, state: "waiting", limit: 100 }),
+    ]);
+  },
+  view([tree, apps, waiting]) {
+    const [top] = tree.items;
+    const filter = { queue: top.path };
+    const settings = [
+      ["Kind", `${top.dynamic ? "Dynamic" : "Configured"} ${top.leaf ? "leaf" : "parent"}`],
+      ["Most running applications", top.maxApplications || "No limit"],
+      ...Object.entries(top.properties).map(([name, value]) => [name, h("code", value)]),
+    ];
+    return [
+      heading(top.path, {
+        above: [link("Queues", ["queues"]), top.parent && [" / ", queueLink(top.parent)]],
+      }),
+      treeCard(tree),
+      h(
+        "div.columns",
+        card(
+          "Waiting longest",
+          link(count(waiting.total, "waiting pod"), ["pods"], filter),
+          waitingList(waiting, 6),
+        ),
+        card("Settings", null, pairs(settings)),
+      ),
+      card(
+        "Applications",
+        link(`All ${number(apps.total)}`, ["applications"], filter),
+        apps.total ? applicationTable(apps) : empty("No active applications"),
+      ),
+    ];
+  },
+};
+
+function treeCard({ items, capacity }) {
+  const text = route.query.search?.trim().toLowerCase();
+  const isOpen = (each) => opened.get(each.path) ?? (items.length <= ROWS || each === items[0]);
+  const visible = text ? items.filter((each) => each.path.includes(text)) : unfolded(items, isOpen);
+  const most = Number(route.query.rows) > 0 ? Number(route.query.rows) : ROWS;
+  const shown = visible.slice(0, most);
+  const name = (each) =>
+    text
+      ? h("span.name", queueLink(each.path))
+      : branch(each, each.depth - items[0].depth, isOpen(each));
+  const columns = [
+    ["Queue", name],
+    ...resourcesIn(items).map((resource) => [
+      resourceTitle(resource),
+      (each) => figures(each, resource, capacity),
+      "bar",
+    ]),
+    ["Applications", applicationCount, "figure"],
+  ];
+  return card(
+    "Queue tree",
+    legend(QUEUE_LEGEND),
+    shown.length ? table(columns, shown, (each) => each.path) : empty("No queue matches"),
+    shown.length < visible.length &&
+      h(
+        "footer.pager",
+        h("span.muted", `${number(shown.length)} of ${count(visible.length, "queue")}`),
+        h("a.button", { href: hrefWith({ rows: most + ROWS }) }, "Show more"),
+      ),
+  );
+}
+
+/** A parent comes before its children, so one pass will do. */
+function unfolded(items, isOpen) {
+  const open = new Set([items[0].parent]);
+  return items.filter((each) => {
+    if (open.has(each.parent) && isOpen(each)) open.add(each.path);
+    return open.has(each.parent);
+  });
+}
+
+/** `pods` earns a column only if a queue limits or guarantees it. */
+function resourcesIn(items) {
+  const set = resourcesOf(...items.flatMap((each) => [each.guaranteed, each.maximum]));
+  const all = resourcesOf(
+    { cpu: 0, memory: 0 },
+    items[0].used,
+    items[0].pending,
+    Object.fromEntries(set.map((name) => [name, 0])),
+  );
+  return all.filter((name) => name !== "pods" || set.includes(name));
+}
+
+function branch(each, depth, open) {
+  const toggle = () => {
+    opened.set(each.path, !open);
+    redraw();
+  };
+  return h(
+    "div.branch",
+    { style: { "--depth": depth } },
+    each.children
+      ? h(
+          "button.tool",
+          { onclick: toggle, "aria-expanded": open, "aria-label": `Queues in ${each.path}` },
+          icon("chevron"),
+        )
+      : h("span.twig"),
+    h("span.name", queueLink(each.path, each.name)),
+    each.children > 0 && !open && h("span.minor", count(each.children, "queue")),
+    each.dynamic && pill("dynamic"),
+    each.draining && pill("draining"),
+  );
+}
+
+function figures(each, resource, capacity) {
+  const [used, pending, guaranteed, maximum] = [
+    each.used,
+    each.pending,
+    each.guaranteed,
+    each.maximum,
+  ].map((kind) => kind[resource]);
+  const bound = (value, otherwise, say) =>
+    h("span", value === undefined ? otherwise : say(amount(resource, value)));
+  const unlimited = each.parent
+    ? "no max"
+    : `capacity ${amount(resource, capacity[resource] ?? 0)}`;
+  return h(
+    "div.gauge",
+    { class: !(used || pending || guaranteed) && "idle" },
+    h(
+      "div.spread",
+      h("span", h("strong", amount(resource, used ?? 0)), " used"),
+      pending > 0 && h("span.queued", `${amount(resource, pending)} pending`),
+    ),
+    queueMeter(each, resource, capacity),
+    h(
+      "div.spread.minor",
+      bound(guaranteed, "", (text) => `guaranteed ${text}`),
+      bound(maximum, unlimited, (text) => `max ${text}`),
+    ),
+  );
+}
+
+function applicationCount(each) {
+  const limit = each.maxApplications ? ` of ${number(each.maxApplications)}` : "";
+  return [
+    h("div", link(number(each.applications), ["applications"], { queue: each.path })),
+    h("div.minor", `${number(each.runningApplications)}${limit} running`),
+  ];
+}

@@ -1,0 +1,96 @@
+// Headings, cards, tables and the like.
+
+import { h } from "../core/dom.js";
+import { dateAndTime, duration, timeOfDay } from "../core/format.js";
+import { icon } from "./icons.js";
+
+const TONES = {
+  good: ["Running", "Bound", "ready"],
+  warn: ["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "draining", "cordoned"],
+  bad: ["Failing", "Failed", "Rejected"],
+  info: ["Nominated", "Binding", "Starting", "Completing", "reserved"],
+};
+
+/** `above` is a link to where the page belongs, and `beside` follows the title. */
+export function heading(title, { above, beside, below, controls } = {}) {
+  return h(
+    "header.heading",
+    h(
+      "div",
+      above && h("div.above", above),
+      h("div.titled", h("h1", title), beside),
+      below && h("p.muted", below),
+    ),
+    controls && h("div.controls", controls),
+  );
+}
+
+export function card(title, aside, ...content) {
+  return h(
+    "section.card",
+    { "aria-label": title },
+    h("header", h("h2", title), aside && h("div.aside", aside)),
+    content,
+  );
+}
+
+/** A column is `[title, cell(item), class]`. */
+export function table(columns, items, keyOf) {
+  const head = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
+  const row = (item) =>
+    h(
+      "tr",
+      { key: keyOf(item) },
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+    );
+  return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", items.map(row))));
+}
+
+/** Rows without a value are left out. */
+export function pairs(rows, kind) {
+  const present = rows.filter(([, value]) => value || value === 0);
+  const row = ([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value));
+  return h("dl", { class: kind ?? "pairs" }, present.map(row));
+}
+
+export const facts = (rows) => h("section.card", pairs(rows, "facts"));
+export const bullets = (lines) =>
+  h(
+    "ul.bullets",
+    lines.map((line) => h("li", line)),
+  );
+export const twoLines = (first, second) => [h("div", first), h("div.minor", second)];
+export const tags = (texts) =>
+  h(
+    "ul.tags",
+    texts.map((text) => h("li", text)),
+  );
+
+export function pill(state) {
+  const tone = Object.keys(TONES).find((each) => TONES[each].includes(state));
+  return h("span.pill", { class: tone }, state);
+}
+
+export function empty(title, ...lines) {
+  return h(
+    "div.empty",
+    icon("empty"),
+    h("strong", title),
+    lines.map((line) => h("p", line)),
+  );
+}
+
+export function notice(tone, title, text, action) {
+  const body = h("p", h("strong", title), " ", text);
+  return h("div.notice", { class: tone }, icon("warning"), body, action);
+}
+
+export function since(time, now, suffix = " ago") {
+  return h("time", { title: dateAndTime(time) }, duration(now - time) + suffix);
+}
+
+export function story(moments, now) {
+  const step = ({ time, text }) =>
+    h("li", h("div", text), h("div.minor", timeOfDay(time), " · ", since(time, now)));
+  return h("ol.story", moments.map(step));
+}

@@ -1,0 +1,15 @@
+// Links to the things that have a page. Each gives nothing for a name that is missing.
+
+import { h } from "../core/dom.js";
+import { href } from "../core/route.js";
+
+export const link = (text, path, query) => text && h("a", { href: href(path, query) }, text);
+
+export const queueLink = (path, text = path) => path && link(text, ["queues", path]);
+export const nodeLink = (name) => link(name, ["nodes", name]);
+export const userLink = (name) => link(name, ["users"], { search: name });
+export const groupLink = (name) => link(name, ["groups"], { search: name });
+export const podHref = (pod) => href(["pods", pod.namespace, pod.name]);
+export const podLink = (pod) => h("a.name", { href: podHref(pod) }, pod.name);
+export const appLink = (namespace, id, key) => link(id, ["applications", namespace, id], { key });
+export const joined = (links) => links.map((each, index) => [index > 0 && ", ", each]);

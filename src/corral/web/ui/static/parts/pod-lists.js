@@ -1,0 +1,103 @@
+// Pods as a table, as a short list of reasons, and along a time axis.
+
+import { h } from "../core/dom.js";
+import { amounts, count, duration, number } from "../core/format.js";
+import { empty, pill, since, table, twoLines } from "./layout.js";
+import { appLink, nodeLink, podHref, podLink, queueLink } from "./links.js";
+import { share } from "./meters.js";
+import { timeAxis } from "./usage-chart.js";
+
+const isWaiting = (pod) => !["Bound", "Dismissed", "Gone"].includes(pod.state);
+
+function why(pod) {
+  const label = `Why is ${pod.name} waiting?`;
+  return isWaiting(pod) && h("a.button.why", { href: podHref(pod), "aria-label": label }, "Why?");
+}
+
+export function podTable({ items, time }) {
+  const owner = (pod) => [
+    pod.namespace,
+    pod.queue && [" · ", appLink(pod.namespace, pod.application)],
+  ];
+  const where = (pod) => (pod.state === "Bound" ? ["On ", nodeLink(pod.node)] : pod.summary);
+  const columns = [
+    ["Pod", (pod) => twoLines(podLink(pod), owner(pod)), "names"],
+    ["State", (pod) => [pill(pod.state), pod.placeholder && h("div.minor", "placeholder")]],
+    ["Where and why", where, "prose"],
+    ["Queue and request", (pod) => twoLines(queueLink(pod.queue) ?? "–", amounts(pod.request))],
+    ["Age", (pod) => since(pod.created, time, ""), "figure"],
+    [h("span.unseen", "Explanation"), why, "figure"],
+  ];
+  return table(columns, items, (pod) => pod.uid);
+}
+
+/** The oldest pod stands for those of its application that wait for the same kind of reason. */
+export function waitingList({ items, time }, most) {
+  if (!items.length) return empty("No pod is waiting", "Every pod has a node.");
+  const alike = Map.groupBy(items, (pod) => `${pod.namespace}/${pod.application}/${pod.cause}`);
+  const row = ([pod, ...others]) =>
+    h(
+      "li",
+      { key: pod.uid },
+      h(
+        "div",
+        h(
+          "div",
+          podLink(pod),
+          h(
+            "span.minor",
+            others.length > 0 && ` and ${number(others.length)} more`,
+            " · ",
+            since(pod.created, time, ""),
+          ),
+        ),
+        h("div.reason", { title: pod.summary }, pod.summary),
+      ),
+      why(pod),
+    );
+  return h("ul.waiting", [...alike.values()].slice(0, most).map(row));
+}
+
+/** Waiting, then running, between `start` and `end`. `ran` is null for what never did. */
+export function lifeline(start, end, { born, ran, ended }) {
+  const whole = Math.max(end - start, 1);
+  const stretch = (kind, from, to) =>
+    h("i", {
+      class: kind,
+      title: `${kind === "pending" ? "Waited" : "Ran"} for ${duration(to - from)}`,
+      style: {
+        left: share(Math.max(0, from - start), whole),
+        width: share(to - Math.max(from, start), whole),
+      },
+    });
+  const last = ended ?? end;
+  return h(
+    "div.lifeline",
+    (ran ?? last) > born && stretch("pending", born, ran ?? last),
+    ran != null && stretch(ended == null ? "used" : "other", ran, last),
+  );
+}
+
+export const LIFELINE_LEGEND = [
+  ["pending", "Waiting"],
+  ["used", "Running"],
+  ["other", "Ended"],
+];
+
+export function podTimeline({ items }, end) {
+  const start = Math.min(end - 1, ...items.map((pod) => pod.created));
+  // A pod that was running when the scheduler started has no time of binding.
+  const ran = (pod) => pod.bound ?? (pod.state === "Bound" ? pod.created : null);
+  const row = (pod) =>
+    h(
+      "li",
+      { key: pod.uid },
+      podLink(pod),
+      lifeline(start, end, { born: pod.created, ran: ran(pod), ended: pod.ended }),
+    );
+  return h(
+    "div.timeline",
+    h("ul", { "aria-label": count(items.length, "pod") }, items.map(row)),
+    timeAxis(start, end - start),
+  );
+}

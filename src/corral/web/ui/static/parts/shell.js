@@ -1,0 +1,208 @@
+// What surrounds every page: navigation, the state of the connection, and signing in.
+
+import { token } from "../core/api.js";
+import { h, redraw } from "../core/dom.js";
+import { feed, forget, refresh, togglePause } from "../core/feed.js";
+import { count, number, sentence, timeOfDay } from "../core/format.js";
+import { href, route } from "../core/route.js";
+import { stored } from "../core/storage.js";
+import { icon } from "./icons.js";
+import { empty, notice, pairs } from "./layout.js";
+
+export const SECTIONS = [
+  { title: "Overview", path: [], key: "o" },
+  { title: "Queues", path: ["queues"], key: "q" },
+  { title: "Applications", path: ["applications"], key: "a" },
+  { title: "Pods", path: ["pods"], key: "p", badge: waitingBadge },
+  { title: "Nodes", path: ["nodes"], key: "n" },
+  { title: "Users and groups", path: ["users"], key: "u", also: "groups" },
+  { title: "Events", path: ["events"], key: "e" },
+  { title: "Configuration", path: ["configuration"], key: "c", badge: troubleBadge },
+];
+
+export const notFound = {
+  title: () => "No such page",
+  load: async () => ({}),
+  view: () => empty("There is no such page", h("a", { href: href([]) }, "Go to the overview")),
+};
+
+const theme = stored("localStorage", "corral.theme");
+
+export function toggleTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (theme.get() ?? system) === "dark" ? "light" : "dark";
+  document.documentElement.dataset.theme = next;
+  if (next === system) delete document.documentElement.dataset.theme;
+  theme.set(next === system ? null : next);
+}
+
+export function showKeys() {
+  document.querySelector("dialog")?.showModal();
+}
+
+export function shell(page, place) {
+  if (feed.error?.needsSignIn) return signIn(feed.error);
+  const { data, cluster, error } = feed;
+  const skip = () => document.querySelector("main").focus();
+  return h(
+    "div.shell",
+    h("button.skip", { onclick: skip }, "Skip to the content"),
+    sidebar(cluster),
+    h(
+      "main",
+      { tabindex: -1, "aria-busy": !data && !error },
+      h("div.banners", { role: "alert" }, banner()),
+      h(
+        "div.page",
+        { key: place, class: data && error && "stale" },
+        data ? page.view(data, cluster) : absence(page, error),
+      ),
+    ),
+    keysDialog(),
+  );
+}
+
+function sidebar(cluster) {
+  const tool = (name, label, onclick) =>
+    h("button.tool", { onclick, title: label, "aria-label": label }, icon(name));
+  return h(
+    "aside.sidebar",
+    h(
+      "a.brand",
+      { href: href([]) },
+      logo(),
+      h("span", h("strong", "Corral"), h("small", cluster?.clusterId)),
+    ),
+    h(
+      "nav",
+      { "aria-label": "Sections" },
+      SECTIONS.map((each) => sectionLink(each, cluster)),
+    ),
+    h(
+      "div.tools",
+      liveButton(),
+      tool("theme", "Switch between light and dark", toggleTheme),
+      tool("keys", "Keyboard shortcuts", showKeys),
+      token.get() && tool("leave", "Sign out", signOut),
+    ),
+  );
+}
+
+const logo = () => h("img", { src: "ui/logo.svg", alt: "", width: 32, height: 32 });
+
+function sectionLink({ title, path, also, badge }, cluster) {
+  const current = route.path[0] === path[0] || (also && route.path[0] === also);
+  return h(
+    "a",
+    { href: href(path), "aria-current": current ? "page" : null },
+    icon(path[0] ?? "overview"),
+    h("span", title),
+    cluster && badge?.(cluster),
+  );
+}
+
+function waitingBadge({ counts: { waitingPods } }) {
+  const title = `${count(waitingPods, "pod")} waiting`;
+  return waitingPods > 0 && h("span.badge.warn", { title }, number(waitingPods));
+}
+
+function troubleBadge({ healthy, warnings }) {
+  if (healthy === false) return h("span.badge.bad", { title: "A health check fails" }, "!");
+  return warnings > 0 && h("span.badge.warn", { title: count(warnings, "warning") }, warnings);
+}
+
+function liveButton() {
+  const lost = feed.error && !feed.error.isRefusal;
+  const [tone, text] = feed.paused ? ["", "Paused"] : lost ? ["bad", "Offline"] : ["good", "Live"];
+  const title = feed.paused ? "Resume live updates" : "Pause live updates";
+  return h("button.live", { class: tone, title, onclick: togglePause }, h("i"), text);
+}
+
+function banner() {
+  const { data, cluster, error, received } = feed;
+  const age = data && `This is how it stood at ${timeOfDay(received / 1000)}.`;
+  if (error?.isRefusal) return data && notice("warn", "This is gone.", age);
+  if (error) {
+    return notice(
+      "bad",
+      error.status ? "The scheduler cannot answer." : "Cannot reach the scheduler.",
+      [sentence(error.message), age, !feed.paused && "Trying again."].filter(Boolean).join(" "),
+      h("button", { onclick: refresh }, "Retry now"),
+    );
+  }
+  const partial = "It is still reading the cluster, or is a standby. Figures may be incomplete.";
+  return (
+    cluster?.ready === false && notice("warn", "The scheduler is not scheduling yet.", partial)
+  );
+}
+
+function absence(page, error) {
+  if (!error) return h("div.loading", { role: "status" }, "Loading…");
+  if (!error.isRefusal)
+    return empty("Nothing to show yet", "It appears once the scheduler answers.");
+  const section = SECTIONS.find(({ path }) => path[0] === route.path[0]) ?? SECTIONS[0];
+  return empty(
+    error.status === 404 ? "Not found" : "This link does not work",
+    sentence(error.message),
+    h("a", { href: href(section.path) }, `Go to ${section.title}`),
+  );
+}
+
+function keysDialog() {
+  const rows = [
+    ...SECTIONS.map(({ title, key }) => [title, [h("kbd", "g"), " then ", h("kbd", key)]]),
+    ["Search", h("kbd", "/")],
+    ["Pause or resume updates", h("kbd", "p")],
+    ["Light or dark", h("kbd", "t")],
+    ["Move within a chart or the heat map", [h("kbd", "←"), " ", h("kbd", "→")]],
+    ["This list", h("kbd", "?")],
+  ];
+  const close = (event) => event.target.closest("dialog").close();
+  return h(
+    "dialog",
+    { "aria-label": "Keyboard shortcuts" },
+    h("header", h("h2", "Keyboard shortcuts"), h("button", { onclick: close }, "Close")),
+    pairs(rows),
+  );
+}
+
+function signOut() {
+  token.set(null);
+  forget();
+  refresh();
+  redraw();
+}
+
+function signIn(error) {
+  const submit = (event) => {
+    event.preventDefault();
+    token.set(event.target.elements.token.value.trim().replace(/^Bearer\s+/i, ""));
+    refresh();
+  };
+  const refusal = error.status === 403 ? "Access is not allowed." : "The token was not accepted.";
+  const refused = error.status === 403 || token.get();
+  return h(
+    "main.gate",
+    { tabindex: -1 },
+    h(
+      "form.card",
+      { onsubmit: submit },
+      logo(),
+      h("h1", "Sign in to Corral"),
+      h("p.muted", "This scheduler asks for a bearer token. It is kept until you close this tab."),
+      h("div", { role: "alert" }, refused && notice("bad", refusal, sentence(error.message))),
+      h("label", { for: "token" }, "Token"),
+      h("input", {
+        id: "token",
+        type: "password",
+        required: true,
+        autofocus: true,
+        autocomplete: "off",
+        // A header can hold nothing else.
+        pattern: "[\\x20-\\x7e]+",
+        title: "A token has only ASCII letters, digits and punctuation.",
+      }),
+      h("button.primary", "Sign in"),
+    ),
+  );
+}
