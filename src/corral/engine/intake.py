@@ -23,7 +23,9 @@ class Intake:
         pod = world.pods.get(spec.uid)
         # An unbound pod that is being deleted can no longer be bound.
         if spec.ended or (spec.node is None and spec.deleted_at is not None):
-            if spec.phase is Phase.SUCCEEDED:
+            if spec.ended and spec.submission and spec.submission.placeholder:
+                world.gangs.placeholders.note_end(spec, pod)
+            elif spec.phase is Phase.SUCCEEDED:
                 world.gangs.note_success(spec, pod)
             if pod is not None:
                 self.drop(pod, f"it {spec.phase.lower()}" if spec.ended else "it was deleted")
@@ -44,7 +46,7 @@ class Intake:
                 world.admission.expect(pod)
 
     def remove(self, uid: str) -> None:
-        self._world.gangs.pod_groups.note_removal(uid)
+        self._world.gangs.note_removal(uid)
         if (pod := self._world.pods.get(uid)) is not None:
             self.drop(pod, "it was deleted")
 

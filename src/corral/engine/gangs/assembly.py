@@ -1,40 +1,32 @@
 """Finding nodes for many pods at once."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
 
-from corral.engine.filters.fit import Fit, static_mask
-from corral.engine.gangs.gang import Gang
+from corral.engine.filters.fit import Fit
+from corral.engine.gangs.domains import Domain, copies_by_node, roomiest_domains
+from corral.engine.gangs.gang import Batches, Gang
 from corral.engine.nodes.cluster import Cluster
 from corral.engine.nodes.table import Mask, NodeTable
-from corral.engine.placer import Blocked, NoSlot
+from corral.engine.placer import Blocked, NoNode, NoSlot
 from corral.engine.pods import PLACED, TrackedPod
 from corral.engine.queues.quotas import Quota
 from corral.model.constraints import Constraints
 from corral.model.nodes import Node
 from corral.model.pods import Pod
-from corral.model.quantity import MAX_AMOUNT, format_amount
+from corral.model.quantity import format_amount
 from corral.model.resources import Totals, add
 
 if TYPE_CHECKING:
     from corral.engine.applications import Application
     from corral.engine.world import World
 
-Batches = list[list[TrackedPod]]
-
 
 def copies_that_fit(nodes: NodeTable, pod: Pod, *, when_empty: bool = False) -> int:
-    """Return how many such pods there is room for. No other filter can make it more."""
-    amounts = nodes.allocatable if when_empty else nodes.free
-    rows = static_mask(nodes, pod.constraints.node_rules)
-    copies = np.where(rows, 2**31, 0)
-    for resource, amount in pod.request.items():
-        if amount > MAX_AMOUNT:
-            return 0
-        np.minimum(copies, amounts(resource) // amount, out=copies)
-    return int(np.maximum(copies, 0).sum())
+    return int(copies_by_node(nodes, pod, when_empty=when_empty).sum())
 
 
 def need_of(batches: Batches) -> Totals:
@@ -104,34 +96,44 @@ class Assembly:
             return True
         if not self.may_fit(batches):
             return False
-        ordered = self.hardest_first(batches)
-        for tightest in (False,) if is_uniform(batches) else (False, True):
-            for sequence in (ordered, ordered[::-1]) if tightest and batches[1:] else (ordered,):
-                with self._world.ledger.trial() as trial:
-                    if not self.place_some(sequence, tightest=tightest, give_up=True)[1]:
-                        trial.commit()
-                        return True
+        for sequence, tightest, within in self._plans(self._world.cluster, batches):
+            with self._world.ledger.trial() as trial:
+                _, stop = self.place_some(sequence, tightest=tightest, within=within, give_up=True)
+                if not stop:
+                    trial.commit()
+                    return True
         return False
 
     def place_some(
-        self, batches: Batches, *, tightest: bool = False, give_up: bool = False
+        self,
+        batches: Batches,
+        *,
+        tightest: bool = False,
+        within: Domain | None = None,
+        give_up: bool = False,
     ) -> tuple[list[TrackedPod], list[Blocked]]:
         """Charge as many as fit. Return them, and what stopped each batch that was stopped."""
         world = self._world
-        placed, stopped = [], []
+        placed: list[TrackedPod] = []
+        stopped: list[Blocked] = []
         for batch in batches:
             for pod in batch:
                 world.effort += 1
-                blocked = world.placer.charge(
-                    pod, prefer=pod.spec.nominated_node, tightest=tightest
-                )
-                if blocked:
+                if blocked := self._charge(pod, tightest, within):
                     stopped.append(blocked)
                     break
                 placed.append(pod)
             if stopped and give_up:
                 break
         return placed, stopped
+
+    def domain_to_collect_in(self, gang: Gang) -> Domain | None:
+        """Keep a gang from gathering room in a zone that could never hold all of it."""
+        cluster = self._world.cluster
+        domains = roomiest_domains(cluster, whole_of(gang), when_empty=True)
+        if domains and not any(domains[0].concerns(cluster, pod.spec) for pod in gang.held()):
+            return domains[0]
+        return None
 
     def reach(self, gang: Gang) -> Mask:
         """Return the nodes that any of a gang's pods could use."""
@@ -163,19 +165,40 @@ class Assembly:
             return f"only {fitting} of its {size} members would fit even if the nodes were empty"
         return ""
 
+    def _plans(
+        self, cluster: Cluster, batches: Batches
+    ) -> Iterator[tuple[Batches, bool, Domain | None]]:
+        """Yield the ways to try: an order, whether to pack tightly, and a domain to stay in."""
+        ordered = self.hardest_first(batches)
+        yield ordered, False, None
+        if is_uniform(batches):
+            return
+        yield ordered, True, None
+        if len(ordered) > 1:
+            yield ordered[::-1], True, None
+        for domain in roomiest_domains(cluster, batches):
+            yield ordered, True, domain
+
+    def _charge(self, pod: TrackedPod, tightest: bool, within: Domain | None) -> Blocked | None:
+        world, prefer = self._world, pod.spec.nominated_node
+        if within and within.concerns(world.cluster, pod.spec):
+            if (host := within.host_for(world.cluster, pod.spec)) is None:
+                return NoNode(Fit(world.cluster, pod.spec))
+            prefer = host.name
+        return world.placer.charge(pod, prefer=prefer, tightest=tightest)
+
     def _most_on_empty_nodes(self, batches: Batches) -> int:
         nodes = self._world.cluster.nodes
         if len(batches) == 1 and _is_solitary(batches[0][0].spec.constraints):
             return copies_that_fit(nodes, batches[0][0].spec, when_empty=True)
-        ordered, size = self.hardest_first(batches), sum(map(len, batches))
-        most = 0
-        for sequence, tightest in ((ordered, True), (ordered, False), (ordered[::-1], True)):
-            most = max(most, self._try_on_empty_nodes(sequence, tightest))
+        most, size = 0, sum(map(len, batches))
+        for plan in self._plans(self._vacant_cluster(), batches):
+            most = max(most, self._try_on_empty_nodes(*plan))
             if most == size:
                 break
         return most
 
-    def _try_on_empty_nodes(self, batches: Batches, tightest: bool) -> int:
+    def _try_on_empty_nodes(self, batches: Batches, tightest: bool, within: Domain | None) -> int:
         vacant = self._vacant_cluster()
         pods = [pod.spec for batch in batches for pod in batch]
         placed = []
@@ -189,7 +212,11 @@ class Assembly:
             rules = replace(rules, claims=(), disks=(), affinity=rules.affinity if inward else ())
             for pod in batch:
                 spec = replace(pod.spec, constraints=rules)
-                if (host := Fit(vacant, spec).best(tightest=tightest)) is None:
+                if within and within.concerns(vacant, spec):
+                    host = within.host_for(vacant, spec)
+                else:
+                    host = Fit(vacant, spec).best(tightest=tightest)
+                if host is None:
                     break
                 vacant.occupy(spec, host)
                 placed.append((spec, host))

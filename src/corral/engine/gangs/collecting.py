@@ -12,11 +12,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral.engine.filters.fit import Fit
-from corral.engine.gangs.assembly import Assembly, Batches, is_uniform, need_of, whole_of
-from corral.engine.gangs.gang import Gang, Phase
+from corral.engine.gangs.assembly import Assembly, is_uniform, need_of, whole_of
+from corral.engine.gangs.gang import Batches, Gang, Phase
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Mask
-from corral.engine.placer import NoNode
+from corral.engine.placer import NoNode, NoQuota, Obstacle
 from corral.engine.pods import BINDING, BOUND, HELD, TrackedPod
 from corral.engine.queues.quotas import Quota
 from corral.engine.signals import Change, Topic
@@ -46,6 +46,9 @@ class Collecting:
         self._verdicts.pop(gang, None)
         if gang.is_clearing and gang.lacking():
             self.release_holds(gang)
+        for pod in self._reserved(gang):
+            if not any(pod in batch for batch in gang.lacking()):
+                world.reservations.end(pod)
         if (ticket := gang.ticket) is not None:
             world.line.remove(ticket)
         else:
@@ -63,7 +66,7 @@ class Collecting:
     def leave_line(self, gang: Gang) -> None:
         self._verdicts.pop(gang, None)
         self._displaced.discard(gang)
-        gang.is_clearing = False
+        gang.is_clearing, gang.complaint, gang.condition = False, "", None
         if gang.ticket is not None:
             self._world.line.remove(gang.ticket)
             self._world.evictions.abandon(gang.ticket)
@@ -77,7 +80,11 @@ class Collecting:
             self._await_victims(gang, lane)
             return
         blocked = self.assembly.barred(gang.lacking()) or world.gangs.pod_groups.barred(gang)
+        if isinstance(blocked, NoQuota):
+            message = f"the minResources of {gang.title} exceed what {blocked.quota.title} has left"
+            blocked = Obstacle(Condition(SKIPPED, message), [blocked.quota])
         if blocked:
+            self._complain(gang, "")
             self.step_back(gang)
             world.placer.park(self._refile(gang), blocked, ticket.spec.request)
         elif self._place_whole(gang):
@@ -152,6 +159,9 @@ class Collecting:
         world, gang = self._world, ticket.squad.gang
         if gang.is_clearing:
             return 0
+        if condition.reason == SKIPPED and gang.complaint.startswith("cannot"):
+            condition = Condition(SKIPPED, self.diagnose(ticket))
+        gang.condition = condition
         counted = dict.fromkeys(pod for batch in whole_of(gang) for pod in batch)
         for pod in counted:
             world.statuses.tell(pod, condition)
@@ -165,8 +175,8 @@ class Collecting:
 
     def _place_whole(self, gang: Gang) -> bool:
         ledger, lacking, held = self._world.ledger, gang.lacking(), gang.held()
-        assert gang.ticket is not None
-        if gang.pod_group is None and gang.ticket.owner.lacks_quota(need_of(lacking)):
+        need = need_of(lacking)
+        if any(quota.shortfall(need) for quota in self._shared_quotas(gang)):
             return False
         with ledger.trial() as trial:
             self._lift_reservation(gang)
@@ -208,24 +218,35 @@ class Collecting:
         rivals = [each for each in self.collectors if each is not gang and self._clash(gang, each)]
         firm = [each for each in rivals if not self._may_displace(gang, each)]
         resting = (gang, "rest") in world.timers
-        gang.complaint = ""
         if not (impossibility or firm or resting) and self._displace(gang, rivals):
+            self._complain(gang, "")
             return True
         self.step_back(gang)
         if impossibility:
-            gang.complaint = f"cannot start and holds nothing: {impossibility}"
+            self._complain(gang, f"cannot start and holds nothing: {impossibility}")
             if gang.spec and not gang.timer_started and self._one_member_fits(gang):
                 world.gangs.start_timer(gang)
         elif firm:
             world.gangs.stop_timer(gang)
-            gang.complaint = f"lacks room, and waits for its turn behind {firm[0].title}"
+            self._complain(gang, f"lacks room, and waits for its turn behind {firm[0].title}")
+        else:
+            self._complain(gang, "")
         return False
+
+    def _complain(self, gang: Gang, complaint: str) -> None:
+        if complaint != gang.complaint and gang.ticket and gang.ticket.cohort:
+            gang.ticket.cohort.told = None
+        gang.complaint = complaint
 
     def _may_displace(self, gang: Gang, rival: Gang) -> bool:
         assert gang.ticket is not None
         if gang in self._displaced or not rival.is_collecting or rival.ticket is None:
             return False
-        return outranks(gang.ticket, rival.ticket)
+        if outranks(gang.ticket, rival.ticket):
+            return True
+        # Two can both hold room after a switch from YuniKorn, or a start that fell through.
+        is_older = _seniority(gang.ticket) < _seniority(rival.ticket)
+        return gang in self.collectors and is_older and not outranks(rival.ticket, gang.ticket)
 
     def _displace(self, gang: Gang, rivals: list[Gang]) -> bool:
         """Take the turn from lesser gangs, unless their room would be of no use."""
@@ -255,16 +276,17 @@ class Collecting:
             self.release_holds(gang)  # Some of what it holds is no longer usable.
             return
         batches = self.assembly.hardest_first(gang.lacking())
+        tightest, within = not is_uniform(whole_of(gang)), self.assembly.domain_to_collect_in(gang)
         with world.ledger.trial() as trial:
             reserved = self._lift_reservation(gang)
-            placed, _ = self.assembly.place_some(batches, tightest=not is_uniform(whole_of(gang)))
+            placed, _ = self.assembly.place_some(batches, tightest=tightest, within=within)
             if all(pod.host for pod in reserved):
                 trial.commit()
             else:
                 placed = []
         if not placed and reserved:
             rest = [[pod for pod in batch if pod.host is None] for batch in batches]
-            placed, _ = self.assembly.place_some([batch for batch in rest if batch])
+            placed, _ = self.assembly.place_some([each for each in rest if each], within=within)
         self._hold(gang, placed)
         if gang.has_room():
             self.collectors[gang] = None
@@ -299,9 +321,10 @@ class Collecting:
         lane, batches = self._refile(gang), gang.lacking()
         smallest = _smallest(batches)
         topics: list[Topic] = [pod.place for pod in self._reserved(gang)]
-        if gang.complaint.startswith("cannot"):
-            topics += (Change.NODES, Change.NODE_LABELS)
-        quotas = self._quotas(gang)
+        if gang.complaint.startswith("cannot") or gang in self.collectors:
+            topics += (Change.NODES, Change.NODE_LABELS)  # Either can turn into the other.
+        quotas = self._shared_quotas(gang)
+        topics += [each for each in self._quotas(gang) if each not in quotas]
         if any(self._may_displace(gang, each) for each in self.collectors):
             topics += quotas  # Or the lesser gang would take freed quota unseen.
         if tight := next((each for each in quotas if each.shortfall(smallest)), None):
@@ -342,9 +365,13 @@ class Collecting:
         return shares_quota or bool((self._verdict(gang)[1] & self._verdict(other)[1]).any())
 
     def _quotas(self, gang: Gang) -> list[Quota]:
-        lead = gang.originator
-        quotas = lead.tenant.account.quotas if lead and lead.tenant else gang.app.queue.lineage
-        return [each for each in quotas if each.max]
+        """Return the maxima that some member counts against."""
+        quotas = [each for account in gang.accounts() for each in account.quotas]
+        return [each for each in dict.fromkeys(quotas or gang.app.queue.lineage) if each.max]
+
+    def _shared_quotas(self, gang: Gang) -> list[Quota]:
+        accounts = gang.accounts()
+        return [each for each in self._quotas(gang) if all(each in it.quotas for it in accounts)]
 
     def _one_member_fits(self, gang: Gang) -> bool:
         with self._world.ledger.trial():
@@ -360,6 +387,10 @@ class Collecting:
         for pod in reserved:
             self._world.ledger.release(pod)
         return reserved
+
+
+def _seniority(ticket: TrackedPod) -> tuple[float, int]:
+    return ticket.spec.created, ticket.serial
 
 
 def _smallest(batches: Batches) -> Amounts:

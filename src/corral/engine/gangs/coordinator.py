@@ -11,6 +11,8 @@ Events only record facts and mark the gang. `_reconcile` then derives what to do
 facts alone, the same way after a restart as before it.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from corral.engine.actions import PostEvent
@@ -75,6 +77,8 @@ class Gangs:
             return False
         if not pod.placeholder:
             self._add_member(gang, pod)
+        elif gang.phase is not Phase.GATHERING:
+            return False  # `Placeholders.adopt` takes it from here.
         if gang.phase is Phase.GATHERING:
             # Creation times are whole seconds. A pod that is long there is not part of a burst.
             arrival = min(self._world.now, pod.spec.created + 1)
@@ -112,8 +116,15 @@ class Gangs:
     def note_change(self, pod: TrackedPod) -> None:
         """A member or a seat was bound, or lost its room."""
         assert pod.squad is not None
-        if pod.squad.gang.phase is not Phase.RUNNING or pod.squad.seats:
-            self.mark(pod.squad.gang)
+        gang = pod.squad.gang
+        if pod.placeholder and pod.state is BOUND:
+            message = f"Placeholder {pod.spec.name} is bound to node {pod.bound_to}"
+            self.announce(gang, "PlaceholderAllocated", message)
+            gang.unready.discard(pod)
+            if gang.phase is Phase.STARTING and gang.unready:
+                return
+        if gang.phase is not Phase.RUNNING or pod.squad.seats:
+            self.mark(gang)
 
     def note_success(self, spec: Pod, pod: TrackedPod | None) -> None:
         """A member that has finished still counts towards the minimum."""
@@ -121,9 +132,21 @@ class Gangs:
             pod.squad.finished += 1
         self.pod_groups.note_success(spec)
 
+    def note_removal(self, uid: str) -> None:
+        self.pod_groups.note_removal(uid)
+        self.placeholders.note_removal(uid)
+
     def mark(self, gang: Gang) -> None:
         gang.changed()
         self._marked[gang] = None
+
+    @contextmanager
+    def unmarked(self, gang: Gang) -> Iterator[None]:
+        """Make a change that needs no `_reconcile`, which takes time for each of a gang's pods."""
+        was_marked = gang in self._marked
+        yield
+        if not was_marked:
+            self._marked.pop(gang, None)
 
     def settle(self) -> None:
         while self._marked:
@@ -136,9 +159,6 @@ class Gangs:
         self.collecting.leave_line(gang)
         gang.phase = Phase.STARTING
         self.start_timer(gang)
-        if seats := sum(seat.virtual for seat in gang.seats()):
-            message = f"{gang.title} has room, and is creating {seats} placeholders"
-            self.announce(gang, "CreatingPlaceholders", message)
         self.mark(gang)
 
     def start_timer(self, gang: Gang) -> None:
@@ -175,7 +195,7 @@ class Gangs:
         if submission.pod_group and not (submission.gang or submission.task_group):
             return self.pod_groups.gang_for(pod)
         gang = app.gang
-        if gang and submission.gang and not pod.placeholder and self._is_abandoned(gang):
+        if gang and submission.gang and not pod.placeholder and self._is_new_run(gang, pod):
             self.disband(gang, "its application's ID is in use again")
         if app.gang is None and submission.gang and not self._is_too_large(pod):
             app.gang = Gang(f"the gang of application {app.id}", pod, submission.gang)
@@ -184,9 +204,13 @@ class Gangs:
                     self._add_member(app.gang, other)
         return app.gang
 
-    def _is_abandoned(self, gang: Gang) -> bool:
+    def _is_new_run(self, gang: Gang, pod: TrackedPod) -> bool:
         """Placeholders go with their owner, so a new run cannot take over an old run's gang."""
-        return gang.phase is Phase.RUNNING and not any(each.members for each in gang.all_squads)
+        if gang.phase is not Phase.RUNNING or any(each.members for each in gang.all_squads):
+            return False
+        squad = gang.squads.get(pod.submission.task_group)
+        is_next_stage = squad and squad.seats and not (squad.finished or squad.replaced)
+        return not (is_next_stage and pod.submission.gang == gang.spec)
 
     def _is_too_large(self, pod: TrackedPod) -> bool:
         assert pod.submission.gang is not None
@@ -245,7 +269,7 @@ class Gangs:
         is_whole = all(len(squad.members) >= squad.minimum for squad in gang.squads.values())
         if gang.phase is not Phase.GATHERING or is_whole or world.now >= gang.gather_until:
             return False
-        if world.options.always_placeholders:
+        if world.options.always_placeholders or gang.seats():  # An earlier scheduler has gathered.
             return False
         world.timers.set(gang, gang.gather_until, lambda: self.mark(gang))
         return True
@@ -290,6 +314,7 @@ class Gangs:
         world = self._world
         had_seats = gang.phase is Phase.STARTING and gang.seats()
         gang.phase = Phase.RUNNING
+        gang.unready.clear()
         self.collecting.end_turn(gang)
         world.timers.cancel(gang)
         self.placeholders.trim(gang)
@@ -306,10 +331,10 @@ class Gangs:
 
     def _time_out(self, gang: Gang) -> None:
         world, app = self._world, gang.app
+        if seats := sum(not seat.virtual for seat in gang.seats()):
+            message = f"{gang.title} releases the placeholders that were not used in time: {seats}"
+            self.announce(gang, "PlaceholderTimeOut", message, warning=True)
         if gang.phase is Phase.RUNNING:
-            if seats := len(gang.seats()):
-                message = f"{seats} placeholders of {gang.title} were not used in time"
-                self.announce(gang, "PlaceholderTimeOut", message, warning=True)
             self.placeholders.release_all(gang, "it was not used in time")
             return
         self.collecting.step_back(gang)

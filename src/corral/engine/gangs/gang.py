@@ -6,10 +6,15 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from corral.engine.pods import HELD, PLACED, WAITING, TrackedPod
+from corral.engine.queues.quotas import Account
 from corral.model.gangs import GangSpec, TaskGroup
+from corral.model.pods import Condition
 
 if TYPE_CHECKING:
     from corral.engine.applications import Application
+
+Batches = list[list[TrackedPod]]
+"""Pods in lists of equal request and constraints."""
 
 
 class Phase(StrEnum):
@@ -28,6 +33,7 @@ class Squad:
     """The pods of one task group."""
 
     __slots__ = (
+        "failed_placeholders",
         "finished",
         "gang",
         "group",
@@ -53,6 +59,7 @@ class Squad:
         """Placements that go ahead of every queue, to complete a partly bound gang."""
         self.replaced = 0
         self.timed_out = 0
+        self.failed_placeholders = 0
 
     @property
     def is_owed(self) -> bool:
@@ -104,7 +111,13 @@ class Gang:
         self.is_clearing = False
         """Has all its room once some victims have left."""
         self.complaint = ""
-        self._lacking: list[list[TrackedPod]] | None = None
+        self.condition: Condition | None = None
+        """What its pods were last told while it waited."""
+        self.has_created = False
+        self.unready: set[TrackedPod] = set()
+        """The seats that a starting gang is waiting to see bound."""
+        self._lacking: Batches | None = None
+        self._accounts: list[Account] | None = None
 
     @property
     def is_collecting(self) -> bool:
@@ -126,7 +139,7 @@ class Gang:
     def has_room(self) -> bool:
         return any(pod.state in PLACED for pod in (*self.members(), *self.seats()))
 
-    def lacking(self) -> list[list[TrackedPod]]:
+    def lacking(self) -> Batches:
         """Return those that still need room, in batches of equal request and constraints."""
         if self._lacking is None:
             batches: dict[object, list[TrackedPod]] = {}
@@ -136,8 +149,14 @@ class Gang:
             self._lacking = list(batches.values())
         return self._lacking
 
+    def accounts(self) -> list[Account]:
+        """Return who pays. Members can be of different users, and a PodGroup's of any queue."""
+        if self._accounts is None:
+            self._accounts = list(dict.fromkeys(pod.owner.account for pod in self.members()))
+        return self._accounts
+
     def changed(self) -> None:
-        self._lacking = None
+        self._lacking = self._accounts = None
 
     def __repr__(self) -> str:
         return f"<gang {self.title} {self.phase}>"

@@ -5,18 +5,22 @@ a creation is repeated, and by however many runs of the scheduler, it yields one
 """
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from hashlib import blake2s
+from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from corral.engine.actions import CreatePlaceholder
+from corral.engine.actions import CreatePlaceholder, DeletePod
 from corral.engine.events import Outcome, WriteFinished
 from corral.engine.filters.fit import Fit
 from corral.engine.gangs.gang import Gang, Phase, Squad
+from corral.engine.ledger import takes_the_same_place
 from corral.engine.outbox import Errand
-from corral.engine.pods import BINDING, BOUND, HELD, WAITING, TrackedPod
+from corral.engine.pods import BINDING, BOUND, GONE, HELD, WAITING, TrackedPod
+from corral.engine.timers import back_off
 from corral.model.pods import Pod, Submission
 from corral.model.values import FrozenMap
 
@@ -38,6 +42,10 @@ class Placeholders:
         self._creations: dict[TrackedPod, Errand] = {}
         self._refused: set[TrackedPod] = set()
         """Virtual seats that the cluster would not take. They hold their room in the ledger."""
+        self._sweeps: dict[str, Errand] = {}
+        """By uid: the deletions of placeholders that have ended, and so are no longer tracked."""
+        self._spent: dict[str, str] = {}
+        """By uid: the names of placeholders that have lost their seat but still exist."""
 
     def adopt(self, pod: TrackedPod) -> None:
         """Give a placeholder that the watch has shown its seat, or delete it as an orphan."""
@@ -49,26 +57,35 @@ class Placeholders:
         if squad is None or (seat is not None and not seat.virtual):
             world.intake.discard(pod, "no gang needs it")
             return
-        host = seat.host if seat and seat.state is HELD else None
-        if seat is not None:
-            world.intake.drop(seat, "its placeholder exists")
-        pod.squad, squad.seats[pod.spec.name] = squad, pod
-        world.gangs.mark(squad.gang)
-        if pod.state is not WAITING:
-            return
-        # A webhook may have changed the pod, so it is judged anew.
-        if host and not world.placer.barred(pod) and Fit(world.cluster, pod.spec).allows(host):
-            world.ledger.charge(pod, host)
-            world.progress.move(pod, HELD, host.name)
-            if squad.gang.phase is Phase.RUNNING:
-                world.binder.start(pod)
+        if seat is not None and pod.state is WAITING and takes_the_same_place(seat.spec, pod.spec):
+            with world.gangs.unmarked(squad.gang):
+                is_as_before = self._seat(pod, squad, seat)
+            if is_as_before:
+                return
         else:
-            world.binder.enqueue(pod)
+            self._seat(pod, squad, seat)
+        world.gangs.mark(squad.gang)
 
     def note_departure(self, seat: TrackedPod) -> None:
         self._refused.discard(seat)
         self._world.outbox.cancel(self._creations.pop(seat, None))
         self._world.timers.cancel((self, seat))
+        if not seat.virtual and seat.state is not GONE:
+            self._spent[seat.spec.uid] = seat.spec.name
+
+    def note_end(self, spec: Pod, pod: TrackedPod | None) -> None:
+        """Delete a placeholder that a kubelet has refused or evicted."""
+        if pod is not None and pod.squad is not None:
+            pod.squad.failed_placeholders += 1
+        if spec.uid not in self._sweeps and spec.deleted_at is None:
+            self._spent[spec.uid] = spec.name
+            self._sweep(spec, 1)
+
+    def note_removal(self, uid: str) -> None:
+        self._spent.pop(uid, None)
+        if (errand := self._sweeps.pop(uid, None)) is not None:
+            self._world.outbox.cancel(errand)
+            self._world.timers.cancel((self, uid))
 
     def provide(self, gang: Gang) -> None:
         """Make a gang that has not started have one seat for each absent member."""
@@ -76,9 +93,9 @@ class Placeholders:
         for squad in gang.squads.values():
             present = squad.placed if always else len(squad.members)
             self._retire(squad, max(0, squad.minimum - squad.finished - present), keep_bound=True)
-            number = 0
-            for _ in range(squad.minimum - squad.finished - present - len(squad.seats)):
-                number = self._add_seat(squad, number)
+            absent = squad.minimum - squad.finished - present - len(squad.seats)
+            for name in islice(self._free_names(squad), max(0, absent)):
+                self._add_seat(squad, name)
 
     def trim(self, gang: Gang) -> None:
         """Release the seats of a running gang that no member can still need."""
@@ -100,14 +117,15 @@ class Placeholders:
 
     def bind_all(self, gang: Gang) -> bool:
         """Create and bind a starting gang's placeholders. Return whether that is done."""
-        is_done = True
+        gang.unready.clear()
         for seat in gang.seats():
             if seat.virtual:
                 self._create(seat, urgent=True)
             elif seat.state is HELD:
                 self._world.binder.start(seat)
-            is_done &= seat.state is BOUND or seat in self._refused
-        return is_done
+            if not (seat.state is BOUND or seat in self._refused):
+                gang.unready.add(seat)
+        return not gang.unready
 
     def note_refusal(self, seat: TrackedPod, message: str) -> None:
         """Keep a seat's room in the ledger alone, as its placeholder cannot be had."""
@@ -125,11 +143,49 @@ class Placeholders:
                 world.ledger.charge(seat, host)
                 world.progress.move(seat, HELD, host.name)
         assert squad is not None
+        gang = squad.gang
         if not any(each in self._refused for each in squad.seats.values()):
-            note = f"{squad.gang.title} holds room without a placeholder: {message}"
-            world.gangs.announce(squad.gang, "PlaceholderCreateFailed", note, warning=True)
+            note = f"{gang.title} holds room without a placeholder: {message}"
+            world.gangs.announce(gang, "PlaceholderCreateFailed", note, warning=True)
         self._refused.add(seat)
-        world.gangs.mark(squad.gang)
+        gang.unready.discard(seat)
+        if gang.phase is Phase.STARTING and not gang.unready:
+            world.gangs.mark(gang)
+
+    def _seat(self, pod: TrackedPod, squad: Squad, virtual: TrackedPod | None) -> bool:
+        """Put a placeholder in place of a virtual seat. Return whether it kept that one's room."""
+        world, gang = self._world, squad.gang
+        had_room = virtual is not None and virtual.host is not None
+        host = virtual.host if virtual and virtual.state is HELD else None
+        if virtual is not None:
+            world.intake.drop(virtual, "its placeholder exists")
+            gang.unready.discard(virtual)
+        pod.squad, squad.seats[pod.spec.name] = squad, pod
+        if pod.state is not WAITING:
+            return False
+        if gang.condition is not None:
+            world.statuses.tell(pod, gang.condition)
+        # A webhook may have changed the pod, so it is judged anew.
+        if not host or world.placer.barred(pod) or not Fit(world.cluster, pod.spec).allows(host):
+            world.binder.enqueue(pod)
+            return not had_room
+        world.ledger.charge(pod, host)
+        world.progress.move(pod, HELD, host.name)
+        if gang.phase is Phase.STARTING:
+            gang.unready.add(pod)
+        if gang.phase in (Phase.STARTING, Phase.RUNNING):
+            world.binder.start(pod)
+        return True
+
+    def _sweep(self, spec: Pod, attempt: int) -> None:
+        world = self._world
+
+        def finish(reply: WriteFinished) -> None:
+            if reply.outcome is Outcome.REFUSED:
+                when = world.now + back_off(attempt, first=1, most=120)
+                world.timers.set((self, spec.uid), when, partial(self._sweep, spec, attempt + 1))
+
+        self._sweeps[spec.uid] = world.outbox.send(DeletePod(world.outbox.next_id(), spec), finish)
 
     def _retire(self, squad: Squad, wanted: int, *, keep_bound: bool) -> None:
         if len(squad.seats) <= wanted:
@@ -146,14 +202,21 @@ class Placeholders:
         for seat in by_worth[wanted:]:
             self._world.intake.discard(seat, "no member needs it")
 
-    def _add_seat(self, squad: Squad, number: int) -> int:
-        """Add the first free seat from `number` on, and return the number after it."""
+    def _free_names(self, squad: Squad) -> Iterator[str]:
+        gang, group, lead = squad.gang, squad.group, squad.gang.originator
+        assert group is not None
+        assert lead is not None
+        spent = set(self._spent.values())
+        for number in count():
+            name = placeholder_name(gang.app.id, group.name, lead.spec.uid, number)
+            if name not in squad.seats and name not in spent:
+                yield name
+
+    def _add_seat(self, squad: Squad, name: str) -> None:
         gang, group, lead = squad.gang, squad.group, squad.gang.originator
         assert group is not None
         assert lead is not None
         app = gang.app
-        while (name := placeholder_name(app.id, group.name, lead.spec.uid, number)) in squad.seats:
-            number += 1
         submission = Submission(
             application=app.id,
             queue=app.requested_queue,
@@ -182,7 +245,6 @@ class Placeholders:
             submission=submission,
         )
         self._enrol(squad, spec)
-        return number + 1
 
     def _enrol(self, squad: Squad, spec: Pod) -> TrackedPod:
         world, lead = self._world, squad.gang.originator
@@ -196,16 +258,18 @@ class Placeholders:
         return seat
 
     def _create(self, seat: TrackedPod, *, urgent: bool) -> None:
-        world = self._world
-        lead = seat.squad.gang.originator if seat.squad else None
-        if (
-            not seat.virtual
-            or lead is None
-            or seat in self._refused
-            or (self, seat) in world.timers
-        ):
+        world, squad = self._world, seat.squad
+        if not seat.virtual or seat in self._refused or (self, seat) in world.timers:
             return
-        if (errand := self._creations.get(seat)) is None:
+        if squad is None or (lead := squad.gang.originator) is None:
+            return
+        if squad.failed_placeholders > squad.minimum:
+            self.note_refusal(seat, "its placeholders keep failing on their nodes")
+        elif (errand := self._creations.get(seat)) is None:
+            if not (gang := squad.gang).has_created:
+                gang.has_created = True
+                message = f"{gang.title} is creating placeholders for its absent members"
+                world.gangs.announce(gang, "CreatingPlaceholders", message)
             write = CreatePlaceholder(world.outbox.next_id(), replace(seat.spec, uid=""), lead.spec)
             finish = partial(self._finish, seat)
             self._creations[seat] = world.outbox.send(write, finish, urgent=urgent)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from corral.engine.actions import PostEvent
 from corral.engine.filters.fit import Fit
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
@@ -33,8 +34,7 @@ class Replacement:
             world.reservations.end(member)
             return
         for seat in squad.open_seats():
-            world.effort += 1
-            if self._swap_in_place(member, seat):
+            if _may_cover(seat, member) and self._swap_in_place(member, seat):
                 return
         seat = next(squad.open_seats())
         host = seat.place
@@ -62,6 +62,7 @@ class Replacement:
 
     def _swap_in_place(self, member: TrackedPod, seat: TrackedPod) -> bool:
         world, host = self._world, seat.place
+        world.effort += 1
         with world.ledger.trial() as trial:
             world.ledger.release(seat)
             if world.placer.barred(member) or not Fit(world.cluster, member.spec).allows(host):
@@ -76,6 +77,10 @@ class Replacement:
         assert member.squad is not None
         member.squad.replaced += 1
         world.line.remove(member)
+        message = f"It takes the room that was held for task group {member.submission.task_group}"
+        world.outbox.post(
+            PostEvent(member.spec, "GangScheduling", message, action="TaskGroupMatch")
+        )
         world.progress.move(member, HELD, f"it replaces placeholder {seat.spec.name}")
         if seat.virtual:
             world.intake.drop(seat, f"{member.spec.name} replaced it")
@@ -87,3 +92,9 @@ class Replacement:
         self._successors[seat] = member
         self._predecessors[member] = (seat, request)
         world.intake.discard(seat, f"{member.spec.name} replaces it")
+
+
+def _may_cover(seat: TrackedPod, member: TrackedPod) -> bool:
+    """Spare a member that is larger than declared a trial at each of its gang's seats."""
+    host, held = seat.place, seat.spec.request
+    return all(host.free(name) + held.get(name, 0) >= n for name, n in member.spec.request.items())
