@@ -23,7 +23,16 @@ Finish = Callable[[WriteFinished], object]
 class Errand:
     """One write, over all its attempts."""
 
-    __slots__ = ("cancelled", "doubted_at", "failures", "finish", "in_flight", "urgent", "write")
+    __slots__ = (
+        "cancelled",
+        "doubted_at",
+        "failures",
+        "finish",
+        "in_flight",
+        "is_last",
+        "urgent",
+        "write",
+    )
 
     def __init__(self, write: Write, finish: Finish, urgent: bool) -> None:
         self.write = write
@@ -33,6 +42,8 @@ class Errand:
         self.doubted_at: float | None = None
         self.in_flight = False
         self.cancelled = False
+        self.is_last = False
+        """The attempt in flight is not repeated: `finish` gets its outcome, whatever that is."""
 
     @property
     def may_land(self) -> bool:
@@ -91,7 +102,7 @@ class Outbox:
             return
         errand.in_flight = False
         outcome = reply.outcome
-        if outcome is _DONE:
+        if outcome is _DONE or errand.is_last:
             errand.finish(reply)
             return
         if outcome is Outcome.UNKNOWN:

@@ -119,6 +119,10 @@ class Evictions:
             self._checked(plan, pod)
         elif reply.outcome is Outcome.DONE:
             self._announce(plan, pod)
+        elif reply.outcome is not Outcome.GONE:  # The last attempt for a plan that was called off.
+            if pod not in self.unseen:
+                self._announce(plan, pod)
+            self._spare(pod)
 
     def _announce(self, plan: Plan, pod: TrackedPod) -> None:
         world = self._world
@@ -157,6 +161,11 @@ class Evictions:
             errand = self._errands.get(pod)
             if is_checking or (errand is not None and not errand.may_land):
                 self._spare(pod)
+            elif errand is not None and pod in self.unseen:
+                # It may yet land, and then the watch will say so. But it is not worth repeating.
+                errand.is_last = True
+                if not errand.in_flight:
+                    self._spare(pod)
         self._world.cluster.signals.fire(plan)
 
     def _spare(self, pod: TrackedPod) -> None:
