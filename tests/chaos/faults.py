@@ -20,11 +20,12 @@ ANY_REQUEST = {
 }
 WATCH_ONLY = {"410": faults.Answer(410), "410 in a watch": faults.error_event(410, "Expired")}
 KINDS = [*ANY_REQUEST, *WATCH_ONLY, "watch reset", "silent watch"]
+LONGEST_SILENT_WRITE = 20  # Past the scheduler's deadline, within the checker's `LATEST_EVICTION`.
 
 # The verb, the path, and the mean pause between two faults.
 TARGETS = [
     ("POST", "/binding$", 0.3),
-    ("POST", "/eviction$", 1),
+    ("POST", "/eviction$", 0.3),
     ("POST", "/pods$", 1),
     ("DELETE", "/pods/", 1),
     ("PATCH", "/status$", 0.3),
@@ -71,6 +72,7 @@ class Faults:
 
     async def _fail_requests(self, verb, pattern, pause):
         chance = random.Random(f"{self._seed} {verb} {pattern}")
+        longest = self._silence if verb in ("GET", "WATCH") else LONGEST_SILENT_WRITE
         deck = [*ANY_REQUEST.items(), *(WATCH_ONLY.items() if verb == "WATCH" else ())]
         async with asyncio.TaskGroup() as tasks:
             while True:
@@ -82,7 +84,9 @@ class Faults:
                         self._holding.add(rule)
                     await self._count(name, rule)
                     if is_silent:
-                        tasks.create_task(self._release(rule, self._some_silence(chance)))
+                        tasks.create_task(
+                            self._release(rule, min(self._some_silence(chance), longest))
+                        )
                     await asyncio.sleep(chance.uniform(0, 2 * pause))
 
     async def _count(self, name, rule):

@@ -92,7 +92,7 @@ class Workload:
                 BATCH,
                 cpu=chance.choice([1, 1, 2]),
                 memory=chance.choice(["1Gi", "2Gi", "6Gi"]),
-                duration=chance.choice([0.2, 0.5, 1, 4, 6]),
+                duration=chance.choice([0.2, 0.5, 1, 5, 8]),
                 termination_delay=chance.choice([0, 0, 1]),
             )
         return 0.03
@@ -124,10 +124,10 @@ class Workload:
 
     async def _urgent_work(self, chance):
         """One ask at a time, so that the checker can tell what each eviction was for."""
-        if chance.random() < 0.3:
-            await self._gang("urgent-gang", URGENT, size=2, cpu=3)
+        if chance.random() < 0.4:
+            await self._gang("urgent-gang", URGENT, size=chance.randint(2, 4), cpu=3)
         else:
-            name = await self._submit("urgent", URGENT, cpu=chance.choice([3, 4]), duration=0.5)
+            name = await self._submit("urgent", URGENT, cpu=chance.choice([3, 4]), duration=0.2)
             await self._until(lambda: self._closing or all(it.over for it in self._of(name)))
         return 1
 
