@@ -21,7 +21,7 @@ app.kubernetes.io/name: corral
 {{/* An image that is YuniKorn's, from an old values file, gives way to the default. */}}
 {{- define "corral.image" -}}
 {{- $repository := .Values.image.repository }}
-{{- $tag := .Values.image.tag | default "" | toString }}
+{{- $tag := .Values.image.tag | default "" | toJson | trimAll "\"" }}
 {{- if include "corral.isYunikornImage" . }}
 {{- $repository = "corral" }}
 {{- $tag = "" }}

@@ -44,8 +44,5 @@ rules:
     verbs: [list, watch]
   # Kubernetes cannot restrict `create` by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [corral]
-    verbs: [get, list, watch, update]
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [corral], verbs: [get, update]}
 {{- include "corral.bindings" (list . "corral-scheduler" .Values.serviceAccount) }}

@@ -1,6 +1,7 @@
 {{- if .Values.serviceMonitor.enabled }}
+{{- /* Each replica answers /metrics for itself. It would pass /ws/v1/metrics on to the leader. */}}
 {{- $scheme := ternary "http" "https" (empty .Values.tls.secretName) }}
-{{- $endpoint := dict "port" "yunikorn-core" "path" "/ws/v1/metrics" "scheme" $scheme }}
+{{- $endpoint := dict "port" "yunikorn-core" "path" "/metrics" "scheme" $scheme }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:

@@ -5,7 +5,9 @@ metadata:
   name: corral-viewer
   labels: {{- include "corral.labels" . | nindent 4 }}
 rules:
-  - {nonResourceURLs: [/ws/v1/*, /api/v1/*], verbs: [get]}
+  - {nonResourceURLs: [/ws/v1/*, /corral/api/*, /metrics], verbs: [get]}
+  # It checks a file, and changes nothing.
+  - {nonResourceURLs: [/ws/v1/validate-conf], verbs: [post]}
 {{- with .Values.auth.viewers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
