@@ -1,6 +1,7 @@
 """One run: a workload under faults, then calm in which all must finish, then the checker."""
 
 import asyncio
+import itertools
 import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -100,20 +101,22 @@ class _Run:
             await self._faults.let_writes_land()
 
     async def _strike(self, duration):
-        """Deal the heavy blows for `duration` seconds, and on until everything has happened."""
+        """Deal the heavy blows for `duration` seconds, then wait for what has yet to occur.
+
+        The last third has no kills, since a new scheduler would hide what the old one had leaked.
+        """
         clock = asyncio.get_running_loop().time
-        end = clock() + duration
-        blows = [self._kill, self._compact, self._restart, self._kill, self._kill]
-        while True:
-            for blow in blows:
-                await asyncio.sleep(self._chance.uniform(0.5, 1.5) * min(duration / 8, 10))
-                if clock() >= end and not self._uncovered():
-                    return
-                if clock() >= end + PATIENCE:
-                    self._violations += [Violation("never seen", it) for it in self._uncovered()]
-                    return
-                if clock() < end or not self._faults.counts[RESTART]:
-                    await blow()
+        began = clock()
+        for blow in itertools.cycle([self._kill, self._compact, self._restart, *[self._kill] * 5]):
+            elapsed = (clock() - began) / duration
+            if elapsed >= 1 and self._faults.counts[RESTART]:
+                break
+            await asyncio.sleep(self._chance.uniform(1, 4))
+            if blow != self._kill or elapsed < 2 / 3:
+                await blow()
+        with suppress(AssertionError):
+            await eventually(lambda: not self._uncovered(), PATIENCE)
+        self._violations += [Violation("never seen", it) for it in self._uncovered()]
 
     async def _kill(self):
         """Kill the scheduler in the middle of a write, if it makes one soon."""

@@ -1,4 +1,5 @@
 import http.client
+import json
 import os
 import ssl
 import subprocess
@@ -74,6 +75,25 @@ def test_the_api_server_comes_back_with_its_state(control_plane):
     with control_plane.api_server_down(), pytest.raises(ConnectionRefusedError):
         status_of(control_plane, "/readyz")
     assert status_of(control_plane, "/api/v1/namespaces/default/serviceaccounts/survivor") == 200
+
+
+def test_compaction_forgets_earlier_versions_and_can_be_repeated(control_plane):
+    def create(name):
+        created = kubectl(control_plane, "create", "configmap", name, "--output=json")
+        return int(json.loads(created.stdout)["metadata"]["resourceVersion"])
+
+    def status_at(version):
+        exactly = f"resourceVersion={version}&resourceVersionMatch=Exact"
+        return status_of(control_plane, f"/api/v1/configmaps?{exactly}")
+
+    older, newer = create("older"), create("newer")
+    control_plane.restart_api_server()  # Its cache would answer in etcd's place.
+    assert status_at(older) == 200
+    control_plane.compact(newer)
+    control_plane.compact(newer)
+    assert (status_at(older), status_at(newer)) == (410, 200)
+    with pytest.raises(SandboxError, match="future revision"):
+        control_plane.compact(newer + 10**6)
 
 
 def test_a_frozen_api_server_answers_nothing(control_plane):
