@@ -41,6 +41,13 @@ def test_a_gang_that_cannot_get_all_its_room_evicts_nobody():
     assert submit(sim, "mpi", 2, cpu=3).wait(ENOUGH).is_stopped_by("its whole gang", "mpi-0")
 
 
+def test_a_gang_that_collects_room_during_its_delay_still_preempts():
+    sim = Scene()
+    sim.occupy("guest", 3)
+    assert submit(sim, "mpi", 3).wait(5).is_stopped_by("the preemption delay", "mpi-0")
+    assert sim.wait(ENOUGH).running() == {"guest": 1, "mpi": 3}
+
+
 def test_the_whole_gang_must_fit_in_the_guarantee():
     sim = submit(full(3), "mpi", 3, cpu=3).wait(ENOUGH)
     assert sim.is_stopped_by("past its guarantee", "mpi-0")

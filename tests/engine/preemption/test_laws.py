@@ -228,6 +228,15 @@ def test_the_recorded_law_follows_the_cluster():
     assert sim.wait(10).is_stopped_by("a higher priority")
 
 
+def test_a_pod_that_no_node_suits_keeps_one_reason():
+    sim = Scene(queue("owner", guaranteed=cores(2)), queue("guest"))
+    sim.occupy("guest", 2, priority=5)
+    assert sim.ask(constraints=selecting(host="none")).is_stopped_by("no eviction would make it")
+    before = sim.why("ask")
+    sim.occupy("mate", 2, queue="root.owner")
+    assert sim.wait(10).why("ask") == before
+
+
 def test_no_law_is_cited_once_the_pod_waits_for_something_else():
     sim = Scene(queue("owner", maxapplications=1), queue("guest"))
     sim.occupy("guest", 3)

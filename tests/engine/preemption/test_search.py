@@ -176,10 +176,17 @@ def test_pods_in_the_way_go_from_all_over_a_zone(theirs, ours, restart):
     assert sim.victims() == ["one", "two"]
 
 
-def test_a_gang_clears_a_zone_too():
-    sim = zone(labels=DB, grace=2)
-    spec = gang(task_group("all", 2, constraints=ZONE_AVERSE))
-    sim.pods("mpi", 2, queue="root.owner", gang=spec, task_group="all", constraints=ZONE_AVERSE)
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ({"labels": DB}, {"constraints": ZONE_AVERSE}),
+        ({"constraints": ZONE_AVERSE}, {"labels": DB}),
+    ],
+)
+def test_a_gang_clears_a_zone_too(theirs, ours):
+    sim = zone(grace=2, **theirs)
+    spec = gang(task_group("all", 2, **ours))
+    sim.pods("mpi", 2, queue="root.owner", gang=spec, task_group="all", **ours)
     assert sim.wait(40).running() == {"bystander": 1, "mpi": 2}
 
 

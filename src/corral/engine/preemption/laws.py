@@ -18,6 +18,7 @@ from corral.model.resources import Amounts
 
 OWN_QUEUE = "pods of its own queue are exempt"
 HIGHER_PRIORITY = "other pods have a higher priority"
+NO_USE = "no eviction would make it fit"
 WOULD_FALL_BELOW = "other queues would fall below their guarantees"
 
 

@@ -9,8 +9,9 @@ is no second round, and why a restart evicts nobody extra.
 from itertools import islice
 from typing import TYPE_CHECKING
 
+from corral.engine.filters.base import Relief
 from corral.engine.filters.fit import Fit
-from corral.engine.gangs.assembly import Batches
+from corral.engine.gangs.gang import Batches
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
 from corral.engine.placer import NoNode, NoQuota
@@ -45,6 +46,8 @@ class Preemptor:
         self._thwarted: dict[Lane, None] = {}
         """Lanes that could preempt if usage, or a budget, were different."""
         self._promised: dict[Lane, list[TrackedPod]] = {}
+        self._turned_down: dict[TrackedPod, tuple[Lane, str]] = {}
+        """The tickets of gangs that could not preempt in this step, with their lanes and notes."""
         self._seen_versions = (0, 0)
         self._searches = 0
 
@@ -73,6 +76,12 @@ class Preemptor:
     def settle(self, *, is_busy: bool) -> bool:
         """Do the step's upkeep. Return whether more of it is left."""
         world = self._world
+        while self._turned_down:
+            ticket, (lane, note) = self._turned_down.popitem()
+            # A gang that goes on to collect room changes lanes, and its timers end with the old.
+            if ticket.cohort and ticket.cohort.lane is not lane:
+                ticket.cohort.lane.preemption_note = note
+                world.parking.wake([ticket.cohort.lane])
         if self._thwarted and self._versions != self._seen_versions:
             rest = len(self._thwarted) * _RETRY_PER_LANE + self._searches * _RETRY_PER_SEARCH
             world.timers.start(self, world.now + max(MIN_RETRY, rest), self._retry)
@@ -207,6 +216,9 @@ class Preemptor:
             return "its preemptionPolicy is Never"
         if laws.is_guaranteed(leaf, request):
             self._thwart(lane)
+            # This comes first, as it stays true while the laws below come and go with usage.
+            if not (pod.virtual or Fit(self._world.cluster, pod.spec).passing(Relief.NONE).any()):
+                return laws.NO_USE
             for limit in lane.account.quotas[: -len(leaf.lineage)]:
                 if limit.shortfall(request):
                     return f"that would not lift the limit of {limit.title}"
@@ -217,6 +229,8 @@ class Preemptor:
 
     def _decline(self, lane: Lane, law: str) -> None:
         lane.preemption_note = f"It cannot preempt: {law}"
+        if lane.head.virtual:
+            self._turned_down[lane.head] = (lane, lane.preemption_note)
 
     def _thwart(self, lane: Lane) -> None:
         if not self._thwarted:

@@ -20,11 +20,11 @@ class Promise:
 
     def __init__(self, world: "World", pods: Iterable[TrackedPod]) -> None:
         self._world = world
-        self._fits = {pod: Fit(world.cluster, pod.spec) for pod in pods}
-        self._accounts = dict.fromkeys(pod.owner.account for pod in self._fits)
-        self._nothing_more = {name: 0 for pod in self._fits for name in pod.spec.request}
-        self._wary = [pod for pod, fit in self._fits.items() if looks_beyond_its_node(fit)]
-        self.hosts = dict.fromkeys(pod.place for pod in self._fits)
+        self._pods = dict.fromkeys(pods)
+        self._accounts = dict.fromkeys(pod.owner.account for pod in self._pods)
+        self._nothing_more = {name: 0 for pod in self._pods for name in pod.spec.request}
+        self._wary = [pod for pod in self._pods if looks_beyond_its_node(self._fit(pod))]
+        self.hosts = dict.fromkeys(pod.place for pod in self._pods)
 
     def is_due(self, others: Iterable[TrackedPod]) -> bool:
         """Whether the pods fit beside all that is really there.
@@ -61,23 +61,24 @@ class Promise:
             with world.ledger.trial():
                 host = pod.place
                 world.ledger.release(pod)
-                nearby += neighbours(self._fits[pod], host)
+                nearby += neighbours(self._fit(pod), host)
         leaving = [pod for pod in dict.fromkeys(nearby) if world.evictions.will_leave(pod)]
         awaited = list(self.hosts | dict.fromkeys(pod.place for pod in leaving))
         with world.ledger.trial():
             for pod in leaving:
                 world.ledger.release(pod)
-            return awaited if all(map(self._passes, self._fits)) else None
+            return awaited if all(map(self._passes, self._pods)) else None
 
     def holds_with(self, spared: TrackedPod) -> bool:
         """Whether a plan still works, and is lawful, now that one victim is charged again."""
+        concerned = self._pods if spared.spec.constraints.anti_affinity else self._wary
         return (
             self._passes_on(spared.place)
             and not any(
                 self._world.evictions.overruns(laws.ceilings(account.queue), self._nothing_more)
                 for account in self._accounts
             )
-            and all(map(self._passes, self._wary))
+            and all(map(self._passes, concerned))
         )
 
     def _within_quotas(self) -> bool:
@@ -91,14 +92,18 @@ class Promise:
         )
 
     def _passes_on(self, host: Host) -> bool:
-        return all(map(self._passes, [pod for pod in host.pods if pod in self._fits]))
+        return all(map(self._passes, [pod for pod in host.pods if pod in self._pods]))
 
     def _passes(self, pod: TrackedPod) -> bool:
         host = pod.place
         with self._world.ledger.trial():
             self._world.ledger.release(pod)
-            return self._fits[pod].allows(host)
+            return self._fit(pod).allows(host)
+
+    def _fit(self, pod: TrackedPod) -> Fit:
+        """Never kept, as a `Fit` overlooks the anti-affinity of pods that come after it."""
+        return Fit(self._world.cluster, pod.spec)
 
     def _is_rival(self, pod: TrackedPod) -> bool:
         is_clearing = pod.state is HELD and pod.squad is not None and pod.squad.gang.is_clearing
-        return (pod.state is NOMINATED or is_clearing) and pod not in self._fits
+        return (pod.state is NOMINATED or is_clearing) and pod not in self._pods

@@ -91,7 +91,7 @@ class Search:
         if not self._is_required:
             shields += self._world.preemptor.holdings.shields(self._fit, self._openings())
         others = {each for each in shields if each != laws.OWN_QUEUE} or shields
-        return ", and ".join(sorted(others)) or "no eviction would make it fit"
+        return ", and ".join(sorted(others)) or laws.NO_USE
 
     def prospects(self) -> Iterator[Prospect]:
         world = self._world
