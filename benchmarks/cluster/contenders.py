@@ -21,6 +21,10 @@ def corral(control_plane: ControlPlane, workload: Workload) -> Command:
     ]
 
 
+def corral_elected(control_plane: ControlPlane, workload: Workload) -> Command:
+    return [*corral(control_plane, workload), "--leader-elect"]
+
+
 def kube_scheduler(control_plane: ControlPlane, workload: Workload) -> Command:
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -50,4 +54,9 @@ def limit(control_plane: ControlPlane, workload: Workload) -> Command:
     return [sys.executable, "-P", Path(__file__).with_name("limit.py"), path]
 
 
-CONTENDERS = {"corral": corral, "kube-scheduler": kube_scheduler, "limit": limit}
+CONTENDERS = {
+    "corral": corral,
+    "corral-elected": corral_elected,
+    "kube-scheduler": kube_scheduler,
+    "limit": limit,
+}

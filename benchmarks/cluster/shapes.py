@@ -72,7 +72,11 @@ class Workload:
 
 def plain(size: Size) -> Workload:
     """Applications of 100 equal pods."""
-    return Workload(nodes=_nodes(size.nodes), pending=_applications(size, lambda app: {}))
+    return Workload(
+        nodes=_nodes(size.nodes),
+        pending=_applications(size, lambda app: {}),
+        contenders=("corral", "corral-elected", "kube-scheduler", "limit"),
+    )
 
 
 def spread(size: Size) -> Workload:

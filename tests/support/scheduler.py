@@ -41,9 +41,9 @@ async def readiness(address, status, text=""):
     await eventually(answers)
 
 
-async def metrics(address):
+async def metrics(address, path="/ws/v1/metrics"):
     """Return the values by series, such as `name{label="value"}`."""
-    _, text = await fetch(address, "/ws/v1/metrics")
+    _, text = await fetch(address, path)
     samples = (line.rpartition(" ") for line in text.splitlines() if not line.startswith("#"))
     return {series: float(value) for series, _, value in samples}
 

@@ -28,7 +28,7 @@ from corral.kube.watches import ConfigMapWatch
 from corral.service.lifecycle import Scope, Service
 from corral.web.address import Address
 from corral.web.probes import probe_routes
-from corral.web.server import _listen
+from corral.web.server import listen
 
 LogLevels = Callable[[Mapping[str, int]], None]
 
@@ -61,7 +61,7 @@ class AdmissionController(Service):
     async def _set_up(self, scope: Scope) -> None:
         common = self.settings.common
         scope.defer(self._forget_the_run)
-        listener = _listen(Address.parse(common.listen))
+        listener = listen(Address.parse(common.listen))
         scope.defer(listener.close)
         self.address = Address(*listener.getsockname()[:2])
         client = await scope.enter(open_client(common.kubeconfig))

@@ -4,7 +4,6 @@ import asyncio
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 
 import structlog
 from aiohttp import web
@@ -12,11 +11,12 @@ from aiohttp.http import HttpProcessingError
 
 from corral.admission import reviews
 from corral.admission.reviews import Allowed, DeniedError, Request
+from corral.web.server import serve_tls
 
 MAX_REVIEW_BYTES = 8 * 2**20
 """An update carries two objects, and the API server takes 3 MiB for one."""
 
-_CLIENT_SECONDS = 10  # For a handshake, and for a body.
+_CLIENT_SECONDS = 10  # For a body.
 _GRACE_SECONDS = 1  # For reviews under way at a stop.
 
 log = structlog.get_logger()
@@ -25,51 +25,8 @@ log = structlog.get_logger()
 async def serve(
     listener: socket.socket, routes: Iterable[web.RouteDef], context: Callable[[], ssl.SSLContext]
 ) -> None:
-    """Serve until cancelled. No connection outlives the call.
-
-    It accepts connections itself, so that each gets the `context` of the moment, and so that a stop
-    also ends those that are still shaking hands.
-    """
-    loop = asyncio.get_running_loop()
-    app = web.Application()
-    app.add_routes(routes)
-    runner = web.AppRunner(
-        app, access_log=None, handler_cancellation=True, shutdown_timeout=_GRACE_SECONDS
-    )
-    await runner.setup()
-    server = runner.server
-    assert server is not None
-    transports: list[asyncio.Transport] = []
-
-    async def greet(connection: socket.socket) -> None:
-        with suppress(OSError):  # A port probe, or a client that does not trust us.
-            transport, _ = await loop.connect_accepted_socket(
-                server,
-                connection,
-                ssl=context(),
-                ssl_handshake_timeout=_CLIENT_SECONDS,
-                ssl_shutdown_timeout=_GRACE_SECONDS,
-            )
-            transports[:] = [it for it in transports if not it.is_closing()]
-            transports.append(transport)
-
-    listener.setblocking(False)
-    try:
-        async with asyncio.TaskGroup() as handshakes:
-            while True:
-                try:
-                    connection, _ = await loop.sock_accept(listener)
-                except OSError as error:  # Such as running out of descriptors.
-                    log.warning("cannot accept a connection", cause=str(error))
-                    await asyncio.sleep(0.1)
-                else:
-                    handshakes.create_task(greet(connection))
-    finally:
-        listener.close()
-        await runner.cleanup()
-        for transport in transports:
-            transport.abort()  # Closing alone would wait for the client's goodbye.
-        await asyncio.sleep(0)
+    """Serve until cancelled. No connection outlives the call."""
+    await serve_tls(listener, routes, context, _GRACE_SECONDS)
 
 
 def review_route(path: str, review: Callable[[Request], Awaitable[Allowed]]) -> web.RouteDef:

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Settings
+from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Auth, Settings
 
 Repeated = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
 
@@ -20,6 +20,11 @@ def run(
     namespace: str | None = None,
     listen: str = DEFAULT_LISTEN,
     scheduler_name: Repeated = DEFAULT_SCHEDULER_NAMES,
+    leader_elect: Annotated[bool, Parameter(negative="")] = False,
+    advertise: str | None = None,
+    tls_cert: str | None = None,
+    tls_key: str | None = None,
+    auth: Auth = "none",
     log_format: Literal["json", "console"] | None = None,
 ) -> None:
     """Schedule a cluster's pods until SIGTERM or SIGINT.
@@ -34,6 +39,16 @@ def run(
         HOST:PORT of the HTTP server.
     scheduler_name
         A spec.schedulerName to answer to. Repeat it for several. Default: yunikorn and corral.
+    leader_elect
+        Share the Lease corral in the namespace with other replicas, and schedule while holding it.
+    advertise
+        HOST or HOST:PORT at which standbys reach this replica. Default: $POD_IP.
+    tls_cert
+        Serve HTTPS with this PEM certificate, which is read again when it changes.
+    tls_key
+        The certificate's PEM key.
+    auth
+        With kubernetes, a request needs a bearer token that RBAC allows to use its URL.
     log_format
         Default: console on a terminal, and json elsewhere.
     """
@@ -43,6 +58,11 @@ def run(
             namespace=namespace,
             listen=listen,
             scheduler_names=scheduler_name,
+            leader_elect=leader_elect,
+            advertise=advertise,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            auth=auth,
         )
     except ValueError as error:
         sys.exit(f"error: {error}")
@@ -53,6 +73,7 @@ def run(
     from corral.service import logs
     from corral.service.process import run_until_signalled
     from corral.service.scheduler import Scheduler
+    from corral.web.certificate import CertificateError
     from corral.web.server import ListenError
 
     logs.configure(log_format)
@@ -62,7 +83,7 @@ def run(
     except* ConfigError as failure:
         lines = str(failure.exceptions[0]).splitlines()
         message = "\n  ".join(["the configuration is invalid:", *lines])
-    except* (KubeError, ListenError) as failure:
+    except* (KubeError, ListenError, CertificateError) as failure:
         message = printable(str(failure.exceptions[0]))
     if message:
         sys.exit(f"error: {message}")

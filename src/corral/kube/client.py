@@ -2,18 +2,19 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
 import aiohttp
 import msgspec
+from aiohttp.abc import AbstractStreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
 from corral.kube.credentials import Credentials, Identity
-from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
+from corral.kube.errors import ApiError, KubeError, Unreachable, WithheldError, one_line
 from corral.kube.kubeconfig import Cluster, find_access
 from corral.kube.network import open_session
 from corral.kube.rate_limit import TokenBucket
@@ -41,6 +42,20 @@ async def open_client(
         yield Client(access.cluster, credentials, TokenBucket(qps, burst), requests, watches)
 
 
+class _FencedBody(aiohttp.BytesPayload):
+    """Asks the fence after every wait, in the same turn of the loop as the write to the socket."""
+
+    def __init__(self, data: bytes, fence: Callable[[], None]) -> None:
+        super().__init__(data)
+        self._fence = fence
+
+    async def write_with_length(
+        self, writer: AbstractStreamWriter, content_length: int | None
+    ) -> None:
+        self._fence()
+        await super().write_with_length(writer, content_length)
+
+
 class Client:
     """A connection pool to one API server. Get one from `open_client`."""
 
@@ -53,6 +68,9 @@ class Client:
         watches: aiohttp.ClientSession,
     ) -> None:
         self.server = str(URL(cluster.server).with_user(None)).rstrip("/")
+        self.fence: Callable[[], None] | None = None
+        """Called as each request but a GET is about to leave. `WithheldError` stops it."""
+        self._cluster = cluster
         secure = self.server.startswith("https:")
         self._tls_name = cluster.tls_server_name if secure and cluster.tls_server_name else None
         self._proxy = URL(cluster.proxy_url) if cluster.proxy_url else None
@@ -62,6 +80,12 @@ class Client:
         self._watches = watches
         self._identity: Identity | None = None
         self._headers: dict[str, CIMultiDict[str]] = {}  # For that identity, by content type.
+
+    @asynccontextmanager
+    async def apart(self, *, connections: int, qps: int = 0) -> AsyncIterator["Client"]:
+        """Give a client with these credentials, but its own connections and rate, and no fence."""
+        async with open_session(connections) as session:
+            yield Client(self._cluster, self._credentials, TokenBucket(qps, qps), session, session)
 
     def set_rate(self, qps: float, burst: int) -> None:
         """Change the request rate limit at once. `qps <= 0` lifts it."""
@@ -93,6 +117,8 @@ class Client:
                 )
                 return await response.read()
         except _NETWORK_ERRORS as error:
+            if isinstance(error.__cause__, WithheldError):
+                raise error.__cause__ from None
             raise self._unreachable(error, timeout) from error
 
     async def json(
@@ -170,10 +196,14 @@ class Client:
             identity = await self._credentials.current()
             if session.closed:
                 raise Unreachable(f"the client for {self.server} is closed")
+            body: bytes | _FencedBody | None = data
+            if self.fence is not None and method != "GET":
+                self.fence()  # Spares the wait for a connection.
+                body = _FencedBody(data or b"{}", self.fence)
             response = await session.request(
                 method,
                 url,
-                data=data,
+                data=body,
                 headers=self._headers_for(identity, content_type),
                 ssl=identity.tls,
                 server_hostname=self._tls_name,

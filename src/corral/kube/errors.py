@@ -20,6 +20,10 @@ class Unreachable(KubeError):  # noqa: N818 - reads as a fact in `except Unreach
     """No whole answer arrived, so a write may or may not have taken effect."""
 
 
+class WithheldError(KubeError):
+    """A write was not sent, because this replica is not the leader."""
+
+
 class ApiError(KubeError):
     """The API server answered with a failure."""
 

@@ -32,6 +32,9 @@ from corral.kube.listing import (
 
 __all__ = ["Deleted", "Informer", "Metadata", "Tuning", "Undecodable", "key_of"]
 
+_CATCH_UP_LOOKS = 10
+_CATCH_UP_PAUSE = 0.02
+
 log = structlog.get_logger()
 
 
@@ -99,6 +102,8 @@ class Informer(Generic[T]):
         self._known: dict[str, tuple[str, str]] = {}
         self._version: str | None = None  # Where a watch can resume; None calls for a list.
         self._backoff = 0.0
+        self._handling = asyncio.Lock()  # Held for a whole list, or for a batch of a watch.
+        self._lists = 0  # A watch ends once a list has begun after it.
 
     @property
     def known(self) -> Mapping[str, tuple[str, str]]:
@@ -117,6 +122,28 @@ class Informer(Generic[T]):
                 await asyncio.sleep(pause)
         except _HandlerError as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
+
+    async def catch_up(self) -> None:
+        """Return once the handler has had every change made before this call. `run` must run."""
+        while True:
+            try:
+                if not await self._watch_reaches_the_present():
+                    await self._list()
+                return
+            except KubeError as error:
+                await asyncio.sleep(self._recover("list", error))
+
+    async def _watch_reaches_the_present(self) -> bool:
+        """In a busy collection it soon does. A quiet watch looks the same as a late one."""
+        params = {**self._selector, "limit": "1"}
+        _, present = self._reader.page(await self._client.request("GET", self.path, params=params))
+        for _ in range(_CATCH_UP_LOOKS):
+            async with self._handling:
+                ours, theirs = self._version or "", present.resource_version
+            if ours.isdecimal() and theirs.isdecimal() and int(ours) >= int(theirs):
+                return True
+            await asyncio.sleep(_CATCH_UP_PAUSE)
+        return False
 
     async def _attempt(self) -> float:
         """List if need be, and watch once. Returns how long to wait before the next attempt."""
@@ -171,6 +198,12 @@ class Informer(Generic[T]):
         self.synced.set()
 
     async def _list(self) -> None:
+        async with self._handling:
+            self._lists += 1
+            self._version = None
+            await self._list_pages()
+
+    async def _list_pages(self) -> None:
         unseen = set(self._known)
         params: dict[str, str | int] = {**self._selector, "limit": self._tuning.page_size}
         while True:
@@ -197,6 +230,7 @@ class Informer(Generic[T]):
 
     async def _watch(self) -> None:
         assert self._version is not None
+        lists = self._lists
         seconds = random.randint(self._tuning.watch_seconds, 2 * self._tuning.watch_seconds)
         params: dict[str, str | int] = {
             **self._selector,
@@ -211,7 +245,10 @@ class Informer(Generic[T]):
             opened_at = time.monotonic()
             try:
                 async for lines in batches:
-                    await self._apply(lines)
+                    async with self._handling:
+                        if self._lists != lists:
+                            return
+                        await self._apply(lines)
             finally:
                 # A watch that ends at once, over and over, must not make us spin.
                 if time.monotonic() - opened_at >= 1:

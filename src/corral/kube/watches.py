@@ -93,6 +93,13 @@ class ClusterWatch:
         """Return once the first list of every kind has been delivered."""
         await _all_synced(self._informers)
 
+    async def catch_up(self) -> None:
+        """Return once every change to a pod so far has been delivered.
+
+        Volumes and claims need no such care: a write to one is conditional on its version.
+        """
+        await self._informers[0].catch_up()
+
     def trouble(self) -> str | None:
         """Say why the engine's picture may be out of date, if it may."""
         return _first_trouble(self._informers)

@@ -32,7 +32,7 @@ from corral.engine.events import Outcome, WriteFinished
 from corral.kube.client import Client
 from corral.kube.decode import DecodeError, PodDecoder, WireBudget, WirePod, decode_budget, parse
 from corral.kube.decode.names import BOUND_BY_CONTROLLER, SELECTED_NODE, USER_INFO
-from corral.kube.errors import ApiError, CredentialsError, KubeError, one_line
+from corral.kube.errors import ApiError, CredentialsError, KubeError, WithheldError, one_line
 from corral.kube.placeholders import render_placeholder
 from corral.model.pods import Phase, Pod
 
@@ -323,7 +323,7 @@ def _failed_unbound(pod: Pod) -> bool:
 
 def _failure(write: Write, error: KubeError) -> WriteFinished:
     outcome, delay = Outcome.UNKNOWN, 0.0
-    if isinstance(error, CredentialsError):  # Nothing was sent.
+    if isinstance(error, CredentialsError | WithheldError):  # Nothing was sent.
         outcome, delay = Outcome.THROTTLED, _RETRY_AFTER
     elif isinstance(error, ApiError):
         delay = error.retry_after or 0.0

@@ -42,6 +42,8 @@ class ConfigKeeper:
         self.valid: bool | None = None
         """Whether the ConfigMaps were valid when last read, once they have been."""
         self.reloads = {"applied": 0, "refused": 0}
+        self.posts_refusals = False
+        """A standby leaves that to the leader."""
         self._namespace = namespace
         self._poster = poster
         self._check = check
@@ -82,6 +84,8 @@ class ConfigKeeper:
             problems.append(f"and {more} more")
         cause = "; ".join(problems)
         log.error("configuration refused; the previous one stays in force", cause=cause)
+        if not self.posts_refusals:
+            return
         for name in sorted({problem.config_map or CONFIGS for problem in error.problems}):
             self._poster.post_on(
                 "ConfigMap",

@@ -44,12 +44,21 @@ class Kubernetes:
         )
 
     async def follow(self, scope: Scope) -> None:
-        """Start to deliver events, and return once `Synced` is among them."""
+        """Start to deliver events, and return once every first list is among them."""
         scope.spawn(self.config.watch.run(), name="watch the ConfigMaps")
         scope.spawn(self._cluster.run(), name="watch the cluster")
-        scope.spawn(self._poster.run(), name="post events")
         await self.config.watch.synced()
         await self._cluster.synced()
+
+    async def catch_up(self) -> None:
+        """Return once all that an earlier leader did has been delivered."""
+        await self._cluster.catch_up()
+
+    async def begin(self, scope: Scope) -> None:
+        """Let the engine decide. Nothing is written before this."""
+        self.config.posts_refusals = True
+        scope.spawn(self._poster.run(), name="post events")
+        self._loop.act_on(self)
         await self._loop.deliver([Synced()])
 
     def troubles(self) -> list[str]:

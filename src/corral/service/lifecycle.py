@@ -12,7 +12,7 @@ the calls, and cancelling one cannot leave a run half made.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -40,6 +40,10 @@ class Scope:
         Another task closes it, so a block that holds a `TaskGroup` belongs in `spawn` instead.
         """
         return await self._resources.enter_async_context(resource)
+
+    def hold(self, resource: AbstractContextManager[T]) -> T:
+        """Like `enter`, for a resource that opens and closes without waiting."""
+        return self._resources.enter_context(resource)
 
     def defer(self, callback: Callable[[], object]) -> None:
         """Call `callback` when the resources opened after now have been closed."""

@@ -9,9 +9,11 @@ caps the actions in flight, and holding their answers back would only slow it do
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Protocol
 
 from corral.engine.actions import Action, BindPod, PostEvent, ResolveGroups, Write
@@ -84,12 +86,28 @@ class Loop:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at: float | None = None
         self._bindings = 0  # In flight.
+        self._writes = 0  # Likewise, of every kind.
+        self._answered = asyncio.Event()
+        self._doubted_at = -math.inf  # When a write last ended with its outcome unknown.
         self._holding = False
         self._write_log = WriteLog()
 
     def act_on(self, world: World) -> None:
         self._world = world
         self._has_work.set()
+
+    async def wind_down(self, timeout: float) -> float:
+        """Decide no more, and wait for the answers to the writes in flight.
+
+        Returns for how many seconds no write has been in doubt, which is 0 after a timeout.
+        """
+        self._world = None
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while self._writes:
+                    self._answered.clear()
+                    await self._answered.wait()
+        return 0 if self._writes else time.monotonic() - self._doubted_at
 
     async def deliver(self, events: Iterable[Event]) -> None:
         """Queue events, together and in order, once the inbox has room."""
@@ -135,6 +153,7 @@ class Loop:
     def _start(self, actions: list[Action], world: World, in_flight: asyncio.TaskGroup) -> None:
         for action in actions:
             if isinstance(action, Write):
+                self._writes += 1
                 self._bindings += isinstance(action, BindPod)
                 in_flight.create_task(self._write(action, world))
             elif isinstance(action, PostEvent):
@@ -150,6 +169,10 @@ class Loop:
     async def _write(self, write: Write, world: World) -> None:
         answer = await world.write(write)
         self._bindings -= isinstance(write, BindPod)
+        self._writes -= 1
+        self._answered.set()
+        if answer.outcome is Outcome.UNKNOWN:
+            self._doubted_at = time.monotonic()
         self._answer(answer)
         self._write_log.add(write, answer)
         if answer.outcome is not Outcome.DONE and is_failure(write, answer.outcome):

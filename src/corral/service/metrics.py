@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from corral.service.configuration import ConfigKeeper
+from corral.web.rest.exposition import family
 
 
 def render(config: ConfigKeeper | None) -> bytes:
@@ -15,6 +16,11 @@ def render(config: ConfigKeeper | None) -> bytes:
     registry.register(_ConfigCollector(config))
     ProcessCollector(registry=registry)
     return generate_latest(registry)
+
+
+def render_role(*, leads: bool) -> bytes:
+    meaning = "1 on the replica that schedules, and 0 on a standby."
+    return "".join(family("corral_leader", "gauge", meaning, [("", int(leads))])).encode()
 
 
 class _ConfigCollector(Collector):

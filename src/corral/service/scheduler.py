@@ -1,22 +1,31 @@
 """The scheduler: an engine, joined to Kubernetes by a loop, behind an HTTP server."""
 
 from collections.abc import Callable, Mapping
+from ipaddress import ip_address
 
 import structlog
+from aiohttp import web
 
 from corral import __version__
 from corral.engine.outbox import MAX_IN_FLIGHT
 from corral.kube.client import open_client
+from corral.kube.lease import Election
+from corral.kube.network import open_session
+from corral.service.access import Doorkeeper
 from corral.service.groups import open_group_resolver
 from corral.service.kubernetes import Kubernetes
+from corral.service.leadership import Leadership, card
 from corral.service.lifecycle import Scope, Service
 from corral.service.loop import Clock, Loop
 from corral.service.settings import Settings
+from corral.web.access import require_tokens
 from corral.web.address import Address
 from corral.web.application import build_application, keep_up
+from corral.web.certificate import Certificate
 from corral.web.context import Context
+from corral.web.forwarding import Leader, NoLeaderError, forward_to_leader
 from corral.web.probes import probe_routes
-from corral.web.server import open_server
+from corral.web.server import address_of, listen, open_server, serve_tls
 
 # With room for Kubernetes events and lists, so that those never wait for the engine's writes.
 _CONNECTIONS = MAX_IN_FLIGHT + 32
@@ -29,6 +38,7 @@ class Scheduler(Service):
 
     `start` returns once the scheduler listens and has read the whole cluster. It keeps trying
     while the API server is unreachable, and raises the cause of any other failure.
+    With `leader_elect` it may then be a standby, and it fails if it ever loses the Lease.
     """
 
     def __init__(
@@ -43,6 +53,8 @@ class Scheduler(Service):
         self.settings = settings or Settings()
         self._address: Address | None = None
         self._kubernetes: Kubernetes | None = None
+        self._leadership: Leadership | None = None
+        self._certificate: Certificate | None = None
         self._stage = ""
 
     @property
@@ -55,35 +67,90 @@ class Scheduler(Service):
         scope.defer(self._forget_the_run)
 
         self._stage = "loading credentials"
-        context = Context(Clock())
+        context, doorkeeper = Context(Clock()), Doorkeeper()
         context.more_metrics = self._metrics
-        app = build_application(context, probe_routes(self._obstacles))
-        self._address = await scope.enter(open_server(Address.parse(settings.listen), app))
+        await self._serve(scope, context, doorkeeper)
         client = await scope.enter(open_client(settings.kubeconfig, connections=_CONNECTIONS))
         groups = await scope.enter(open_group_resolver())
+        if settings.auth == "kubernetes":
+            await doorkeeper.connect(scope, client)
         log.info("starting", version=__version__, address=self.address, server=client.server)
 
         self._stage = "reading the cluster"
         loop = Loop(context.engine, context.clock, context.recorder.vitals)
         self._kubernetes = Kubernetes(client, groups, settings, loop, self._on_log_levels)
-        loop.act_on(self._kubernetes)
-        scope.spawn(loop.run(), name="decide")
         scope.spawn(keep_up(context), name="keep records")
-        await self._kubernetes.follow(scope)
-
-        self._stage = "charging the pods that are already bound"
-        await loop.ready.wait()
+        if settings.leader_elect:
+            # Apart, so that a renewal never waits behind a backlog of bindings.
+            lease_client = await scope.enter(client.apart(connections=2))
+            election = Election(lease_client, settings.namespace, self._card)
+            self._leadership = Leadership(election, client, self._kubernetes, loop)
+            await self._leadership.start(scope)
+        else:
+            scope.spawn(loop.run(), name="decide")
+            await self._kubernetes.follow(scope)
+            self._stage = "charging the pods that are already bound"
+            await self._kubernetes.begin(scope)
+            await loop.ready.wait()
         self._stage = "stopping"  # The only way left not to be running.
         log.info("ready", scheduler_names=",".join(settings.scheduler_names))
 
+    async def _serve(self, scope: Scope, context: Context, doorkeeper: Doorkeeper) -> None:
+        settings, middlewares = self.settings, []
+        if settings.auth == "kubernetes":
+            middlewares.append(require_tokens(doorkeeper.judge))
+        if settings.leader_elect:
+            middlewares.append(forward_to_leader(self._locate, await scope.enter(open_session(0))))
+        routes = [*probe_routes(self._obstacles), web.get("/metrics", self._scrape)]
+        app, wanted = (
+            build_application(context, routes, middlewares),
+            Address.parse(settings.listen),
+        )
+        if settings.tls_cert and settings.tls_key:
+            self._certificate = certificate = Certificate(settings.tls_cert, settings.tls_key)
+            listener = scope.hold(listen(wanted))
+            self._address = address_of(listener)
+            scope.spawn(serve_tls(listener, app, lambda: certificate.context), name="serve")
+            scope.spawn(certificate.run(), name="follow the certificate")
+        else:
+            self._address = await scope.enter(open_server(wanted, app))
+        is_local = ip_address(self._address.host).is_loopback
+        if settings.auth == "kubernetes" and not (is_local or self._certificate):
+            log.warning("clients will send their tokens unencrypted: give --tls-cert and --tls-key")
+        if settings.leader_elect and not settings.advertised(self._address):
+            log.warning("standbys cannot forward to this replica: give --advertise, or set $POD_IP")
+
     def _forget_the_run(self) -> None:
-        self._address = self._kubernetes = None
+        self._address = self._kubernetes = self._leadership = self._certificate = None
+
+    def _card(self) -> dict[str, str]:
+        assert self._address is not None
+        digest = self._certificate.digest if self._certificate else None
+        return card(self.settings.advertised(self._address), digest)
+
+    def _locate(self) -> Leader | None:
+        if self._leadership is None:
+            raise NoLeaderError("this replica is starting")
+        return self._leadership.locate()
 
     def _obstacles(self) -> list[str]:
         troubles = self._kubernetes.troubles() if self._kubernetes else []
+        troubles += self._leadership.troubles() if self._leadership else []
         return troubles or ([] if self.running else [self._stage])
 
-    def _metrics(self) -> bytes:
-        from corral.service.metrics import render  # At the first scrape, not at launch.
+    def _leads(self) -> bool:
+        if self._leadership is None:
+            return not self.settings.leader_elect
+        return self._leadership.leads
 
-        return render(self._kubernetes.config if self._kubernetes else None)
+    async def _scrape(self, request: web.Request) -> web.StreamResponse:
+        """A standby gives only what is its own, so a sum over replicas counts nothing twice."""
+        from corral.web.rest import metrics
+
+        return await (metrics.metrics if self._leads() else metrics.standby_metrics)(request)
+
+    def _metrics(self) -> bytes:
+        from corral.service.metrics import render, render_role  # At a scrape, not at launch.
+
+        config = self._kubernetes.config if self._kubernetes else None
+        return render(config) + render_role(leads=self._leads())

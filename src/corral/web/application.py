@@ -11,10 +11,11 @@ from functools import cached_property
 from importlib import import_module
 
 from aiohttp import web
+from aiohttp.typedefs import Middleware
 
 from corral.web.context import CONTEXT, Context
 from corral.web.pacing import Pacer
-from corral.web.replies import RequestError, error_body, headers_for
+from corral.web.replies import RequestError, refusal
 
 TICK_SECONDS = 1.0
 
@@ -26,15 +27,22 @@ _SECTIONS = {
 }
 
 
-def build_application(context: Context, more: Iterable[web.RouteDef] = ()) -> web.Application:
+def build_application(
+    context: Context, more: Iterable[web.RouteDef] = (), middlewares: Iterable[Middleware] = ()
+) -> web.Application:
     """Serve it with `open_server`, and run `keep_up` beside it."""
-    app = web.Application()
+    app = web.Application(middlewares=list(middlewares))
     app[CONTEXT] = context
     app.add_routes(more)
     for prefix, module in _SECTIONS.items():
         app.router.add_route("*", prefix + "/{_:(?s:.*)}", _Section(module).handle)
     app.router.add_route("*", "/", _Section(_SECTIONS["/ui"]).handle)
     return app
+
+
+def is_api(request: web.Request) -> bool:
+    """Whether the answer depends on the engine's state."""
+    return request.path.startswith(("/ws/", "/debug/", "/api/"))
 
 
 async def keep_up(context: Context) -> None:
@@ -78,8 +86,7 @@ class _Section:
         try:
             return await match.handler(request)
         except RequestError as error:
-            body = error_body(error.status, error.message)
-            return web.Response(status=error.status, body=body, headers=headers_for(request))
+            return refusal(request, error)
 
     async def _unmatched(self, request: web.Request, error: web.HTTPException) -> web.Response:
         if isinstance(error, web.HTTPMethodNotAllowed):

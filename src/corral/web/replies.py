@@ -60,6 +60,11 @@ def accepts_gzip(request: web.Request) -> bool:
     return _GZIP.search(request.headers.get("Accept-Encoding", "")) is not None
 
 
+def refusal(request: web.Request, error: RequestError) -> web.Response:
+    body = error_body(error.status, error.message)
+    return web.Response(status=error.status, body=body, headers=headers_for(request))
+
+
 def unsigned(request: web.Request, name: str, default: int) -> int:
     """Read a query parameter, or refuse the request."""
     text = request.query.get(name)

@@ -37,7 +37,7 @@ async def config(request: web.Request) -> web.StreamResponse:
 
 @routes.post("/ws/v1/validate-conf")
 async def validate_conf(request: web.Request) -> web.StreamResponse:
-    text = await _body(request)
+    text = await read_body(request)
     try:
         async with asyncio.timeout(VALIDATION_SECONDS), context_of(request).validations:
             verdict = await validate(text)
@@ -47,7 +47,7 @@ async def validate_conf(request: web.Request) -> web.StreamResponse:
     return await send(request, [verdict])
 
 
-async def _body(request: web.Request) -> bytes:
+async def read_body(request: web.Request) -> bytes:
     too_large = RequestError(413, f"the body is larger than {MAX_BODY // 2**20} MiB")
     if (request.content_length or 0) > MAX_BODY:
         raise too_large

@@ -47,6 +47,15 @@ async def metrics(request: web.Request) -> web.StreamResponse:
     return await send(request, chain(map(str.encode, lines), _more(context)), _TEXT)
 
 
+async def standby_metrics(request: web.Request) -> web.StreamResponse:
+    return await send(request, chain(map(str.encode, _build()), _more(context_of(request))), _TEXT)
+
+
+def _build() -> Iterator[str]:
+    version = by("version", {__version__: 1})
+    return family("corral_build_info", "gauge", "The version that runs.", version)
+
+
 def _more(context: Context) -> Iterator[bytes]:
     yield context.more_metrics()
 
@@ -161,8 +170,7 @@ def _events(context: Context) -> Iterator[str]:
 
 def _own(context: Context) -> Iterator[str]:
     vitals, checks = context.recorder.vitals, context.health.checks
-    version = by("version", {__version__: 1})
-    yield from family("corral_build_info", "gauge", "The version that runs.", version)
+    yield from _build()
     for name, meaning, value in (
         ("ready", "1 once the cluster has been read.", context.engine.ready),
         ("healthy", "0 if the last health check failed.", all(each.succeeded for each in checks)),
