@@ -46,7 +46,7 @@ async def test_following_an_explanations_advice_starts_the_pod(control_plane):
 
             prose = await corral(scheduler, "explain", tune)
             assert f"by application: {cluster.namespace}/train (2)" in prose
-            assert "Raise the maximum of queue root.ml to cpu 3." in prose
+            assert "Raise the maximum of queue root.ml to 3 CPUs." in prose
             raised = QUEUES.replace("vcore: 2", "vcore: 3")
             await cluster.patch(configs, {"data": {"queues.yaml": raised}})
             await cluster.condition("tune", "PodScheduled", "False", reason="Unschedulable")

@@ -2,48 +2,15 @@
 
 import pytest
 
-from corral.engine import events
-from corral.engine.actions import BindPod, CreatePlaceholder, FailPod, ResolveGroups
-from corral.engine.engine import Engine
+from corral.engine.actions import BindPod, FailPod, ResolveGroups
 from corral.engine.events import Outcome
-from corral.engine.explain import Cause, explain, render, wording
+from corral.engine.explain import Cause, explain, render
 from corral.engine.explain.report import Holder, LimitHit, NearestMiss, Refusal
 from corral.model.constraints import Constraints, HostPort
-from corral.model.gangs import PodGroup
 from corral.model.nodes import Taint
-from corral.model.policies import DisruptionBudget
-from corral.model.selectors import EVERYTHING
-from tests.engine.harness import Harness, amounts, gang, queue, selecting, task_group, tree
+from tests.engine.explain.asking import holding, tracked, why
+from tests.engine.harness import queue, selecting
 from tests.engine.volumes.rig import Rig
-
-
-@pytest.fixture(params=[True, False], ids=["reporting", "silent"])
-def make(request):
-    def make(*queues, kind=Harness, **settings):
-        sim = kind(tree(*queues, **settings)) if queues else kind()
-        sim.attach(Engine(reports_waits=request.param))
-        return sim
-
-    return make
-
-
-def tracked(sim, name):
-    return sim.world.pods[sim.get(name).uid]
-
-
-def why(sim, name):
-    found = explain(sim.settle().world, tracked(sim, name), sim.now)
-    sim.engine.check_invariants()
-    return found
-
-
-def holding(sim, kind):
-    sim.intercept = lambda write: "hold" if isinstance(write, kind) else None
-
-
-def pod_group(sim, name, size, **fields):
-    group = PodGroup(namespace="team", name=name, min_member=size, **fields)
-    sim.cluster.put(group, events.PodGroupChanged(group))
 
 
 def test_the_whole_text_for_a_full_queue(make):
@@ -55,26 +22,27 @@ def test_the_whole_text_for_a_full_queue(make):
     assert render(why(sim.wait(90), "eval-1")).splitlines() == [
         "Pod team/eval-1: Waiting, created 1m30s ago",
         "",
-        "It waits for quota: queue root.ml uses cpu 4 of its maximum of 4, and it needs 2 more.",
+        "It waits for quota: queue root.ml may use 4 CPUs and uses 4, and the pod needs 2 more.",
         "",
-        "Asks for    cpu 2, at priority 0",
+        "Asks for    2 CPUs, at priority 0",
         "",
-        "Queue       root.ml, by rule 1 (provided)",
+        "Queue       root.ml, chosen by placement rule 1 (provided)",
         "            Application eval, user ada",
         "",
-        "In line     Number 2 of 2 in its queue, with 0 applications ahead (by priority, then age).",
+        "In line     Number 2 of 2 in its queue.",
+        "            Applications go by priority, then age.",
         "",
-        "Limits      Queue root.ml: cpu 4 of 4 used, 2 wanted.",
+        "Limits      Queue root.ml: 4 of 4 CPUs in use, 2 more wanted.",
         "              by user: ada (3), bo (1)",
         "              by application: team/train (3), team/tune (1)",
         "",
-        "Nodes       2 of 2 nodes have a place for it.",
+        "Nodes       2 of 2 nodes could take it now.",
         "",
         "Preemption  It cannot preempt: it would take queue root.ml past its guarantee.",
-        "            Queue root.ml is guaranteed cpu 2 and uses 4; this needs 2 more.",
+        "            Queue root.ml is guaranteed 2 CPUs and uses 4, and this needs 2 more.",
         "",
-        "To unblock  - Wait until cpu 2 is freed by queue root.ml.",
-        "            - Raise the maximum of queue root.ml to cpu 6.",
+        "To unblock  - Wait until queue root.ml frees 2 CPUs.",
+        "            - Raise the maximum of queue root.ml to 6 CPUs.",
         "",
         "Story        1m30s ago  Created",
         "             1m30s ago  Joined the line in root.ml",
@@ -108,7 +76,8 @@ def test_a_request_above_a_maximum_is_not_told_to_wait(make):
     sim.nodes(1)
     sim.pod("big", cpu=3, queue="root.a")
     found = why(sim, "big")
-    assert found.summary.startswith("It can never run here: it needs cpu 3, and the maximum")
+    assert found.summary.startswith("It can never run here: the pod needs 3 CPUs, and the maximum")
+    assert found.preemption.verdict.startswith("It would not help")
     assert not [remedy for remedy in found.remedies if "Wait" in remedy]
 
 
@@ -134,27 +103,30 @@ def test_nodes_are_counted_by_filter_and_each_cure_is_named(make):
         sim.pod(f"on-{name}", node=name, cpu=used, foreign=True)
     sim.pod("p", cpu=2, constraints=selecting(disk="ssd"))
     found = why(sim, "p")
+    assert found.summary == (
+        "It fits on no node: 2 nodes have insufficient cpu; it may not use the other 4."
+    )
     assert found.nodes.refusals == [
         Refusal(1, "are cordoned", True),
         Refusal(1, "have untolerated taint gpu=yes:NoSchedule", True),
         Refusal(2, "do not match node selector disk=ssd", True),
         Refusal(2, "have insufficient cpu", False),
     ]
-    reasons = ["has cpu 1 free of the 2 needed"]
+    reasons = ["has 1 CPU free, of 2 needed"]
     assert found.nodes.nearest == NearestMiss("nearly", {"cpu": 1000}, reasons)
     assert [remedy.partition(":")[0] for remedy in found.remedies] == [
-        "Wait for pods to end",
+        "Wait for pods on node nearly to free 1 CPU.",
         "Uncordon a node",
         "Add a toleration",
         "Change its node selector or affinity, or label a node",
-        "Add a node that its rules allow, with room for cpu 2.",
+        "Add a node that its rules allow, with room for 2 CPUs.",
     ]
 
 
 @pytest.mark.parametrize(
     ("asked", "remedy"),
     [
-        ({"cpu": 9}, "Ask for less cpu than 9: the largest node has 4."),
+        ({"cpu": 9}, "Ask for less than 9 CPUs: the largest node has 4."),
         ({"gpu": 1}, "Check its request: no node has any nvidia.com/gpu."),
     ],
 )
@@ -162,7 +134,20 @@ def test_a_pod_too_large_for_every_node(make, asked, remedy):
     sim = make()
     sim.nodes(2)
     sim.pod("p", **asked)
-    assert why(sim, "p").remedies[0] == remedy
+    found = why(sim, "p")
+    assert found.summary == "It fits on no node: none is large enough, even when empty."
+    assert found.remedies[0] == remedy
+
+
+def test_a_rule_that_no_node_meets_is_named_although_the_nodes_are_full_too(make):
+    sim = make(queue("a", guaranteed={"vcore": 8}), queue("b"))
+    sim.nodes(2)
+    sim.pods("other", 8, queue="root.b")
+    sim.settle().pod("p", app="p", queue="root.a", constraints=selecting(disk="ssd"))
+    found = why(sim, "p")
+    assert found.remedies[0].startswith("Change its node selector or affinity, or label a node: 2")
+    assert not found.preemption.helps
+    assert not [remedy for remedy in found.remedies if "Wait" in remedy]
 
 
 def test_a_rule_about_other_pods(make):
@@ -301,155 +286,5 @@ def test_a_reservation(make):
     sim.wait(1).pod("late", app="late")
     found = why(sim, "big")
     assert (found.cause, found.node) == (Cause.RESERVED, "n1")
-    assert found.summary.endswith("until cpu 3 more is free there.")
+    assert found.summary.endswith("until its pods free 3 CPUs.")
     assert "holds room for team/big" in why(sim, "late").nodes.nearest.reasons
-
-
-def contended(make, **victims):
-    sim = make(queue("hog"), queue("owed", guaranteed={"vcore": 2}))
-    sim.nodes(1)
-    sim.pods("hog", 4, queue="root.hog", grace=20, **victims)
-    return sim.settle()
-
-
-def test_preemption_from_its_delay_to_its_victims(make):
-    sim = contended(make)
-    sim.pod("p", queue="root.owed")
-    early = why(sim.wait(10), "p").preemption
-    assert early.helps
-    assert early.verdict.startswith("It may preempt in 20s")
-    assert "It may take from root.hog." in early.details
-    found = why(sim.wait(21), "p")
-    assert (found.cause, found.node) == (Cause.NOMINATED, "n1")
-    assert found.preemption.victims == [f"team/{name}" for name in sim.evicted] != []
-    assert why(sim, sim.evicted[0]).cause is Cause.LEAVING
-
-
-@pytest.mark.parametrize(
-    ("asker", "victims", "law"),
-    [
-        ({"may_preempt": False}, {}, "its preemptionPolicy is Never"),
-        ({"queue": "root.hog"}, {}, "queue root.hog has no guarantee for what it requests"),
-        ({"cpu": 3}, {}, "it would take queue root.owed past its guarantee"),
-        ({}, {"priority": 9}, "other pods have a higher priority"),
-        ({}, {}, "disruption budget team/all allows no more"),
-    ],
-)
-def test_the_verdict_on_preemption_is_the_preemptors(make, asker, victims, law):
-    sim = contended(make, **victims)
-    budget = DisruptionBudget(namespace="team", name="all", selector=EVERYTHING, allowed=0)
-    sim.cluster.put_budget(budget)
-    sim.pod("p", **{"queue": "root.owed", **asker})
-    found = why(sim.wait(40), "p").preemption
-    assert (found.helps, found.verdict) == (False, f"It cannot preempt: {law}.")
-    assert tracked(sim, "p").cohort.lane.preemption_note == f"It cannot preempt: {law}"
-
-
-def driver(sim, name, workers, **policy):
-    spec = gang(task_group("driver", 1), task_group("worker", workers), **policy)
-    return sim.pod(name, app=name, gang=spec, task_group="driver")
-
-
-def test_a_gang_from_gathering_to_replacing_a_placeholder(make):
-    sim = make()
-    sim.nodes(1)
-    sim.pod("other", cpu=2, app="other")
-    driver(sim, "job", 3, hard=True)
-    assert "rest of its gang to be created" in why(sim, "job").summary
-
-    found = why(sim.wait(3), "job")
-    assert found.summary == (
-        "Its gang lacks room for 2 of its 4 members. The next one, of task group worker, "
-        "fits on no node: 1 node has insufficient cpu."
-    )
-    groups = [(each.name, each.missing, each.lacking) for each in found.gang.groups]
-    assert groups == [("driver", 0, 0), ("worker", 3, 2)]
-    assert found.place.urgent
-    assert found.notes == ["If the gang is not whole within 15m of first finding room, it fails."]
-
-    holding(sim, CreatePlaceholder | BindPod)
-    sim.finish("other")
-    assert "once its placeholders are bound: 0 of 3 are" in why(sim, "job").summary
-    sim.release()
-    assert why(sim, "job").cause is Cause.BOUND
-
-    sim.intercept = lambda write: "hold"
-    sim.pod("worker", app="job", task_group="worker")
-    assert why(sim, "worker").cause is Cause.PLACEHOLDER
-    sim.pod("greedy", app="job", task_group="worker", cpu=3)
-    assert "its placeholder is not enough" in why(sim, "greedy").summary
-
-
-def test_a_gang_that_is_impossible_or_behind_another(make):
-    sim = make()
-    sim.nodes(1)
-    sim.pod("other", cpu=2, app="other")
-    for name, workers in (("first", 3), ("second", 3), ("huge", 9)):
-        driver(sim.wait(3), name, workers)
-    assert why(sim.wait(3), "second").summary.endswith("behind the gang of application first.")
-    found = why(sim, "huge")
-    assert "only 4 of its 10 members would fit" in found.summary
-    assert not [remedy for remedy in found.remedies if "Wait" in remedy]
-
-
-def test_a_gang_that_lacks_quota(make):
-    sim = make(queue("default", max={"vcore": 4}))
-    sim.nodes(2)
-    sim.pod("other", cpu=2, app="other")
-    driver(sim, "job", 3)
-    found = why(sim.wait(3), "job")
-    assert found.summary.endswith("uses cpu 4 of its maximum of 4, and its gang needs 2 more.")
-    assert Holder("application", "team/job", 2000) in found.limits[0].holders
-
-
-def test_a_large_gang_is_counted_and_not_tried(make):
-    sim = make()
-    sim.node("n", cpu=200, pods=500)
-    sim.pod("other", cpu=50, app="other")
-    pod_group(sim, "mpi", 160)
-    sim.pods("mpi", 160, pod_group="mpi")
-    found = why(sim.wait(61), "mpi-0")  # It has timed out, and holds nothing for a while.
-    assert found.summary.endswith("have room for 150 of the 160 that need cpu 1.")
-
-
-def test_a_pod_group_that_is_absent_incomplete_or_over_quota(make):
-    sim = make(queue("default", max={"vcore": 4}))
-    sim.nodes(2)
-    sim.pods("mpi", 2, pod_group="mpi")
-    found = why(sim, "mpi-0")
-    assert (found.cause, found.summary) == (
-        Cause.POD_GROUP,
-        "It waits for its gang: PodGroup mpi does not exist.",
-    )
-    pod_group(sim, "mpi", 3)
-    found = why(sim, "mpi-0")
-    assert "has 2 of the 3 pods" in found.summary
-    assert found.gang.groups[0].missing == 1
-    pod_group(sim, "mpi", 2, min_resources=amounts(cpu=5))
-    assert "minResources of PodGroup mpi do not fit in the cpu 4" in why(sim, "mpi-0").summary
-
-
-def test_prose_spells_out_control_characters(make):
-    sim = make()
-    sim.pod("p", app="a\x1b[2J\nStory forged")
-    assert "Application a\\x1b[2J\\nStory forged, user ada" in render(why(sim, "p"))
-
-
-@pytest.mark.parametrize(
-    ("said", "expected"),
-    [
-        (wording.amount("cpu", 250), "250m"),
-        (wording.amount("cpu", 10_500), "10.5"),
-        (wording.amount("memory", 1536 * 2**20), "1536Mi"),
-        (wording.amount("memory", 5 * 2**29 + 1), "2.5Gi"),
-        (wording.duration(3605), "1h"),
-        (wording.duration(90_061), "1d1h"),
-        (wording.duration(-1), "0s"),
-        (wording.listing(["a", "b"], of=5), "a, b and 3 more"),
-        (wording.nodes_that(1, "were turned down"), "1 node was turned down"),
-        (wording.nodes_that(1, "cannot attach it"), "1 node cannot attach it"),
-        (wording.nodes_that(1200, "lack a label"), "1,200 nodes lack a label"),
-    ],
-)
-def test_wording(said, expected):
-    assert said == expected

@@ -202,6 +202,21 @@ async def test_a_pod_that_has_gone_is_still_explained(monkeypatch):
         assert (await site.get(f"{API}/pods/team/lost/explanation"))["cause"] == "bound"
 
 
+async def test_the_story_has_the_waits_and_who_preempted():
+    sim = WebHarness(tree(queue("hog"), queue("owed", guaranteed={"vcore": 4})))
+    sim.nodes(1)
+    sim.pod("victim", app="victim", queue="root.hog", cpu=4)
+    sim.settle().pod("asker", app="asker", queue="root.owed")
+    async with open_site(sim.wait(5)) as site:
+        story = (await site.get(f"{API}/pods/team/asker/explanation"))["story"]
+        assert story[-1]["text"] == "Could not start: 0 of 1 nodes are available"
+        sim.wait(30)
+        victim = await site.get(f"{API}/pods/team/victim/explanation")
+        assert "Preempted by pod team/asker" in victim["summary"]
+        assert await column(site, "/pods?state=ended", "summary") == [victim["summary"]]
+        assert [each for each in victim["story"] if each["text"].startswith("Preempted by")]
+
+
 async def test_nodes(sim):
     async with open_site(sim) as site:
         found = await site.get(f"{API}/nodes?groupBy=zone")
@@ -276,9 +291,9 @@ async def test_events_read_as_sentences_from_a_cursor(monkeypatch):
             texts += [event["text"] for event in page["items"]]
             cursor, more = page["next"], page["more"]
         assert texts == [
-            "Node n1 added (cpu 4, memory 16Gi)",
+            "Node n1 added (4 CPUs and 16Gi of memory)",
             "Application job accepted: rule 1 (provided)",
-            "Pod team/p asks for cpu 1",
+            "Pod team/p asks for 1 CPU",
             "Application job running",
             "Pod team/p was bound to node n1",
             "Node n1 cordoned",

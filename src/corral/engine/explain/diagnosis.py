@@ -38,7 +38,7 @@ def diagnose(world: World, pod: TrackedPod) -> Finding:
         return _held(pod)
     if pod.cohort is None:
         summary = f"It is backing off after {wording.count(pod.refusals, 'failed attempt')}: "
-        remedy = "Remove the cause. It is tried again after a pause that doubles each time."
+        remedy = "Fix that error. The pod is tried again after a pause that doubles each time."
         return Finding(Cause.BACKING_OFF, f"{summary}{_last_cause(pod)}.", [remedy])
     return _in_line(world, pod)
 
@@ -95,7 +95,7 @@ def _bound(world: World, pod: TrackedPod) -> Finding:
         return Finding(Cause.LEAVING, f"It {doing} node {node}.")
     if pod.placeholder:
         return Finding(Cause.BOUND, f"It holds room on node {node} for a member of its gang.")
-    return Finding(Cause.BOUND, f"It is bound to node {node}, and is up to the kubelet now.")
+    return Finding(Cause.BOUND, f"It is scheduled, on node {node}. The rest is up to the kubelet.")
 
 
 def _held(pod: TrackedPod) -> Finding:
@@ -127,14 +127,14 @@ def _in_line(world: World, pod: TrackedPod) -> Finding:
             summary = "Nothing is in its way: it is about to be tried."
             return Finding(Cause.TURN, summary, nodes=survey_nodes(fit))
         else:
-            finding = no_node(fit)
+            finding = no_node(fit, reserved)
             if reserved is not None:
                 short = fit.room.shortfall(reserved)
-                until = f"{wording.amounts(short)} more is free" if short else "it fits"
+                until = f"its pods free {wording.quantities(short)}" if short else "it fits"
                 finding.cause = Cause.RESERVED
                 finding.summary = (
                     f"Node {reserved.name} is reserved for it, and takes no smaller pods "
-                    f"until {until} there."
+                    f"until {until}."
                 )
     if seat is not None:
         finding.summary += " The room of its placeholder is not enough for it."

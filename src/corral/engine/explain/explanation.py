@@ -24,9 +24,10 @@ from corral.engine.pods import (
 from corral.engine.queues.queue import RECOVERY
 from corral.engine.world import World
 
+_HOPELESS = "It would not help: even with every other pod gone, there would be no place."
 _NO_USE = {
-    Cause.SLOT: "It frees room and quota, but never an application's slot.",
-    Cause.GANG: "A gang preempts only when it could then start, and it is that gang's turn.",
+    Cause.SLOT: "It cannot preempt: that frees room and quota, but never an application's slot.",
+    Cause.GANG: "It cannot preempt while it is another gang's turn.",
 }
 
 
@@ -45,6 +46,9 @@ def explain(world: World, pod: TrackedPod, now: float | None = None) -> Explanat
     if standing and finding.cause in (Cause.NODES, Cause.GANG):
         crowd = standing.crowded_out()
         notes += [f"More nodes would not be enough: {crowd}."] if crowd else []
+    preemption, remedies = _preemption(world, asker, finding, now), finding.remedies
+    if preemption and preemption.helps and finding.seeks_room:
+        remedies = ["Wait for preemption to make room.", *remedies]
     return Explanation(
         namespace=spec.namespace,
         name=spec.name,
@@ -65,8 +69,8 @@ def explain(world: World, pod: TrackedPod, now: float | None = None) -> Explanat
         limits=limit_hits(finding.shortages),
         nodes=finding.nodes,
         gang=gang_progress(pod.squad.gang) if pod.squad else None,
-        preemption=_preemption(world, asker, finding, now),
-        remedies=finding.remedies,
+        preemption=preemption,
+        remedies=remedies,
         notes=notes,
         story=story(pod),
     )
@@ -98,10 +102,12 @@ def _preemption(world: World, asker: TrackedPod, finding: Finding, now: float) -
         return under_way(asker.plan)
     if asker.cohort is None:
         return None
+    if finding.hopeless:
+        return Preemption(False, _HOPELESS)
     if finding.seeks_room:
         return prospect(world, asker, now)
     reason = _NO_USE.get(finding.cause)
-    return Preemption(False, f"Preemption does not help. {reason}") if reason else None
+    return Preemption(False, reason) if reason else None
 
 
 def _notes(pod: TrackedPod, now: float) -> Iterator[str]:

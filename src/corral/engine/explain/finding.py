@@ -24,3 +24,5 @@ class Finding:
     nodes: NodeSurvey | None = None
     seeks_room: bool = False
     """It lacks room or quota and has its turn, so the engine considers preemption for it."""
+    hopeless: bool = False
+    """It would not fit even if every other pod ended."""

@@ -5,16 +5,17 @@ from itertools import islice
 from corral.engine.explain import wording
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.limits import no_quota, no_slot
-from corral.engine.explain.nodes import no_node
+from corral.engine.explain.nodes import ADD_A_NODE, WAIT, no_node
 from corral.engine.explain.obstacles import obstructed
 from corral.engine.explain.report import Cause, GangProgress, GroupProgress
 from corral.engine.explain.what_if import what_if
 from corral.engine.filters.fit import Fit
-from corral.engine.gangs.assembly import Batches, copies_that_fit, need_of
-from corral.engine.gangs.gang import Gang, Phase, Squad
+from corral.engine.gangs.assembly import copies_that_fit, need_of
+from corral.engine.gangs.gang import Batches, Gang, Phase, Squad
 from corral.engine.placer import NoQuota, NoSlot, Obstacle
 from corral.engine.pods import BOUND
 from corral.engine.world import World
+from corral.model.resources import Amounts
 
 MAX_TRIED = 100
 """How many members are placed on trial in search of one that does not fit."""
@@ -73,7 +74,7 @@ def held_back(world: World, gang: Gang) -> Finding:
             return no_slot(quota)
         case NoQuota(quota):
             summary = f"It waits for quota: the minResources of {gang.title} do not fit in the "
-            summary += f"{wording.amounts(quota.headroom())} that {quota.title} has left."
+            summary += f"{wording.quantities(quota.headroom())} that {quota.title} has left."
             remedies = [f"Wait for pods of {quota.title} to end, or raise its maximum."]
             return Finding(Cause.QUOTA, summary, [*remedies, "Lower minResources."])
     return _short_of_room(world, gang, batches)
@@ -91,7 +92,8 @@ def _gathering(gang: Gang) -> Finding:
 def _short_of_room(world: World, gang: Gang, batches: Batches) -> Finding:
     assert gang.ticket is not None
     progress = gang_progress(gang)
-    lacks = f"{progress.lacking:,} of its {wording.count(progress.minimum, 'member')}"
+    some = "all" if progress.lacking == progress.minimum > 1 else f"{progress.lacking:,} of"
+    lacks = f"{some} its {wording.count(progress.minimum, 'member')}"
     finding = no_quota(gang.ticket.owner, need_of(batches), "its gang")
     if finding is None:
         finding = _first_misfit(world, gang, batches)
@@ -99,17 +101,26 @@ def _short_of_room(world: World, gang: Gang, batches: Batches) -> Finding:
             return Finding(Cause.TURN, "Its gang has room, and is about to be tried.")
         finding.cause = Cause.GANG
         finding.summary = f"Its gang lacks room for {lacks}. {finding.summary}"
+        finding.remedies = _for_all_members(finding, need_of(batches))
     finding.seeks_room = True
     if gang.complaint.startswith("cannot"):
         finding.summary = f"Its gang {gang.complaint}."
         finding.remedies = [each for each in finding.remedies if not each.startswith("Wait")]
         finding.remedies.append("Make the gang smaller: fewer members, or smaller ones.")
-        finding.seeks_room = False
+        finding.hopeless = True
     elif gang.complaint.startswith("lacks"):
         finding.summary = f"Its gang {gang.complaint}."
         finding.remedies.insert(0, "Wait for that gang to start, or give this one more priority.")
         finding.seeks_room = False
     return finding
+
+
+def _for_all_members(finding: Finding, need: Amounts) -> list[str]:
+    """Room for the one member that was tried would not start the gang."""
+    rules = [each for each in finding.remedies if not each.startswith((WAIT, ADD_A_NODE))]
+    wait = [] if finding.hopeless else ["Wait for other pods to end."]
+    add = f"Add nodes that suit the members without room, who need {wording.quantities(need)}."
+    return [*wait, *rules, add]
 
 
 def _first_misfit(world: World, gang: Gang, batches: Batches) -> Finding | None:
@@ -130,13 +141,14 @@ def _first_misfit(world: World, gang: Gang, batches: Batches) -> Finding | None:
             world.ledger.charge(pod, host)
     if sum(map(len, batches)) <= MAX_TRIED:
         return None
-    remedies = ["Wait for pods to end, or add nodes."]
     for batch in ordered:
         if (room := copies_that_fit(cluster.nodes, batch[0].spec)) < len(batch):
-            size = wording.amounts(batch[0].spec.request)
-            summary = f"The nodes have room for {room:,} of the {len(batch):,} that need {size}."
-            return Finding(Cause.GANG, summary, remedies)
-    return Finding(Cause.GANG, "No way was found to place them all at once.", remedies)
+            size = wording.quantities(batch[0].spec.request)
+            summary = (
+                f"The nodes have room for {room:,} of the {len(batch):,} that need {size} each."
+            )
+            return Finding(Cause.GANG, summary)
+    return Finding(Cause.GANG, "No way was found to place them all at once.")
 
 
 def deadline_note(gang: Gang) -> str:

@@ -24,7 +24,7 @@ def no_slot(quota: Quota) -> Finding:
     return Finding(Cause.SLOT, summary, remedies, [Shortage(quota, APPLICATIONS, 1)])
 
 
-def no_quota(tenant: Tenant, request: Amounts, who: str = "it") -> Finding | None:
+def no_quota(tenant: Tenant, request: Amounts, who: str = "the pod") -> Finding | None:
     """Name every maximum that has no room for `request`, in the order that they are checked."""
     shortages = [
         Shortage(quota, resource, request[resource])
@@ -36,14 +36,19 @@ def no_quota(tenant: Tenant, request: Amounts, who: str = "it") -> Finding | Non
     # A limit that can never be met matters more than one that is only full.
     quota, resource, wanted = max(shortages, key=_is_hopeless)
     used, most = quota.used.get(resource, 0), quota.max[resource]
-    in_use, maximum, needed = (wording.amount(resource, each) for each in (used, most, wanted))
-    if wanted > most:
-        summary = f"It can never run here: {who} needs {resource} {needed}, "
-        summary += f"and the maximum of {quota.title} is {maximum}."
+    if hopeless := wanted > most:
+        summary = (
+            f"It can never run here: {who} needs {wording.quantity(resource, wanted)}, "
+            f"and the maximum of {quota.title} is {wording.amount(resource, most)}."
+        )
     else:
-        summary = f"It waits for quota: {quota.title} uses {resource} {in_use} "
-        summary += f"of its maximum of {maximum}, and {who} needs {needed} more."
-    return Finding(Cause.QUOTA, summary, list(_remedies(shortages)), shortages, seeks_room=True)
+        summary = (
+            f"It waits for quota: {quota.title} may use {wording.quantity(resource, most)} and "
+            f"uses {wording.amount(resource, used)}, and {who} needs "
+            f"{wording.amount(resource, wanted)} more."
+        )
+    remedies = list(_remedies(shortages))
+    return Finding(Cause.QUOTA, summary, remedies, shortages, seeks_room=True, hopeless=hopeless)
 
 
 def limit_hits(shortages: list[Shortage]) -> list[LimitHit]:
@@ -66,17 +71,20 @@ def _is_hopeless(shortage: Shortage) -> bool:
 
 
 def _remedies(shortages: list[Shortage]) -> Iterator[str]:
-    frees, raises = [], []
+    needs: dict[Quota, dict[str, int]] = {}
     for quota, resource, wanted in shortages:
-        needed = quota.used.get(resource, 0) + wanted
-        gap = wording.amount(resource, needed - quota.max[resource])
-        frees.append(f"{resource} {gap} is freed by {quota.title}")
-        raises.append(f"of {quota.title} to {resource} {wording.amount(resource, needed)}")
+        needs.setdefault(quota, {})[resource] = quota.used.get(resource, 0) + wanted
+    frees, raises = [], []
+    for quota, need in needs.items():
+        gaps = [wording.quantity(name, amount - quota.max[name]) for name, amount in need.items()]
+        enough = [wording.quantity(name, amount) for name, amount in need.items()]
+        frees.append(f"{quota.title} frees {wording.listing(gaps)}")
+        raises.append(f"of {quota.title} to {wording.listing(enough)}")
     if any(map(_is_hopeless, shortages)):
         yield "Ask for less, or submit it to a queue with a higher limit."
     else:
-        yield f"Wait until {wording.listing(frees)}."
-    yield f"Raise the maximum {wording.listing(raises)}."
+        yield f"Wait until {', and '.join(frees)}."
+    yield f"Raise the maximum {', and '.join(raises)}."
 
 
 def _members(queue: Queue, resource: str) -> list[Holder]:

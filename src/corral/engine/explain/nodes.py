@@ -11,9 +11,12 @@ from corral.engine.filters.base import Filter, Relief
 from corral.engine.filters.fit import MAX_REASONS, Fit, static_filters
 from corral.engine.filters.node_affinity import NodeAffinity
 from corral.engine.filters.taints import Cordon, Taints
+from corral.engine.gangs.gang import Phase
 from corral.engine.nodes.table import Host, Mask
-from corral.engine.pods import BINDING, BOUND
+from corral.engine.pods import BINDING, BOUND, TrackedPod
 
+WAIT = "Wait for pods on node"
+ADD_A_NODE = "Add a node"
 _IN_SUMMARY = 3
 _CURES: dict[type[Filter], str] = {
     Cordon: "Uncordon a node",
@@ -22,21 +25,19 @@ _CURES: dict[type[Filter], str] = {
 }
 
 
-def no_node(fit: Fit) -> Finding:
-    """Explain a pod that fits nowhere."""
+def no_node(fit: Fit, reserved: Host | None = None) -> Finding:
+    """Explain a pod that fits nowhere. A node that is reserved for it is the nearest miss."""
     nodes = fit.cluster.nodes
     if not nodes.count:
         summary = "It waits for a node: the cluster has none."
         survey = NodeSurvey(0, 0, [], None)
-        return Finding(Cause.NODES, summary, ["Add a node."], nodes=survey, seeks_room=True)
-    jury = _Jury(fit)
+        return Finding(Cause.NODES, summary, ["Add a node."], nodes=survey, hopeless=True)
+    jury = _Jury(fit, reserved)
     survey = jury.survey()
-    largest = sorted(survey.refusals, key=lambda each: -each.count)
-    parts = [wording.nodes_that(each.count, each.reason) for each in largest[:_IN_SUMMARY]]
-    if more := len(largest[_IN_SUMMARY:]):
-        parts.append(wording.count(more, "other reason"))
-    summary = f"It fits on no node: {'; '.join(parts)}."
-    return Finding(Cause.NODES, summary, list(jury.remedies()), nodes=survey, seeks_room=True)
+    summary, remedies = f"It fits on no node: {jury.gist(survey)}.", list(jury.remedies())
+    return Finding(
+        Cause.NODES, summary, remedies, nodes=survey, seeks_room=True, hopeless=jury.hopeless
+    )
 
 
 def survey_nodes(fit: Fit) -> NodeSurvey:
@@ -46,7 +47,7 @@ def survey_nodes(fit: Fit) -> NodeSurvey:
 class _Jury:
     """Each filter's verdict on every node, whatever the other filters say."""
 
-    def __init__(self, fit: Fit) -> None:
+    def __init__(self, fit: Fit, reserved: Host | None = None) -> None:
         self._fit = fit
         self._nodes = nodes = fit.cluster.nodes
         rules = (*static_filters(nodes, fit.pod.constraints.node_rules), *fit.others)
@@ -61,8 +62,10 @@ class _Jury:
         )
         self._eligible: Mask = nodes.present & (self._lasting_votes == 0)
         self._large_enough = fit.room.large_enough()
+        self.hopeless = not (self._eligible & self._large_enough).any()
         self._fitting = int(np.count_nonzero(nodes.present & (self._votes == 0)))
-        self._nearest = None if self._fitting or not nodes.count else self._find_nearest()
+        is_miss = nodes.count and not self._fitting
+        self._nearest = (reserved or self._find_nearest()) if is_miss else None
 
     def survey(self) -> NodeSurvey:
         refusals = [
@@ -73,24 +76,52 @@ class _Jury:
         nearest = self._describe(self._nearest) if self._nearest else None
         return NodeSurvey(self._nodes.count, self._fitting, refusals, nearest)
 
+    def gist(self, survey: NodeSurvey) -> str:
+        """While waiting could do, the nodes that it may never use are beside the point."""
+        if not (self._nodes.present & self._large_enough).any():
+            return "none is large enough, even when empty"
+        room = self._fit.room
+        counts = {
+            each.reason: each.count for each in survey.refusals if self.hopeless or not each.lasting
+        }
+        short = [name for name in sorted(room.request) if counts.pop(room.describe(name), 0)]
+        if short:
+            full = int(np.count_nonzero(self._refused[room] & self._eligible))
+            counts[room.describe(wording.listing(short, word="or"))] = full
+        largest = _commonest(counts)
+        parts = [wording.nodes_that(number, reason) for reason, number in largest[:_IN_SUMMARY]]
+        if more := len(largest[_IN_SUMMARY:]):
+            parts.append(wording.count(more, "other reason"))
+        barred = survey.total - int(np.count_nonzero(self._eligible))
+        if barred and not self.hopeless:
+            parts.append(f"it may not use the other {barred:,}")
+        return "; ".join(parts)
+
     def remedies(self) -> Iterator[str]:
         fit, host = self._fit, self._nearest
-        could_ever_fit = bool((self._eligible & self._large_enough).any())
-        if could_ever_fit and host and (short := fit.room.shortfall(host)):
-            yield f"Wait for pods to end: node {host.name} needs {wording.amounts(short)} freed."
-        if not could_ever_fit:
+        lone, outcome = self._votes == 1, "would otherwise take it"
+        if self.hopeless:
             yield from self._too_large()
+            # A rule has to give in any case, so a node that is full for now is worth naming.
+            lone, outcome = (
+                (self._lasting_votes == 1) & self._large_enough,
+                "would otherwise suit it",
+            )
+        elif host and (short := fit.room.shortfall(host)):
+            yield f"{WAIT} {host.name} to free {wording.quantities(short)}."
         for each, refused in self._refused.items():
-            if each is not fit.room and (reasons := each.explain(refused & (self._votes == 1))):
+            if each is fit.room or (self.hopeless and each.relief is not Relief.NONE):
+                continue
+            if reasons := each.explain(refused & lone):
                 reason, number = _commonest(reasons)[0]
                 cure = _CURES.get(type(each)) or (
                     "Relax this rule"
                     if each.relief is Relief.NONE
                     else "Wait for other pods to end, or relax this rule"
                 )
-                yield f"{cure}: {wording.nodes_that(number, reason)}, and would otherwise take it."
+                yield f"{cure}: {wording.nodes_that(number, reason)}, and {outcome}."
         suits = " that its rules allow," if (self._nodes.present & ~self._eligible).any() else ""
-        yield f"Add a node{suits} with room for {wording.amounts(fit.pod.request)}."
+        yield f"{ADD_A_NODE}{suits} with room for {wording.quantities(fit.pod.request)}."
 
     def _too_large(self) -> Iterator[str]:
         if not self._eligible.any():
@@ -101,8 +132,8 @@ class _Jury:
             if not most:
                 yield f"Check its request: no {node} has any {resource}."
             elif most < wanted:
-                asked, has = wording.amount(resource, wanted), wording.amount(resource, most)
-                yield f"Ask for less {resource} than {asked}: the largest {node} has {has}."
+                asked, has = wording.quantity(resource, wanted), wording.amount(resource, most)
+                yield f"Ask for less than {asked}: the largest {node} has {has}."
 
     def _find_nearest(self) -> Host:
         """Prefer a node where waiting is enough, then few objections, then a small gap."""
@@ -127,12 +158,19 @@ class _Jury:
         short = room.shortfall(host)
         for resource in short:
             free, wanted = max(host.free(resource), 0), room.request[resource]
-            figures = [wording.amount(resource, each) for each in (free, wanted)]
-            reasons.append(f"has {resource} {figures[0]} free of the {figures[1]} needed")
-        promised = [str(pod.spec) for pod in host.pods if pod.state not in (BINDING, BOUND)]
+            has, needs = wording.quantity(resource, free), wording.amount(resource, wanted)
+            has = has if free else f"no {'CPU' if resource == 'cpu' else resource}"
+            reasons.append(f"has {has} free, of {needs} needed")
+        promised = list({_claimant(p): None for p in host.pods if p.state not in (BINDING, BOUND)})
         if short and promised:
             reasons.append(f"holds room for {wording.listing(promised[:2], len(promised))}")
         return NearestMiss(host.name, short, reasons)
+
+
+def _claimant(pod: TrackedPod) -> str:
+    """A gang's stand-ins may exist nowhere but in the ledger, so their names would puzzle."""
+    gang = pod.squad.gang if pod.squad else None
+    return gang.title if gang and gang.phase is not Phase.RUNNING else str(pod.spec)
 
 
 def _commonest(reasons: dict[str, int]) -> list[tuple[str, int]]:

@@ -1,6 +1,7 @@
 """Why preemption does or does not help: the laws as they stand, and the last search's outcome."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 from corral.engine.explain import wording
@@ -14,6 +15,7 @@ from corral.model.resources import Amounts
 
 MAX_NAMED = 5
 _MAX_LEAVES = 1000
+_OPEN = ""
 
 
 def under_way(plan: Plan | None) -> Preemption:
@@ -43,8 +45,11 @@ def prospect(world: World, pod: TrackedPod, now: float) -> Preemption:
     if law := _law(pod):
         return Preemption(False, f"It cannot preempt: {law}.", guarantees)
     delay = leaf.properties.preemption_delay
-    details = [*guarantees, *_shields(world, pod, leaf)]
+    by_law = _shields(world, pod, leaf)
+    details = [*guarantees, *(_reach(law, paths) for law, paths in sorted(by_law.items()))]
     if (left := pod.spec.created + delay - now) > 0:
+        if _OPEN not in by_law:
+            return Preemption(False, "It cannot preempt: no other queue is open to it.", details)
         verdict = f"It may preempt in {wording.duration(left)}, once the preemption delay "
         verdict += f"of {leaf.title} ({wording.duration(delay)}) has passed."
         return Preemption(True, verdict, details)
@@ -64,19 +69,24 @@ def _law(pod: TrackedPod) -> str:
 
 def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:
     if not laws.is_guaranteed(leaf, request):
-        yield "Only a queue under its guaranteed resources takes room from other queues."
+        yield "Only a queue below its guarantee may take room from others."
     for queue in laws.guarantors(leaf):
-        for resource, guaranteed in queue.guaranteed.items():
-            if resource in request:
-                figures = (guaranteed, laws.staying(queue, resource), request[resource])
-                owed, used, wanted = (wording.amount(resource, each) for each in figures)
-                yield (
-                    f"Queue {queue.path} is guaranteed {resource} {owed} and uses {used}; "
-                    f"this needs {wanted} more."
-                )
+        owed, used = queue.guaranteed, partial(laws.staying, queue)
+        if beyond := laws.beyond(queue, owed, request):
+            name = min(beyond)
+            yield (
+                f"Queue {queue.path} is guaranteed {wording.quantity(name, owed[name])} and uses "
+                f"{wording.amount(name, used(name))}, and this needs "
+                f"{wording.amount(name, request[name])} more."
+            )
+        elif shares := [
+            f"{wording.amount(name, used(name))} of {wording.quantity(name, owed[name])}"
+            for name in sorted(owed.keys() & request.keys())
+        ]:
+            yield f"It fits in the guarantee of {queue.title}: {wording.listing(shares)} in use."
 
 
-def _shields(world: World, pod: TrackedPod, leaf: Queue) -> Iterator[str]:
+def _shields(world: World, pod: TrackedPod, leaf: Queue) -> dict[str, list[str]]:
     """Sort the other queues that use anything by the law that protects them, if one does."""
     boundary = laws.fence(leaf, pod.spec.request)
     others = (each for each in world.tree.queues.values() if each.used and each.applications)
@@ -84,7 +94,12 @@ def _shields(world: World, pod: TrackedPod, leaf: Queue) -> Iterator[str]:
     for other in islice(others, _MAX_LEAVES):
         if other is not leaf:
             found = laws.exposure(leaf, pod.spec.priority, boundary, other)
-            by_law.setdefault(found if isinstance(found, str) else "", []).append(other.path)
-    for law, paths in sorted(by_law.items()):
-        names = wording.listing(paths[:MAX_NAMED], len(paths))
-        yield f"Out of its reach, as {law}: {names}." if law else f"It may take from {names}."
+            by_law.setdefault(found if isinstance(found, str) else _OPEN, []).append(other.path)
+    return by_law
+
+
+def _reach(law: str, paths: list[str]) -> str:
+    names = wording.listing(paths[:MAX_NAMED], len(paths))
+    if law == _OPEN:
+        return f"Open to it, for pods that do not outrank it: {names}."
+    return f"Closed to it: {names} ({law})."

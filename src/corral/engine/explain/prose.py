@@ -14,6 +14,7 @@ from corral.engine.explain.report import (
 )
 
 _MARGIN = 12
+_AGE_WIDTH = len("59m59s ago  ")
 
 
 def render(explanation: Explanation, width: int = 100) -> str:
@@ -23,12 +24,12 @@ def render(explanation: Explanation, width: int = 100) -> str:
     lines = _wrap(f"Pod {it.namespace}/{it.name}: {it.state}, created {age} ago", width)
     lines += ["", *_wrap(it.summary, width)]
     sections = {
-        "Asks for": [f"{wording.amounts(it.request)}, at priority {it.priority}"],
+        "Asks for": [f"{wording.quantities(it.request)}, at priority {it.priority}"],
         "Queue": list(_queue(it)),
         "In line": list(_place(it.place)) if it.place else [],
         "Limits": [line for hit in it.limits for line in _limit(hit)],
-        "Gang": list(_gang(it.gang)) if it.gang else [],
-        "Nodes": list(_nodes(it.nodes)) if it.nodes else [],
+        "Gang": list(_gang(it.gang)) if it.gang and it.gang.minimum else [],
+        "Nodes": list(_nodes(it.nodes)) if it.nodes and it.nodes.total else [],
         "Preemption": [it.preemption.verdict, *it.preemption.details] if it.preemption else [],
         "Note": it.notes,
         "To unblock": [f"- {remedy}" for remedy in it.remedies],
@@ -39,16 +40,17 @@ def render(explanation: Explanation, width: int = 100) -> str:
     for title, entries in sections.items():
         lines += [""] if entries else []
         for index, entry in enumerate(entries):
-            lines += _wrap(entry, width, ("" if index else title).ljust(_MARGIN))
+            hang = _AGE_WIDTH if title == "Story" else 4 if entry.startswith(" ") else 2
+            lines += _wrap(entry, width, ("" if index else title).ljust(_MARGIN), hang)
     return "\n".join(lines)
 
 
-def _wrap(text: str, width: int, margin: str = "") -> list[str]:
+def _wrap(text: str, width: int, margin: str = "", hang: int = 0) -> list[str]:
     return textwrap.wrap(
         printable(text),
         max(width, 40),
         initial_indent=margin,
-        subsequent_indent=" " * (len(margin) + 2) if margin else "",
+        subsequent_indent=" " * (len(margin) + hang),
         break_long_words=False,
         break_on_hyphens=False,
     )
@@ -56,7 +58,8 @@ def _wrap(text: str, width: int, margin: str = "") -> list[str]:
 
 def _queue(it: Explanation) -> Iterator[str]:
     if it.queue:
-        yield f"{it.queue}, by {it.placed_by}"
+        is_rule = (it.placed_by or "").startswith("rule ")
+        yield f"{it.queue}, chosen by {'placement ' * is_rule}{it.placed_by}"
         yield f"Application {it.application}, user {it.user}"
 
 
@@ -64,19 +67,21 @@ def _place(place: Place) -> Iterator[str]:
     if place.urgent:
         yield "First, ahead of every queue, as room is already held for it or its gang."
         return
-    yield (
-        f"Number {place.position:,} of {place.waiting:,} in its queue, "
-        f"with {wording.count(place.applications_ahead, 'application')} ahead ({place.order})."
-    )
+    if place.waiting == 1:
+        yield "No other pod waits in its queue."
+    else:
+        apps = wording.count(place.applications_ahead, "other application")
+        behind = f", behind {apps}" if place.applications_ahead else ""
+        yield f"Number {place.position:,} of {place.waiting:,} in its queue{behind}."
+        yield f"Applications go {place.order}."
     if place.queues_ahead:
-        yield f"Offered room before its queue: {wording.listing(place.queues_ahead)}."
+        yield f"Free room is offered first to {wording.listing(place.queues_ahead)}."
 
 
 def _limit(hit: LimitHit) -> Iterator[str]:
-    used, most, wanted = (
-        wording.amount(hit.resource, each) for each in (hit.used, hit.maximum, hit.wanted)
-    )
-    yield wording.sentence(f"{hit.title}: {hit.resource} {used} of {most} used, {wanted} wanted")
+    used, wanted = (wording.amount(hit.resource, each) for each in (hit.used, hit.wanted))
+    most = wording.quantity(hit.resource, hit.maximum)
+    yield wording.sentence(f"{hit.title}: {used} of {most} in use, {wanted} more wanted")
     for kind in dict.fromkeys(each.kind for each in hit.holders):
         shares = [
             each.name
@@ -93,20 +98,22 @@ def _gang(gang: GangProgress) -> Iterator[str]:
     yield wording.sentence(f"{gang.title}: {gang.phase.lower()}, with {room}")
     for group in gang.groups:
         counts = {
-            "not created yet": group.missing,
-            "placed": group.placed,
-            "held by placeholders": group.placeholders,
+            "kept by placeholders": group.placeholders,
             "finished": group.finished,
-            "without room": group.lacking,
+            "not created yet": group.missing,
         }
-        states = "".join(f", {number:,} {state}" for state, number in counts.items() if number)
-        yield f"  {group.name} ({wording.amounts(group.request)}): {group.minimum:,} needed{states}"
+        states = ", ".join(f"{number:,} {state}" for state, number in counts.items() if number)
+        room = f"room for {group.minimum - group.lacking:,} of {group.minimum:,}"
+        size = f"Each needs {wording.quantities(group.request)}."
+        yield f"  {group.name}: {room}{states and f' ({states})'}. {size}"
 
 
 def _nodes(nodes: NodeSurvey) -> Iterator[str]:
-    has = "has" if nodes.fitting == 1 else "have"
-    yield f"{nodes.fitting:,} of {wording.count(nodes.total, 'node')} {has} a place for it."
+    yield f"{nodes.fitting:,} of {wording.count(nodes.total, 'node')} could take it now."
     for refusal in nodes.refusals:
         yield f"  {wording.nodes_that(refusal.count, refusal.reason)}"
-    if nearest := nodes.nearest:
-        yield f"Nearest miss: {nearest.node}, which {wording.listing(nearest.reasons)}."
+    if (nearest := nodes.nearest) and len(nearest.reasons) == 1:
+        yield f"The nearest miss is node {nearest.node}, which {nearest.reasons[0]}."
+    elif nearest:
+        yield f"The nearest miss is node {nearest.node}, which"
+        yield from (f"  {reason}" for reason in nearest.reasons)

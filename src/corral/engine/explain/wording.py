@@ -8,6 +8,8 @@ from corral.model.resources import Amounts
 _SINGULAR = {"have": "has", "are": "is", "were": "was", "do": "does"}
 _INVARIABLE = ("would", "cannot")
 _BYTES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
+_IN_BYTES = ("memory", "ephemeral-storage", "hugepages")
+_COUNTED = ("pods", "applications")
 _SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -30,7 +32,7 @@ def amount(resource: str, value: int) -> str:
     text = format_amount(resource, value)
     if resource == "cpu":
         return f"{value / 1000:.3f}".rstrip("0") if value > 1000 and value % 1000 else text
-    if len(text) > 6 and resource.startswith(("memory", "ephemeral-storage", "hugepages")):
+    if len(text) > 6 and resource.startswith(_IN_BYTES):
         for suffix, size in _BYTES:
             if value >= size:
                 return f"{value / size:.1f}{suffix}"
@@ -38,9 +40,29 @@ def amount(resource: str, value: int) -> str:
 
 
 def amounts(figures: Amounts) -> str:
+    """For a table, as in `cpu 4, memory 8Gi`."""
+    return (
+        ", ".join(f"{name} {amount(name, figures[name])}" for name in _named(figures)) or "nothing"
+    )
+
+
+def quantity(resource: str, value: int) -> str:
+    """For a sentence, as in `4 CPUs`, `8Gi of memory` or `2 nvidia.com/gpu`."""
+    text = amount(resource, value)
+    if resource == "cpu":
+        return f"{text} CPU" if 0 < value <= 1000 else f"{text} CPUs"
+    if resource in _COUNTED:
+        return count(value, resource.removesuffix("s"))
+    return f"{text} of {resource}" if resource.startswith(_IN_BYTES) else f"{text} {resource}"
+
+
+def quantities(figures: Amounts) -> str:
+    return listing([quantity(name, figures[name]) for name in _named(figures)]) or "nothing"
+
+
+def _named(figures: Amounts) -> list[str]:
     """Leave out `pods`, of which every pod asks one, unless there is nothing else."""
-    names = sorted(figures.keys() - {"pods"} or figures)
-    return ", ".join(f"{name} {amount(name, figures[name])}" for name in names) or "nothing"
+    return sorted(figures.keys() - {"pods"} or figures)
 
 
 def listing(items: Sequence[str], of: int = 0, word: str = "and") -> str:

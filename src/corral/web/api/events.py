@@ -3,7 +3,7 @@
 import re
 
 from corral.engine.applications import AppState
-from corral.engine.explain.wording import amounts
+from corral.engine.explain.wording import quantities
 from corral.web.api.parameters import EventsQuery
 from corral.web.api.replies import Event, EventPage
 from corral.web.context import Context
@@ -99,7 +99,7 @@ def _event(context: Context, number: int, record: Record) -> Event:
     departed = context.recorder.memory.departed.get(uid)
     pod = context.world.pods.get(uid) or (departed[0] if departed else None)
     event.pod = str(pod.spec) if pod else None
-    figures = amounts(record.resource or {})
+    figures = quantities(record.resource or {})
     if subject == "pod":
         if pod and kind not in (kinds.POD_NOTE, kinds.REQUESTED):
             event.node = pod.bound_to or None

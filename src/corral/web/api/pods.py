@@ -1,12 +1,16 @@
 """Pods, each with the reason for its state, and the full explanation of one."""
 
+import re
 from collections.abc import Hashable, Iterator
+from itertools import groupby
 from operator import attrgetter
 
 from corral.engine.applications import Application
 from corral.engine.explain import Explanation, diagnose, explain
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
+from corral.engine.explain.report import Moment
+from corral.engine.explain.wording import sentence
 from corral.engine.pods import BOUND, DISMISSED, GONE, WAITING, TrackedPod
 from corral.web.api.lookup import find_application, find_node, with_names
 from corral.web.api.paging import Sieve, select, sift, slices
@@ -18,6 +22,8 @@ from corral.web.context import Context
 from corral.web.pacing import Pacer
 from corral.web.recording.memory import Memory
 from corral.web.replies import RequestError
+
+_CLAUSE_END = re.compile(r"[:.] ")
 
 
 async def pods(context: Context, query: PodsQuery) -> PodPage:
@@ -39,7 +45,7 @@ async def pods(context: Context, query: PodsQuery) -> PodPage:
     for pod in page.items:
         if (alike := _likeness(pod)) not in findings:
             findings[alike] = diagnose(context.world, pod)
-        items.append(_info(pod, _application_of(pod, memory), findings[alike]))
+        items.append(_info(pod, memory, findings[alike]))
         await pacer.breathe()
     return PodPage(context.clock(), page.total, page.next, items)
 
@@ -62,7 +68,24 @@ async def explanation(context: Context, query: PodQuery) -> Explanation:
     result = explain(world, pod, context.clock())
     if app := _application_of(pod, memory):
         result.application, result.queue, result.placed_by = app.id, app.queue.path, app.placed_by
+    result.summary = _with_preemption(result.summary, pod, memory)
+    result.story = sorted([*result.story, *_asides(context, pod)], key=attrgetter("time"))
     return result
+
+
+def _with_preemption(summary: str, pod: TrackedPod, memory: Memory) -> str:
+    preemption = memory.preemptions.get(pod.spec.uid)
+    is_over = pod.leaving or pod.state is GONE
+    return f"{summary} {sentence(preemption[1])}" if preemption and is_over else summary
+
+
+def _asides(context: Context, pod: TrackedPod) -> Iterator[Moment]:
+    """Yield what happened to a pod between its changes of state, which the engine forgets."""
+    notes = context.recorder.notes.get(pod, ())
+    for gist, alike in groupby(notes, lambda note: _CLAUSE_END.split(note.condition.message)[0]):
+        yield Moment(next(alike).time, WAITING, f"Could not start: {gist}")
+    if preemption := context.recorder.memory.preemptions.get(pod.spec.uid):
+        yield Moment(preemption[0], BOUND, preemption[1])
 
 
 async def _candidates(context: Context, query: PodsQuery) -> list[TrackedPod]:
@@ -120,8 +143,8 @@ def _application_of(pod: TrackedPod, memory: Memory) -> Application | None:
     return pod.tenant.app if pod.tenant else memory.departed.get(pod.spec.uid, (pod, None))[1]
 
 
-def _info(pod: TrackedPod, app: Application | None, finding: Finding) -> PodInfo:
-    spec, submission = pod.spec, pod.submission
+def _info(pod: TrackedPod, memory: Memory, finding: Finding) -> PodInfo:
+    spec, submission, app = pod.spec, pod.submission, _application_of(pod, memory)
     times = {state: time for time, state, _ in pod.story}
     return PodInfo(
         namespace=spec.namespace,
@@ -129,7 +152,7 @@ def _info(pod: TrackedPod, app: Application | None, finding: Finding) -> PodInfo
         uid=spec.uid,
         state=pod.state,
         cause=finding.cause,
-        summary=finding.summary,
+        summary=_with_preemption(finding.summary, pod, memory),
         application=app.id if app else submission.application,
         queue=app.queue.path if app else None,
         user=submission.identity.user if spec.submission else None,

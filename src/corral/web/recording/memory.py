@@ -32,6 +32,8 @@ class Memory:
         """The last of each minute."""
         self.departed: OrderedDict[str, tuple[TrackedPod, Application | None]] = OrderedDict()
         """By uid. A rejected pod is failed at once, and somebody will want to know why."""
+        self.preemptions: OrderedDict[str, tuple[float, str]] = OrderedDict()
+        """By the victim's uid: when, and for whom."""
         self._sampled: object = None
 
     def note_departure(self, pod: TrackedPod) -> None:
@@ -40,6 +42,11 @@ class Memory:
             self.departed[pod.spec.uid] = (pod, pod.tenant.app if pod.tenant else None)
             if len(self.departed) > MAX_DEPARTED:
                 self.departed.popitem(last=False)
+
+    def note_preemption(self, pod: TrackedPod, cause: str, now: float) -> None:
+        self.preemptions[pod.spec.uid] = (now, cause)
+        if len(self.preemptions) > MAX_DEPARTED:
+            self.preemptions.popitem(last=False)
 
     def sample(self, world: World, now: float) -> None:
         """Call it every second. While nothing changes, that is one comparison."""

@@ -139,6 +139,7 @@ class Recorder(Observer):
 
     def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
         tenant, spec = pod.tenant, pod.spec
+        self.memory.note_preemption(pod, cause, now)
         if pod.state is not GONE:
             self.victims.add(pod)
         elif self._last_release is not None and self._last_release[0] is pod:
