@@ -86,7 +86,7 @@ async def test_apps_keep_users_text_as_text(sim, corral):
         _, none, _ = await corral(site.url, "apps", "-n", "elsewhere")
     header, mpi, train = output.splitlines()
     assert mpi.split()[:8] == [
-        *("team", "[b]\\x1b[2J漢", "root.web", "ada", "Accepted", "1/1", "2/3", "waiting")
+        *("team", "[b]\\x1b[2J漢", "root.web", "ada", "Accepted", "0/1", "2/3", "waiting")
     ]
     assert train.split()[:7] == ["team", "train", "root.org.ml", "ada", "Running", "2/3", "1m5s"]
     assert header.index("QUEUE") == train.index("root.org") == mpi.index("root.web") + 1
