@@ -97,6 +97,7 @@ def simulate(
     from corral.service import logs
     from corral.sim import what_if
     from corral.sim.inputs import configuration, load
+    from corral.sim.inputs.files import display_name
     from corral.sim.inputs.pods import Ownership
     from corral.sim.inputs.problems import InputError, Notes
     from corral.sim.output import text
@@ -147,9 +148,10 @@ def simulate(
     if report is not None:
         from corral.sim.output.report import render
 
-        inputs = [*(["a live cluster"] if kubeconfig is not None else []), *files]
+        inputs = ["a live cluster"] if kubeconfig is not None else []
+        inputs += map(display_name, filter(None, (*files, queues)))
         try:
-            page = render([*inputs, *filter(None, [queues])], before, second)
+            page = render(inputs, before, second)
             report.write_text(page, encoding="utf-8")
         except OSError as error:
             failure = InputError(str(report), f"cannot write the report: {error.strerror}")

@@ -65,7 +65,7 @@ def replay(
     while (deadline := simulation.deadline) is not None:
         if deadline > limit:
             if cluster.timers.next is not None or len(cluster.lives) > cluster.finished:
-                recorder.last_change = limit
+                recorder.last_change, note = limit, "the run was stopped at the time limit"
             break
         if standstill.has_come():
             note = standstill.note

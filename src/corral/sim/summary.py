@@ -49,6 +49,7 @@ class Summary:
     """When they happened, by namespace and application."""
     start: float
     """The first arrival."""
+    is_cut_short: bool
 
 
 def summarise(run: Run) -> Summary:
@@ -95,7 +96,7 @@ def summarise(run: Run) -> Summary:
     )
     for path, waits in _with_descendants(run.recorder.waits.items(), paths).items():
         usage[path][BACKLOG] = curves(waits, ["pods"], origin)["pods"]
-    return Summary(result, usage, _preemption_times(run, pods), start)
+    return Summary(result, usage, _preemption_times(run, pods), start, run.note is not None)
 
 
 def _with_descendants(

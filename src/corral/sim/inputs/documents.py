@@ -12,6 +12,8 @@ from corral.sim.inputs.problems import InputError
 
 _PIECE = 2**20
 _SEAM = re.compile(r"^(?:---\s|(- )apiVersion:)", re.MULTILINE)
+_DOCUMENT_SEAM = re.compile(r"^---\s", re.MULTILINE)
+_ANCHOR = re.compile(r"[-:] +&[\w.-]+\s")
 _FILLER = re.compile(r"[\s,]*")
 _ITEMS = re.compile(r'"items"\s*:\s*\[')
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,18})")
@@ -87,14 +89,16 @@ def _is_list(kind: object, has_items: bool) -> bool:
 def _pieces(text: str) -> Iterator[tuple[str, int]]:
     """Cut a long dump between its objects, so that only a part is ever held as a tree."""
     start, lines_before, opening = 0, 0, ""
+    # An alias needs its anchor in the same piece.
+    seams = _DOCUMENT_SEAM if _ANCHOR.search(text) else _SEAM
     while True:
-        seam = _SEAM.search(text, start + _PIECE)
+        seam = seams.search(text, start + _PIECE)
         end = seam.start() if seam else len(text)
         yield opening + text[start:end], lines_before - bool(opening)
         if seam is None:
             return
         lines_before += text.count("\n", start, end)
-        start, opening = end, "items:\n" if seam[1] else ""
+        start, opening = end, "items:\n" if seam.lastindex else ""
 
 
 def _yaml_objects(node: tree.Node, list_kind: str, file: str, shift: int) -> Iterator[Document]:

@@ -126,6 +126,7 @@ class _Page:
         start = min(summary.start for summary in runs.values())
         length = max(result.duration for result in results) - start
         goes_on = any({Status.RUNNING, Status.WAITING} & each.statuses.keys() for each in results)
+        goes_on &= not any(summary.is_cut_short for summary in runs.values())
         self._period = (start, start + (length * (1.1 if goes_on else 1) or 60))
 
     def tiles(self) -> Markup:
