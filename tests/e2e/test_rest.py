@@ -16,7 +16,8 @@ from tests.support.manifests import config_map, node, pod
 from tests.support.scheduler import fetch, metrics, scheduler_for
 from tests.support.waiting import eventually
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
 P = "/ws/v1/partition/default"
 QUEUES = """
 partitions:
@@ -79,6 +80,9 @@ async def test_a_pod_shows_in_the_routes_the_stream_and_the_metrics(control_plan
             found = await metrics(scheduler.address)
             assert found["corral_step_seconds_count"] > 0
             assert found["corral_loop_lag_seconds_count"] > 0
+            manual = (ROOT / "docs/metrics.md").read_text()
+            for own in re.findall(r"(?m)^corral_[a-z_]+", "\n".join(found)):
+                assert re.sub(r"_(bucket|sum|count)$", "", f"`{own}") in manual
             assert len(monitored()) > 15
             for name, labels in monitored():
                 alike = [series for series in found if series.partition("{")[0] == name]

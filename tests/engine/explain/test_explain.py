@@ -1,5 +1,7 @@
 """Each state that a pod can be in, with and without the engine's own reports."""
 
+from pathlib import Path
+
 import pytest
 
 from corral.engine.actions import BindPod, FailPod, ResolveGroups
@@ -12,6 +14,12 @@ from tests.engine.explain.asking import holding, tracked, why
 from tests.engine.harness import queue, selecting
 from tests.engine.volumes.rig import Rig
 
+MANUAL = Path(__file__).parents[3] / "docs/explain.md"
+
+
+def test_the_manual_lists_every_cause():
+    assert not [cause for cause in Cause if f"`{cause}`" not in MANUAL.read_text()]
+
 
 def test_the_whole_text_for_a_full_queue(make):
     sim = make(queue("ml", max={"vcore": 4}, guaranteed={"vcore": 2}))
@@ -19,7 +27,9 @@ def test_the_whole_text_for_a_full_queue(make):
     sim.pods("train", 3, queue="root.ml")
     sim.pod("tune", app="tune", user="bo", queue="root.ml")
     sim.wait(60).pods("eval", 2, queue="root.ml", cpu=2)
-    assert render(why(sim.wait(90), "eval-1")).splitlines() == [
+    text = render(why(sim.wait(90), "eval-1"))
+    assert text in MANUAL.read_text()
+    assert text.splitlines() == [
         "Pod team/eval-1: Waiting, created 1m30s ago",
         "",
         "It waits for quota: queue root.ml may use 4 CPUs and uses 4, and the pod needs 2 more.",
