@@ -1,6 +1,7 @@
 // Chooses the page for the URL, and draws it whenever something changes.
 //
 // A page has `title()`, `load(get, previous)`, which returns its data, and `view(data, cluster)`.
+// `local` lists the parameters that only its view reads.
 
 import { patch } from "./core/dom.js";
 import { feed, follow, togglePause } from "./core/feed.js";
@@ -38,20 +39,29 @@ const PAGES = new Map([
 
 const root = document.getElementById("app");
 const scrolls = new Map();
-let page, place, visit;
+let page, place, visit, request;
 let owedScroll = null;
 
 function draw() {
   document.title = [page.title(), feed.cluster?.clusterId, "Corral"].filter(Boolean).join(" · ");
   patch(root, shell(page, place));
+  if (document.activeElement === document.body) document.querySelector("[autofocus]")?.focus();
   if (owedScroll !== null && feed.data) {
     scrollTo(0, owedScroll);
     owedScroll = null;
   }
 }
 
+/** A change that needs no new data asks for none, so that a paused page can be searched. */
+function load({ keep }) {
+  const sent = Object.entries(route.query).filter(([name]) => !page.local?.includes(name));
+  const before = request;
+  request = href(route.path, Object.fromEntries(sent));
+  if (request !== before) follow(page, { keep });
+}
+
 function navigate() {
-  const before = place;
+  const [before, cursor] = [place, route.query.cursor];
   readRoute();
   place = href(route.path);
   page = PAGES.get(route.path.map((each, index) => (index ? "*" : each)).join("/")) ?? notFound;
@@ -59,15 +69,17 @@ function navigate() {
   scrolls.set(visit, scrollY);
   visit = history.state ?? Math.random();
   history.replaceState(visit, "");
-  owedScroll = scrolls.get(visit) ?? (place !== before || route.query.cursor ? 0 : null);
-  follow(page, { keep: place === before });
+  owedScroll =
+    scrolls.get(visit) ??
+    (place !== before || route.query.cursor !== (cursor || undefined) ? 0 : null);
+  load({ keep: place === before });
   draw();
   if (before && place !== before) document.querySelector("main").focus({ preventScroll: true });
 }
 
 history.scrollRestoration = "manual";
 addEventListener("hashchange", navigate);
-addEventListener("retyped", () => follow(page, { keep: true }));
+addEventListener("retyped", () => load({ keep: true }));
 addEventListener("redraw", draw);
 addEventListener("resize", draw);
 listenForKeys(

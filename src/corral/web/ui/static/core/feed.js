@@ -52,7 +52,7 @@ export async function refresh() {
   ]);
   if (signal.aborted) return;
   const error = cluster.reason ?? data.reason ?? null;
-  if (error && !(error instanceof ApiError)) throw error;
+  if (error && !(error instanceof ApiError)) reportError(error);
   feed.error = error;
   feed.cluster = cluster.value ?? feed.cluster;
   if (!error) {

@@ -26,11 +26,11 @@ export function sentence(text) {
   return text && capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
 }
 
-/** Only nothing is 0%, and only the whole is 100%. */
+/** Only nothing is 0%, and only the whole, or more, is 100%. */
 export function percent(part, whole) {
   const share = whole ? (100 * part) / whole : 0;
   if (share > 0 && share < 1) return "<1%";
-  return `${share < 100 ? Math.min(99, Math.round(share)) : Math.round(share)}%`;
+  return `${share < 100 ? Math.min(99, Math.round(share)) : 100}%`;
 }
 
 export function amount(resource, value) {
@@ -40,6 +40,15 @@ export function amount(resource, value) {
   const power = Math.min(Math.floor(Math.log2(Math.abs(value)) / 10), BYTES.length - 1);
   const scaled = value / 1024 ** power;
   return `${digits[scaled < 10 ? 2 : scaled < 100 ? 1 : 0].format(scaled)}\u00a0${BYTES[power]}`;
+}
+
+/**
+ * Use of a node or the cluster. It exceeds the whole while room that pods have yet to leave is
+ * promised to others, and "44 of 32" would look like a fault.
+ */
+export function occupancy(resource, used, whole) {
+  const promised = used > whole ? `, +${amount(resource, used - whole)}\u00a0promised` : "";
+  return `${amount(resource, Math.min(used, whole))} of ${amount(resource, whole)}${promised}`;
 }
 
 /** The names in some figures, with the familiar ones first. */

@@ -57,7 +57,7 @@ export const application = {
         ["Pending", amounts(app.pending)],
       ]),
       h(
-        "div.columns",
+        "div.columns.level",
         card(
           "Timeline",
           legend(LIFELINE_LEGEND),

@@ -7,6 +7,12 @@ import { link } from "../parts/links.js";
 
 const KEPT = 1000;
 const ROWS = 200;
+const TONES = {
+  "pod bound": "good",
+  "application running": "good",
+  "pod note": "warn",
+  "node reserved": "info",
+};
 const SUBJECTS = [
   ["all", "Everything"],
   ["pod", "Pods"],
@@ -18,6 +24,7 @@ const SUBJECTS = [
 
 export const events = {
   title: () => "Events",
+  local: ["search", "show"],
   async load(get, previous) {
     const query = {
       subject: chosen(
@@ -41,7 +48,10 @@ export const events = {
     );
     const columns = [
       ["Time", ({ time }) => h("time.muted", { title: dateAndTime(time) }, timeOfDay(time))],
-      ["Kind", ({ kind, warning }) => h("span.pill", { class: warning && "bad" }, kind)],
+      [
+        "Kind",
+        ({ kind, warning }) => h("span.pill", { class: warning ? "bad" : TONES[kind] }, kind),
+      ],
       ["What happened", (event) => event.text, "prose wide"],
       [h("span.unseen", "Link"), target, "figure"],
     ];

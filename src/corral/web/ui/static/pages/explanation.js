@@ -75,9 +75,15 @@ export const explanation = {
   ],
 };
 
+/** An ID can hold a slash, and a namespace cannot. */
+function qualifiedAppLink(name) {
+  const [namespace, ...id] = name.split("/");
+  return link(name, ["applications", namespace, id.join("/")]);
+}
+
 function limit({ title, resource, maximum, used, wanted, holders }) {
   const holder = ({ kind, name, amount: held }) => [
-    { queue: queueLink, user: userLink }[kind]?.(name) ?? name,
+    { queue: queueLink, user: userLink, application: qualifiedAppLink }[kind](name),
     resource !== "applications" && ` (${amount(resource, held)})`,
   ];
   const byKind = ([kind, some]) => h("div.minor", `By ${kind}: `, joined(some.map(holder)));
@@ -120,8 +126,8 @@ function survey({ total, refusals, nearest }) {
 function preemption({ verdict, details, victims }) {
   const victim = (name) => link(name, ["pods", ...name.split("/")]);
   return [
-    h("p", h("strong", verdict)),
-    bullets(details),
+    h("p.name", verdict),
+    details.length > 0 && bullets(details),
     victims.length > 0 && h("p", "Still to leave: ", joined(victims.map(victim))),
   ];
 }

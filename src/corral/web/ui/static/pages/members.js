@@ -1,12 +1,12 @@
 // Users and groups, which differ only in name.
 
 import { h } from "../core/dom.js";
-import { amounts, number, resourcesOf } from "../core/format.js";
+import { amounts, number, percent, resourceTitle, resourcesOf } from "../core/format.js";
 import { href, route } from "../core/route.js";
 import { pager, passed, search, tabs } from "../parts/controls.js";
 import { empty, heading, table, twoLines } from "../parts/layout.js";
 import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js";
-import { gauge } from "../parts/meters.js";
+import { gauge, meter } from "../parts/meters.js";
 
 const MOST_RELATED = 8;
 
@@ -23,9 +23,10 @@ function members(kind, title, relatedLink) {
     kind === "user" && active
       ? link(number(active), ["applications"], { user: name })
       : number(active);
-  const columns = [
+  const columns = (capacity) => [
     [title.slice(0, -1), who, "names"],
-    ["Using", (member) => amounts(member.used)],
+
+    ["Using", (member) => using(member, capacity), "bar"],
     ["In queues", byQueue],
     ["Limits", limits, "limits"],
     ["Applications", applications, "figure"],
@@ -41,7 +42,7 @@ function members(kind, title, relatedLink) {
   return {
     title: () => title,
     load: (get) => get(route.path, { ...passed("search", "cursor"), limit: 50 }),
-    view: (page) => [
+    view: (page, { capacity }) => [
       heading("Users and groups", {
         below: "Those with an application, and those that a limit names.",
         controls: search(`Search ${kind}s`),
@@ -50,11 +51,25 @@ function members(kind, title, relatedLink) {
       h(
         "section.card",
         page.total
-          ? [table(columns, page.items, (each) => each.name), pager(page, kind)]
+          ? [table(columns(capacity), page.items, (each) => each.name), pager(page, kind)]
           : nothing(),
       ),
     ],
   };
+}
+
+/** The bar is its largest share of any of the cluster's resources. */
+function using({ used }, capacity) {
+  const names = Object.keys(used).filter((name) => used[name] && capacity[name]);
+  const [most] = names.sort((a, b) => used[b] / capacity[b] - used[a] / capacity[a]);
+  if (!most) return "–";
+  const title = `${percent(used[most], capacity[most])} of the cluster's ${resourceTitle(most)}`;
+  return h(
+    "div.gauge",
+    { title },
+    h("div", amounts(used)),
+    meter(capacity[most], [["used", used[most]]]),
+  );
 }
 
 function byQueue({ queues }) {
@@ -64,7 +79,7 @@ function byQueue({ queues }) {
       "div",
       { key: path },
       queueLink(path),
-      rows.length > 1 && h("span.minor", ` ${amounts(used)}`),
+      rows.length > 1 && used.pods > 0 && h("div.minor", amounts(used)),
     );
   return rows.length ? rows.map(row) : "–";
 }

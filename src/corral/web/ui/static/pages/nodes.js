@@ -1,9 +1,9 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, number, percent, resourceTitle, resourcesOf, sum } from "../core/format.js";
+import { count, number, percent, resourceTitle, resourcesOf } from "../core/format.js";
 import { route } from "../core/route.js";
 import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
-import { heatLegend, heatMap } from "../parts/heat-map.js";
+import { fullness, heatLegend, heatMap } from "../parts/heat-map.js";
 import { card, empty, heading, pill, table } from "../parts/layout.js";
 import { nodeLink } from "../parts/links.js";
 import { gauge } from "../parts/meters.js";
@@ -20,6 +20,7 @@ const ORDERS = {
 
 export const nodes = {
   title: () => "Nodes",
+  local: ["status", "order"],
   async load(get) {
     const query = { ...passed("search"), groupBy: route.query.group, limit: 10_000 };
     const pages = await allPages(get, ["nodes"], query);
@@ -105,9 +106,9 @@ function mapCard(shown, resource, total) {
   const groups = [...Map.groupBy(shown, (node) => node.group ?? "")];
   groups.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
   const tooMany = groups.length > MOST_GROUPS;
-  const used = percent(sum(shown.map((node) => node.used)), sum(shown.map((node) => node.whole)));
+
   const remarks = [
-    `${count(shown.length, "node")}, ${used} in use.`,
+    `${count(shown.length, "node")}, ${fullness(shown)} in use.`,
     shown.length < total && `Not shown: ${number(total - shown.length)} without this resource.`,
     tooMany && `The label has ${number(groups.length)} values, too many to group by.`,
   ];

@@ -4,6 +4,7 @@ import {
   count,
   duration,
   number,
+  occupancy,
   percent,
   resourceTitle,
   resourcesOf,
@@ -25,6 +26,7 @@ const RANGES = new Map([
 
 export const overview = {
   title: () => "Overview",
+  local: ["resource"],
   historySeconds: () => RANGES.get(chosen("range", [...RANGES.keys()])),
   load: (get) => get(["pods"], { state: "waiting", limit: 100 }),
   view(waiting, cluster) {
@@ -99,7 +101,7 @@ function resourceCard(cluster, name, current) {
     h(
       "div",
       h("strong", percent(used, whole)),
-      h("span.muted", ` ${amount(name, used)} of ${amount(name, whole)}`),
+      h("span.muted", ` ${occupancy(name, used, whole)}`),
     ),
     h(
       "div",
@@ -133,7 +135,7 @@ function queueBars({ queues, capacity }, resource) {
           `${amount(resource, used)} of ${amount(resource, most)}`,
         ),
       ),
-      queueMeter(queue, resource, capacity),
+      queueMeter(queue, resource, most),
     );
   };
   return h("div.stack", queues.map(row), legend(QUEUE_LEGEND));

@@ -15,17 +15,30 @@ const ROWS = 100;
 // The queues that the user has opened or closed, by path.
 const opened = new Map();
 
-async function loadTree(get, top) {
-  const pages = await allPages(get, ["queues"], { queue: top, limit: 2000 });
-  return { capacity: pages[0].capacity, items: pages.flatMap((page) => page.items) };
+/** Gives each queue `inherited`: the tightest maximums of the queues above it. */
+async function loadTree(get) {
+  const pages = await allPages(get, ["queues"], { limit: 2000 });
+  const items = pages.flatMap((page) => page.items);
+  const ceilings = new Map();
+  for (const each of items) {
+    each.inherited = ceilings.get(each.parent) ?? {};
+    const ceiling = { ...each.inherited };
+    for (const [name, most] of Object.entries(each.maximum)) {
+      ceiling[name] = Math.min(most, ceiling[name] ?? most);
+    }
+    ceilings.set(each.path, ceiling);
+  }
+  return { capacity: pages[0].capacity, items };
 }
 
 export const queues = {
   title: () => "Queues",
-  load: (get) => loadTree(get),
+  local: ["search", "rows"],
+  load: loadTree,
   view: (tree) => [
     heading("Queues", {
-      below: "Each bar runs to the queue's maximum, or else to the cluster's capacity.",
+      below:
+        "Each bar runs to the queue's maximum, or to a parent's, or to the cluster's capacity.",
       controls: search("Search queues"),
     }),
     treeCard(tree),
@@ -36,14 +49,18 @@ export const queue = {
   title: () => route.path[1],
   async load(get) {
     const filter = { queue: route.path[1] };
-    return Promise.all([
-      loadTree(get, filter.queue),
+    const [own, tree, apps, waiting] = await Promise.all([
+      get(["queues"], { ...filter, limit: 1 }),
+      loadTree(get),
       get(["applications"], { ...filter, state: "active", limit: 20 }),
       get(["pods"], { ...filter, state: "waiting", limit: 100 }),
     ]);
+    const [top] = own.items;
+    const below = tree.items.filter((each) => `${each.path}.`.startsWith(`${top.path}.`));
+    const items = below.length ? below : [{ ...top, inherited: {} }]; // It went in between.
+    return { top, tree: { ...tree, items }, apps, waiting };
   },
-  view([tree, apps, waiting]) {
-    const [top] = tree.items;
+  view({ top, tree, apps, waiting }) {
     const filter = { queue: top.path };
     const settings = [
       ["Kind", `${top.dynamic ? "Dynamic" : "Configured"} ${top.leaf ? "leaf" : "parent"}`],
@@ -116,14 +133,10 @@ function unfolded(items, isOpen) {
 
 /** `pods` earns a column only if a queue limits or guarantees it. */
 function resourcesIn(items) {
-  const set = resourcesOf(...items.flatMap((each) => [each.guaranteed, each.maximum]));
-  const all = resourcesOf(
-    { cpu: 0, memory: 0 },
-    items[0].used,
-    items[0].pending,
-    Object.fromEntries(set.map((name) => [name, 0])),
-  );
-  return all.filter((name) => name !== "pods" || set.includes(name));
+  const set = {};
+  for (const each of items) Object.assign(set, each.guaranteed, each.maximum);
+  const all = resourcesOf({ cpu: 0, memory: 0 }, items[0].used, items[0].pending, set);
+  return all.filter((name) => name !== "pods" || name in set);
 }
 
 function branch(each, depth, open) {
@@ -157,9 +170,9 @@ function figures(each, resource, capacity) {
   ].map((kind) => kind[resource]);
   const bound = (value, otherwise, say) =>
     h("span", value === undefined ? otherwise : say(amount(resource, value)));
-  const unlimited = each.parent
-    ? "no max"
-    : `capacity ${amount(resource, capacity[resource] ?? 0)}`;
+  const [inherited, all] = [each.inherited[resource], capacity[resource] ?? 0];
+  const top = each.parent ? "no max" : `capacity ${amount(resource, all)}`;
+  const unlimited = inherited === undefined ? top : `within ${amount(resource, inherited)}`;
   return h(
     "div.gauge",
     { class: !(used || pending || guaranteed) && "idle" },
@@ -168,7 +181,7 @@ function figures(each, resource, capacity) {
       h("span", h("strong", amount(resource, used ?? 0)), " used"),
       pending > 0 && h("span.queued", `${amount(resource, pending)} pending`),
     ),
-    queueMeter(each, resource, capacity),
+    queueMeter(each, resource, maximum ?? inherited ?? all),
     h(
       "div.spread.minor",
       bound(guaranteed, "", (text) => `guaranteed ${text}`),

@@ -2,11 +2,11 @@
 // one path for each colour, with arithmetic in place of an element for each node.
 
 import { h, redraw } from "../core/dom.js";
-import { amount, count, percent, sum } from "../core/format.js";
+import { count, occupancy, percent, sum } from "../core/format.js";
 import { href } from "../core/route.js";
 import { legend } from "./meters.js";
 
-export const MOST_TILES = 120;
+const MOST_TILES = 120;
 const MOST_PIPS = 16;
 const GAP = 2;
 const MARGIN = 110; // Of the page and the card, on both sides.
@@ -27,8 +27,7 @@ function heat({ used, whole, status }) {
 }
 
 const nodeHref = (node) => href(["nodes", node.name]);
-const usageOf = (node, resource) =>
-  `${amount(resource, node.used)} of ${amount(resource, node.whole)}`;
+const usageOf = (node, resource) => occupancy(resource, node.used, node.whole);
 
 /** `groups` is a list of `[title, nodes]`, and a node has `name`, `status`, `used` and `whole`. */
 export function heatMap(groups, resource) {
@@ -36,9 +35,13 @@ export function heatMap(groups, resource) {
   return total <= MOST_TILES ? tiles(groups, resource) : squares(groups, resource, total);
 }
 
+export function fullness(nodes) {
+  const used = sum(nodes.map((node) => Math.min(node.used, node.whole)));
+  return percent(used, sum(nodes.map((node) => node.whole)));
+}
+
 function group(title, nodes, content, style) {
-  const load = percent(sum(nodes.map((each) => each.used)), sum(nodes.map((each) => each.whole)));
-  const caption = title && h("h3", { title }, h("span", title), h("span.minor", load));
+  const caption = title && h("h3", { title }, h("span", title), h("span.minor", fullness(nodes)));
   return h("div.group", { key: title, style }, caption, content);
 }
 

@@ -1,7 +1,7 @@
 // Bars that show a part of a whole.
 
 import { h } from "../core/dom.js";
-import { amount, amounts, number, percent, resourceTitle, sum } from "../core/format.js";
+import { amount, amounts, number, occupancy, percent, resourceTitle, sum } from "../core/format.js";
 import { pill } from "./layout.js";
 
 export const share = (part, whole) => `${whole > 0 ? Math.min(100, (100 * part) / whole) : 0}%`;
@@ -26,7 +26,9 @@ export function legend(entries) {
 
 /** "CPU    12 of 16", over a bar. With `limit`, being full is a warning. */
 export function gauge(resource, used, whole, { limit = false, title } = {}) {
-  const figures = `${amount(resource, used)} of ${amount(resource, whole)}`;
+  const figures = limit
+    ? `${amount(resource, used)} of ${amount(resource, whole)}`
+    : occupancy(resource, used, whole);
   return h(
     "div.gauge",
     { key: resource, title: percent(used, whole) },
@@ -42,12 +44,12 @@ export const QUEUE_LEGEND = [
   ["tick", "Guaranteed"],
 ];
 
-/** Its length is the most that the queue may have, or else all that the cluster has. */
-export function queueMeter(queue, resource, capacity) {
+/** `whole` is the most that the queue can have. */
+export function queueMeter(queue, resource, whole) {
   const [used, pending] = [queue.used[resource] ?? 0, queue.pending[resource] ?? 0];
   const guaranteed = queue.guaranteed[resource];
   const within = Math.min(used, guaranteed ?? used);
-  const whole = queue.maximum[resource] ?? capacity[resource] ?? 0;
+
   const segments = Object.entries({ used: within, borrowed: used - within, pending });
   return meter(Math.max(whole, used) || pending, segments, guaranteed);
 }

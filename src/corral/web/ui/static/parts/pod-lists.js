@@ -32,7 +32,7 @@ export function podTable({ items, time }) {
 }
 
 /** The oldest pod stands for those of its application that wait for the same kind of reason. */
-export function waitingList({ items, time }, most) {
+export function waitingList({ items, time, next }, most) {
   if (!items.length) return empty("No pod is waiting", "Every pod has a node.");
   const alike = Map.groupBy(items, (pod) => `${pod.namespace}/${pod.application}/${pod.cause}`);
   const row = ([pod, ...others]) =>
@@ -46,7 +46,7 @@ export function waitingList({ items, time }, most) {
           podLink(pod),
           h(
             "span.minor",
-            others.length > 0 && ` and ${number(others.length)} more`,
+            others.length > 0 && ` and ${number(others.length)}${next ? "+" : ""} more`,
             " · ",
             since(pod.created, time, ""),
           ),
@@ -60,7 +60,7 @@ export function waitingList({ items, time }, most) {
 
 /** Waiting, then running, between `start` and `end`. `ran` is null for what never did. */
 export function lifeline(start, end, { born, ran, ended }) {
-  const whole = Math.max(end - start, 1);
+  const whole = end - start;
   const stretch = (kind, from, to) =>
     h("i", {
       class: kind,

@@ -27,11 +27,9 @@ export function usageChart(usage, resource) {
   const [start, span] = [times[0], times.at(-1) - times[0]];
   const xs = times.map((time) => Math.round((SIZE * (time - start)) / span));
   const at = position === null ? xs.length - 1 : xs.findLastIndex((x) => x <= position * SIZE);
-  const [capacity, used, pending] = [usage.capacity, usage.used, usage.pending].map(
-    (s) => s[resource],
-  );
+  const [capacity, pending] = [usage.capacity[resource], usage.pending[resource]];
   const layers = layersOf(usage, resource);
-  const most = Math.max(...capacity, ...used, 1);
+  const most = Math.max(...capacity, 1);
   const mostPending = Math.max(...pending);
   const figure = (values) => h("strong", amount(resource, values[at]));
   const entry = (kind, name, values) =>
@@ -49,17 +47,13 @@ export function usageChart(usage, resource) {
     h(
       "div.plots",
       { ...pointing(), "aria-label": `${resourceTitle(resource)} in use over time` },
-      plot(
-        "main",
-        [1, 0.75, 0.5, 0.25, 0].map((part) => amount(resource, Math.round(most * part))),
-        [
-          stacked(xs, layers, most),
-          h("path.capacity", { d: `M${points(xs, capacity, most).join("L")}` }),
-        ],
-      ),
+      plot("main", scale(resource, most), [
+        stacked(xs, layers, capacity, most),
+        h("path.capacity", { d: `M${points(xs, capacity, most).join("L")}` }),
+      ]),
       plot(
         "strip",
-        [mostPending ? amount(resource, mostPending) : " ", "0"],
+        [mostPending > 0 && amount(resource, mostPending), "pending"],
         [
           area(
             "pending",
@@ -74,6 +68,12 @@ export function usageChart(usage, resource) {
     ),
     timeAxis(start, span),
   );
+}
+
+/** From the top down, in steps that divide it, so that no label says half a GPU. */
+function scale(resource, most) {
+  const steps = [4, 3, 2].find((each) => most % each === 0) ?? 1;
+  return Array.from({ length: steps + 1 }, (_, n) => amount(resource, most - (n * most) / steps));
 }
 
 function layersOf(usage, resource) {
@@ -132,11 +132,12 @@ function area(kind, xs, top, bottom, most) {
   return h("g", { class: kind }, h("path.area", { d }), h("path.edge", { d: edge }));
 }
 
-function stacked(xs, layers, most) {
+/** Room that is promised while its holder leaves counts twice, so the stack stops at capacity. */
+function stacked(xs, layers, capacity, most) {
   let level = xs.map(() => 0);
   const areas = layers.map(({ kind, values }) => {
     const bottom = level;
-    level = bottom.map((each, index) => each + values[index]);
+    level = bottom.map((each, index) => Math.min(each + values[index], capacity[index]));
     return area(kind, xs, level, bottom, most);
   });
   // Where a layer is empty, the edge that shows must be that of the one below it.
