@@ -136,7 +136,7 @@ class Judged(Scene):
             self.wait(self.dice.choice([0, 1, 4, 9]))
             if self.dice.random() < 0.08:
                 self.restart()
-        return self.wait(4000)  # Long enough for gangs and reservations to time out.
+        return self.wait(20_000)  # Long enough for gangs and reservations to time out.
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 60, 10)], ids=str)

@@ -153,6 +153,7 @@ class Search:
                 if outranks(self._pod, pod):
                     world.yielding.lift(pod)
                 elif pod.room_only:
+                    self._shields["a node is reserved for a pod that it does not outrank"] = None
                     return False
         lift_held_quota(world, self._pod, self._ceilings)
         return True
