@@ -5,6 +5,7 @@ assume what the workload keeps to: a gang's members are alike, and only resource
 """
 
 import math
+import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -124,6 +125,7 @@ class _Ask:
 def _evictions_are_needed(history):
     """Each victim is over its guarantee, and makes room that some ask lacked and is still owed.
 
+    An ask is owed at most its own size, and answers for the victims whose events name it.
     The scheduler may act on any state since the ask appeared. It may also have promised room
     that looks free, so room counts against it only if it stays free until all who were waiting
     at the eviction have stopped.
@@ -146,6 +148,9 @@ def _evictions_are_needed(history):
         when = f"was evicted at revision {pod.version}"
         owed = [ask for ask in recent if ask.is_entitled and ask.cores_owed > 0]
         owed = [ask for ask in owed if ask.pod.queue != pod.queue]
+        if notice := history.notices.get(pod.uid):
+            words = re.findall(r"[\w-]+", notice)
+            owed = [ask for ask in owed if ask.pod.app in words or ask.pod.name in words]
         if pod.queue in history.guarantees and pod.uid not in borrowers:
             yield "needless eviction", pod.name, f"{when}, within its queue's guarantee"
         elif not owed:

@@ -93,6 +93,8 @@ class History:
     maximums: dict
     guarantees: dict
     unfinished_jobs: list
+    notices: dict
+    """The message of each `Preempted` event, by the uid of its pod. Faults lose some."""
 
 
 class Recorder:
@@ -127,6 +129,7 @@ class Recorder:
     async def history(self):
         nodes = (await self._get("/api/v1/nodes"))["items"]
         configs = await self._get("/api/v1/namespaces/default/configmaps/yunikorn-configs")
+        events = await self._get("/api/v1/events", {"fieldSelector": "reason=Preempted"})
         (partition,) = yaml.safe_load(configs["data"]["queues.yaml"])["partitions"]
         return History(
             list(self.changes),
@@ -134,6 +137,7 @@ class Recorder:
             dict(_limits(partition, "max")),
             dict(_limits(partition, "guaranteed")),
             await self.unfinished_jobs(),
+            {event["involvedObject"]["uid"]: event["message"] for event in events["items"]},
         )
 
     async def _watch(self):

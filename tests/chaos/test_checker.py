@@ -16,6 +16,7 @@ class Story:
 
     def __init__(self):
         self.changes, self.pods, self.now, self.unfinished_jobs = [], {}, 0, []
+        self.notices = {}
 
     def add(self, name, cpu=1, queue="root.lab.batch", *, memory="1Gi", app=None, **fields):
         request = amounts({"cpu": cpu, "memory": memory, "pods": 1})
@@ -45,6 +46,7 @@ class Story:
             maximums={"root.lab": amounts({"vcore": 7}), "root.lab.small": amounts({"vcore": 2})},
             guarantees={"root.urgent": amounts({"cpu": 4}), "root.steady": amounts({"cpu": 2})},
             unfinished_jobs=self.unfinished_jobs,
+            notices=self.notices,
         )
         return [f"{it.kind}: {it.detail}" for it in check(history)]
 
@@ -217,6 +219,15 @@ def test_one_eviction_too_many(full):
     assert full.finish().violations() == [
         "needless eviction: small-2 was evicted at revision 12, when nobody was owed room"
     ]
+
+
+@pytest.mark.parametrize(("named", "count"), [("ask-1", 1), ("ask-10", 0)])
+def test_a_victim_counts_against_the_ask_that_its_event_names(full, named, count):
+    full.add("ask-1", 1, "root.urgent")
+    full.add("ask-10", 2, "root.urgent")
+    full.notices = dict.fromkeys(["small-0", "small-1"], f"Preempted by pod default/{named}, as")
+    full.evict("small-0", "small-1")
+    assert len(full.finish().violations()) == count
 
 
 @pytest.mark.parametrize(("cpu", "queue"), [(1, "root.other"), (3, "root.steady")])
