@@ -198,3 +198,16 @@ def test_turning_reservations_off_ends_them():
     sim = overtaken([3])
     sim.configure(tree(queue("a"), queue("b")), reservations=False)
     assert not reserved(sim.settle())
+
+
+def test_a_collector_starts_when_the_node_reserved_for_it_clears():
+    h = Harness()
+    h.node("n1")
+    h.node("n2")
+    h.pods("small", 2, node="n2")
+    spec = gang(task_group("rank", 2, cpu=4))
+    h.settle().pods("job", 2, cpu=4, gang=spec, task_group="rank")
+    h.wait(5).pod("cheeky", app="cheeky")
+    assert [host.name for host in h.wait(1).world.reservations.held.values()] == ["n2"]
+    h.finish("small-0", "small-1", "cheeky")
+    assert h.settle().running() == {"job": 2}

@@ -222,7 +222,8 @@ class Teams:
         return uids
 
     def _adopt(self, evicted: Pod, successor: Pod) -> None:
-        job = self._jobs[successor.submission and successor.submission.application]
+        assert successor.submission is not None
+        job = self._jobs[successor.submission.application]
         if job.leader == evicted.uid:
             job.leader = successor.uid
         else:
