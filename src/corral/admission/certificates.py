@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from corral.kube.tls import _as_path
+from corral.kube.tls import as_path
 
 LIFETIME = timedelta(days=365)
 RENEW_BEFORE = timedelta(days=90)
@@ -81,7 +81,7 @@ class Authority:
 
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
-        with _as_path(certificate) as certificate_file, _as_path(_private_pem(key)) as key_file:
+        with as_path(certificate) as certificate_file, as_path(_private_pem(key)) as key_file:
             context.load_cert_chain(certificate_file, key_file)
         return context
 

@@ -51,7 +51,7 @@ def make_context(access: Access, certificate: bytes, key: bytes) -> ssl.SSLConte
 
     if certificate or key:
         try:
-            with _as_path(certificate) as certificate_path, _as_path(key) as key_path:
+            with as_path(certificate) as certificate_path, as_path(key) as key_path:
                 # Without a password, OpenSSL would ask for one on the terminal.
                 context.load_cert_chain(certificate_path, key_path, password=b"")
         except OSError:
@@ -63,7 +63,7 @@ def make_context(access: Access, certificate: bytes, key: bytes) -> ssl.SSLConte
 
 
 @contextmanager
-def _as_path(content: bytes) -> Iterator[str]:
+def as_path(content: bytes) -> Iterator[str]:
     """Offer bytes through a pipe, since `ssl` loads keys only by path."""
     reader, writer = os.pipe()
     try:
