@@ -59,13 +59,12 @@ class Installation:
         self.served = set()
         self._turns = itertools.count()
         self._relays = set()
+        self._servers = []
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
 
     async def install(self, keys):
         cluster = self.cluster
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
-        self._servers = []
         await self.add_service(SERVICE)
         await cluster.create(AUTHORITIES)
         if keys:
@@ -79,7 +78,9 @@ class Installation:
 
     async def add_service(self, name):
         spec = {"ports": [{"port": self.port}]}
-        service = await self.cluster.create(manifest("v1", "Service", name, spec=spec))
+        await self.relay_for(await self.cluster.create(manifest("v1", "Service", name, spec=spec)))
+
+    async def relay_for(self, service):
         address = (service["spec"]["clusterIP"], self.port)
         assert address[0].startswith("127.")
         listener = socket.create_server(address)
@@ -117,8 +118,9 @@ class Installation:
 
     async def in_force(self):
         async def both_are_called():
-            invalid = config_map({"kubernetes.qps": "fast"}, name="yunikorn-defaults")
-            return await self.is_routed() and await refusal(self.dry_run(invalid))
+            keys = {"kubernetes.qps": "fast"}
+            invalid = config_map(keys, name="yunikorn-defaults", namespace=self.namespace)
+            return await self.is_routed() and "fast" in await refusal(self.dry_run(invalid))
 
         await eventually(both_are_called)
 
@@ -136,11 +138,11 @@ class Installation:
     async def user(self, name):
         """Give the test's cluster as a ServiceAccount that may edit its namespace, and no more."""
         cluster = self.cluster
-        kubeconfig = cluster.control_plane.kubeconfig_for(name, self.namespace)
+        kubeconfig = cluster.control_plane.kubeconfig_for(name, cluster.namespace)
         await self._bind(name, "ClusterRole", "edit", "RoleBinding")
-        await self._wait_for_rights(kubeconfig, f"/api/v1/namespaces/{self.namespace}/pods")
+        await self._wait_for_rights(kubeconfig, f"/api/v1/namespaces/{cluster.namespace}/pods")
         async with open_client(kubeconfig) as client:
-            yield type(cluster)(cluster.control_plane, client, self.namespace)
+            yield type(cluster)(cluster.control_plane, client, cluster.namespace)
 
     def user_name(self, account):
         return f"system:serviceaccount:{self.namespace}:{account}"
@@ -165,7 +167,7 @@ class Installation:
         return None
 
     async def _bind(self, account, role_kind, role, kind):
-        subject = {"kind": "ServiceAccount", "name": account, "namespace": self.namespace}
+        subject = {"kind": "ServiceAccount", "name": account, "namespace": self.cluster.namespace}
         reference = {"apiGroup": "rbac.authorization.k8s.io", "kind": role_kind, "name": role}
         await self.cluster.create(
             manifest(RBAC, kind, f"test-{account}", subjects=[subject], roleRef=reference)

@@ -27,7 +27,7 @@ spec:
             backend:
               service:
                 name: yunikorn-service
-                port: {name: {{ ternary "yunikorn-service" "yunikorn-core" $.Values.enableWebService }}}
+                port: {number: {{ ternary $.Values.service.portWeb $.Values.service.port $.Values.enableWebService }}}
           {{- end }}
     {{- end }}
 {{- end }}
