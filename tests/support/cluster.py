@@ -173,7 +173,7 @@ class Cluster:
         """Wait for a condition whose message contains `message`, and return the condition."""
 
         def find(candidate):
-            conditions = candidate.get("status", {}).get("conditions", ())
+            conditions = candidate.get("status", {}).get("conditions") or ()
             wanted = {"type": type, "status": status, "reason": reason}
             return _first_match(conditions, message, wanted)
 
