@@ -87,6 +87,7 @@ class Turmoil(Harness):
         self._delayed = []
         self._latecomers = []
         self._decided = set()
+        self._started = set()
         self.fault_rate = 0.0
         super().__init__()
         self.do_reload(self._dice)
@@ -136,6 +137,7 @@ class Turmoil(Harness):
         for number in range(max(0, size + rng.choice([-1, 0, 0, 1]))):
             worker = {"app": name, "task_group": "worker", "owner_pod": head.uid, **common}
             worker |= {"cpu": cpu + (rng.random() < 0.1), "constraints": rules}
+            worker["gang"] = spec if size % 2 else None  # As KubeRay does, or as Spark does.
             self._latecomers.append((f"{name}-{number}", worker))
         if rng.random() < 0.5:
             self.do_let_members_arrive(rng)
@@ -149,7 +151,10 @@ class Turmoil(Harness):
         name, size = f"mpi{next(self._names)}", rng.randint(1, 4)
         group = PodGroup(namespace="team", name=name, min_member=size, timeout=20)
         self.cluster.put(group, events.PodGroupChanged(group))
-        self.pods(name, size, pod_group=name, cpu=rng.choice([1, 2]), **self._submission(rng))
+        cpu, common = rng.choice([1, 2]), self._submission(rng)
+        self.pods(name, size - (size == 3), pod_group=name, cpu=cpu, **common)
+        if size == 3:  # Nothing keeps a group's pods in one application, or in one queue.
+            self.pod(f"{name}-launcher", pod_group=name, **common | {"queue": LEAVES[0]})
 
     def do_add_daemon(self, rng):
         if node := self._pick(rng, self.cluster.nodes):
@@ -231,6 +236,7 @@ class Turmoil(Harness):
     def perform(self, action):
         if isinstance(action, BindPod):
             self._check_quotas(action)
+            self._check_whole(action)
         if not isinstance(action, Write) or self._dice.random() >= self.fault_rate:
             super().perform(action)
             return
@@ -271,6 +277,38 @@ class Turmoil(Harness):
             used = total(each.spec.request for each in under)
             assert all(used.get(name, 0) <= most for name, most in quota.max.items()), quota
 
+    def _check_whole(self, bind):
+        """The first member of a gang to be bound has company, unless a timeout excused it."""
+        pod = self.world.pods.get(bind.pod.uid)
+        if pod is None or pod.placeholder or pod.squad is None:
+            return
+        gang = pod.squad.gang
+        if (name := gang.pod_group or gang.app.id) in self._started:
+            return
+        self._started.add(name)
+        for squad in gang.all_squads:
+            have_room = sum(bool(each.host) for each in (*squad.members, *squad.seats.values()))
+            assert have_room + squad.finished >= squad.minimum, gang
+
+    def _check_waiting_gangs(self):
+        """None could start now, and no two that hold room could want the same node."""
+        world = self.world
+        assembly = world.gangs.collecting.assembly
+        gangs = dict.fromkeys(pod.squad.gang for pod in world.pods.values() if pod.squad)
+        claimed = Counter()
+        for each in gangs:
+            assert each.phase is not GangPhase.STARTING, each
+            if not each.is_collecting:
+                continue
+            lacking = each.lacking()
+            with world.ledger.trial():
+                for pod in [pod for batch in lacking for pod in batch if pod.host]:
+                    world.ledger.release(pod)
+                could_start = not assembly.barred(lacking) and assembly.place_all(lacking)
+            assert not could_start, f"{each} could start"
+            claimed.update(assembly.reach(each).nonzero()[0] if each.has_room() else ())
+        assert set(claimed.values()) <= {1}, "two gangs each hold part of what both need"
+
     def calm_down(self):
         """Stop the faults, and require that nothing which could run is left waiting."""
         self.fault_rate = 0
@@ -292,6 +330,7 @@ class Turmoil(Harness):
                     assert world.placer.barred(pod) or not fits, f"{pod} could run"
             if pod.state is not BOUND and not pod.spec.gated:
                 assert self.cluster.pods[pod.spec.uid].condition, f"{pod} is not told why it waits"
+        self._check_waiting_gangs()
         seats = Counter(
             (each.submission.application, each.submission.task_group, each.submission.gang)
             for each in self.placeholders()

@@ -64,6 +64,17 @@ def test_a_partly_bound_gang_is_completed_before_anything_else():
     assert sim.settle().running() == {"mpi": 4}
 
 
+def test_a_member_whose_placeholder_was_deleted_for_it_does_not_take_a_second():
+    sim = Gangs()
+    sim.nodes(1)
+    sim.driver("etl", 3)
+    sim.wait(GATHERED).executors("etl", 1)
+    sim.answer(BindPod, "hold", times=1)
+    sim.settle().pod("rival", priority=9)
+    sim.restart()
+    assert (sim.settle().running(), sim.seated()) == ({"etl": 1, "exec": 1}, ["n1", "n1"])
+
+
 def test_a_running_gang_neither_reserves_again_nor_fails():
     sim = Gangs()
     sim.nodes(1)

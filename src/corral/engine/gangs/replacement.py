@@ -33,6 +33,10 @@ class Replacement:
         if member.host is not None:
             world.reservations.end(member)
             return
+        # An earlier scheduler may have deleted this member's placeholder already.
+        if squad.owed and -squad.surplus > len(squad.seats) and not world.placer.charge(member):
+            world.binder.start(member)
+            return
         for seat in squad.open_seats():
             if _may_cover(seat, member) and self._swap_in_place(member, seat):
                 return
