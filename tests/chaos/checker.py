@@ -114,12 +114,25 @@ class _Ask:
     """A pod, or a whole gang, that waits within its queue's guarantee."""
 
     pod: object
-    cores_owed: int
+    size: int
+    cores_taken: int = 0
     waiting: set = field(default_factory=set)
     ended_at: float = math.inf
     is_entitled: bool = False
+    nodes: set = field(default_factory=set)
+    """Where its pods were nominated or bound."""
+    cleared_nodes: set = field(default_factory=set)
+    """Where the victims were whose events name it."""
     least_room: dict = field(default_factory=dict)
     """By node, how many of its pods had room all along."""
+
+    @property
+    def is_owed(self):
+        return self.is_entitled and self.cores_taken < self.size * self.pod.request["cpu"]
+
+    @property
+    def had_room(self):
+        return sum(self.least_room.values()) >= self.size
 
 
 def _evictions_are_needed(history):
@@ -146,7 +159,7 @@ def _evictions_are_needed(history):
         if not pod.evicted or (before and before.evicted):
             continue
         when = f"was evicted at revision {pod.version}"
-        owed = [ask for ask in recent if ask.is_entitled and ask.cores_owed > 0]
+        owed = [ask for ask in recent if ask.is_owed]
         owed = [ask for ask in owed if ask.pod.queue != pod.queue]
         if notice := history.notices.get(pod.uid):
             words = re.findall(r"[\w-]+", notice)
@@ -156,19 +169,24 @@ def _evictions_are_needed(history):
         elif not owed:
             yield "needless eviction", pod.name, f"{when}, when nobody was owed room"
         else:
-            ask = max(owed, key=lambda ask: (ask.ended_at, not _had_room(ask)))
-            ask.cores_owed -= pod.request["cpu"]
+            ask = max(owed, key=lambda ask: (ask.ended_at, not ask.had_room))
+            ask.cores_taken += pod.request["cpu"]
+            if notice:
+                ask.cleared_nodes.add(pod.node)
             verdicts.append((pod, ask, set(waiting)))
     for pod, ask, _ in verdicts:
-        if _had_room(ask):
+        if ask.had_room:
             yield "needless eviction", pod.name, f"was evicted, though {ask.pod.app} had room"
+        elif len(ask.cleared_nodes) > ask.size and pod.node in ask.cleared_nodes - ask.nodes:
+            yield "needless eviction", pod.name, f"left a node that {ask.pod.app} never wanted"
 
 
 def _follow_ask(history, asks, pod):
     if pod.queue not in history.guarantees or pod.placeholder:
         return
     key = pod.app if pod.gang_size else pod.uid
-    ask = asks.setdefault(key, _Ask(pod, pod.request["cpu"] * (pod.gang_size or 1)))
+    ask = asks.setdefault(key, _Ask(pod, pod.gang_size or 1))
+    ask.nodes |= {pod.node, pod.nominated_node}
     if not (pod.node or pod.over):
         ask.waiting.add(pod.uid)
         ask.ended_at = math.inf
@@ -176,10 +194,6 @@ def _follow_ask(history, asks, pod):
         ask.waiting.remove(pod.uid)
         if not ask.waiting:
             ask.ended_at = pod.seen_at
-
-
-def _had_room(ask):
-    return sum(ask.least_room.values()) >= (ask.pod.gang_size or 1)
 
 
 def _all_ends_well(history):

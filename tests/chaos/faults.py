@@ -55,7 +55,7 @@ class Faults:
             async with asyncio.TaskGroup() as tasks:
                 for target in TARGETS:
                     tasks.create_task(self._fail_requests(*target))
-                tasks.create_task(self._break_watches(r"/pods\?", pause=4))
+                tasks.create_task(self._break_watches(r"/pods\?", pause=2.5))
                 tasks.create_task(self._break_watches(r"/(nodes|namespaces|configmaps)\?", pause=1))
         finally:
             self._proxy.heal()
@@ -104,11 +104,14 @@ class Faults:
     async def _break_watches(self, pattern, pause):
         chance = random.Random(f"{self._seed} {pattern}")
         while True:
-            for is_silent in chance.sample([True, False, False], 3):
+            for kind in chance.sample(["reset", "silence", "gap"], 3):
                 await asyncio.sleep(chance.uniform(0, 2 * pause))
-                if is_silent:
+                if kind != "reset":
                     self.counts["silent watch"] += self._proxy.silence_watches(pattern)
-                    await asyncio.sleep(self._some_silence(chance))
+                    await asyncio.sleep(1.5 if kind == "gap" else self._some_silence(chance))
+                if kind == "gap":  # What the watch missed is lost, and only a list can tell.
+                    self._proxy.inject(WATCH_ONLY["410 in a watch"], "WATCH", pattern)
+                    self.counts["410 in a watch"] += 1
                 self.counts["watch reset"] += self._proxy.drop_watches(pattern)
 
     def _some_silence(self, chance):

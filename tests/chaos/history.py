@@ -43,6 +43,7 @@ class Pod:
     version: int = 0
     seen_at: float = 0.0
     node: str = ""
+    nominated_node: str = ""
     phase: str = "Pending"
     reason: str = ""
     gang_size: int = 0
@@ -67,6 +68,7 @@ class Pod:
             version=int(metadata["resourceVersion"]),
             seen_at=time.monotonic(),
             node=spec.get("nodeName", ""),
+            nominated_node=status.get("nominatedNodeName", ""),
             phase=status["phase"],
             reason=status.get("reason", ""),
             gang_size=sum(group["minMember"] for group in groups),

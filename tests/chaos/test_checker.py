@@ -230,6 +230,16 @@ def test_a_victim_counts_against_the_ask_that_its_event_names(full, named, count
     assert len(full.finish().violations()) == count
 
 
+@pytest.mark.parametrize("first_plan", ["n1", ""])
+def test_a_victim_on_a_node_that_the_asker_had_no_plan_for(full, first_plan):
+    full.add("asker", 2, "root.urgent", nominated_node=first_plan)
+    full.notices = dict.fromkeys(["small-0", "large"], "Preempted by pod default/asker")
+    full.evict("small-0", "large")
+    full.change("asker", node="n2")
+    needless = ["needless eviction: small-0 left a node that asker never wanted"]
+    assert full.finish().violations() == ([] if first_plan else needless)
+
+
 @pytest.mark.parametrize(("cpu", "queue"), [(1, "root.other"), (3, "root.steady")])
 def test_an_eviction_for_a_pod_that_no_guarantee_covers(full, cpu, queue):
     full.add("asker", cpu, queue)

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+from functools import partial
 
 from corral.kube.errors import ApiError, KubeError
 from tests.chaos.history import CANCELLED, YUNIKORN
@@ -58,6 +59,7 @@ class Workload:
             self._driver_left_alone,
             self._urgent_work,
             self._change_of_mind,
+            self._tidy_up,
         ]
         async with asyncio.TaskGroup() as tasks:
             for user in users:
@@ -141,6 +143,15 @@ class Workload:
                 await self._create(pod(victim.name, app=victim.app, queue=BATCH, duration=1))
         return 1.5
 
+    async def _tidy_up(self, _):
+        """Delete finished pods at once, so that a broken watch can miss the whole of their end."""
+        for each in [it for it in self._pods.values() if it.phase == "Succeeded" and not it.gone]:
+            if each.app.startswith("plain"):
+                options = {"preconditions": {"uid": each.uid}}
+                path = await self._cluster.path_of(each.name)
+                await _insist(partial(self._cluster.client.request, "DELETE", path, body=options))
+        return 0.05
+
     async def _gang(self, kind, queue, *, size, cpu, duration=0.5, driver_first=False):
         """Members work only once all are there, and give up together if one is lost."""
 
@@ -183,7 +194,7 @@ class Workload:
         for each in pods:
             await self._annotate(each, {CANCELLED: "true"})
         for each in pods:
-            await _insist(lambda name=each.name: self._cluster.delete(name))
+            await _insist(partial(self._cluster.delete, each.name))
 
     async def _annotate(self, target, annotations):
         patch = {"metadata": {"annotations": annotations}}
