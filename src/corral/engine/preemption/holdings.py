@@ -85,7 +85,8 @@ class Holdings:
         largest = {name: np.zeros(nodes.size) for name in short}
         previous = FREE_TIER - 1
         for tier in _levels(tiers):
-            joining = slots[(tiers > previous) & (tiers <= tier)]
+            is_joining = (tiers > previous) & (tiers <= tier)
+            joining = slots[is_joining]
             rows, ready, fewest = self._rows[joining], untried.copy(), np.zeros(nodes.size)
             for name, gaps in short.items():
                 amounts = self._column(name)[joining]
@@ -99,11 +100,9 @@ class Holdings:
                 ready &= freed[name] >= gaps
             untried &= ~ready
             found = ready.nonzero()[0]
-            lowest = (
-                int(self._tiers[joining].min(initial=tier)) if tier < GANG_CORE else previous + 1
-            )
+            lowest = int(tiers[is_joining].min(initial=tier))
             for row in found[fewest[found].argsort(kind="stable")].tolist():
-                yield Prospect(nodes.rows[row], Price(max(lowest, previous + 1), fewest[row]))
+                yield Prospect(nodes.rows[row], Price(lowest, fewest[row]))
             previous = tier
 
     def cheapest(self, openings: dict[Queue, Opening]) -> list[TrackedPod]:
@@ -216,6 +215,7 @@ class Holdings:
 
 def _levels(tiers: Column) -> list[int]:
     """Return the tiers to step through. Where there are many, neighbours are taken together."""
-    levels = np.unique(tiers[tiers != FREE_TIER]).tolist()
+    ordered = np.sort(tiers)  # The first call of `np.unique` would spend 20 ms on imports.
+    levels = ordered[np.diff(ordered, prepend=FREE_TIER) > 0].tolist()
     stride = len(levels) // _MAX_TIERS + 1
     return [FREE_TIER, *levels[::-stride][::-1]]

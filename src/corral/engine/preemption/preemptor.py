@@ -251,6 +251,9 @@ class Preemptor:
         world = self._world
         self._seen_versions, self._searches = self._versions, 0
         for lane in self._thwarted:
+            law = laws.disqualification(lane.queue, lane.head.spec.request)
+            if law and lane.preemption_note.endswith(law):
+                continue  # The common case, which needs no look at the nodes.
             if not (law := self._bar(lane)):
                 world.parking.wake([lane])
             elif lane.wait and not lane.preemption_note.endswith(law):
