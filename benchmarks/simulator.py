@@ -33,13 +33,7 @@ _CORES = 32
 _SIZES = (1, 1, 2, 4, 8, 16, 32)
 _CPUS = (1, 2, 4, 8, 16)
 _SPREAD = 1.0
-_PACKING = """\
-partitions:
-  - name: default
-    nodesortpolicy: {type: binpacking}
-    placementrules: [{name: tag, value: namespace, create: true}]
-    queues: [{name: root, submitacl: "*"}]
-"""
+_PACKING = Path(__file__).parents[1] / "examples" / "what-if" / "binpacking.yaml"
 
 
 @dataclass(frozen=True)
@@ -117,15 +111,14 @@ def run_week(folder: Path, pods: int) -> None:
         )
 
 
-def run_alibaba(folder: Path, trace: Path) -> None:
-    (folder / "packing.yaml").write_text(_PACKING)
+def run_alibaba(trace: Path) -> None:
     files = [trace / "openb_node_list_all_node.csv", trace / "openb_pod_list_default.csv"]
     for title, options in (
         ("packed at once", ["--at-once", "--until", "0"]),
         ("at once, to the end", ["--at-once"]),
         ("at its own times", []),
     ):
-        run = measure(*files, "--queues", folder / "packing.yaml", *options)
+        run = measure(*files, "--queues", _PACKING, *options)
         gpus = run.result["utilisation"][GPU]
         print(
             f"Alibaba, {title}: {run}; peak {gpus['peak']:.2%} of {gpus['capacity']:,} GPUs; "
@@ -138,10 +131,10 @@ def main() -> None:
     parser.add_argument("--alibaba", type=Path, metavar="FOLDER", help="where the trace is")
     parser.add_argument("--pods", type=int, default=PODS_A_WEEK, help="0 skips the generated week")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        if options.alibaba:
-            run_alibaba(Path(scratch), options.alibaba)
-        if options.pods:
+    if options.alibaba:
+        run_alibaba(options.alibaba)
+    if options.pods:
+        with tempfile.TemporaryDirectory() as scratch:
             run_week(Path(scratch), options.pods)
 
 

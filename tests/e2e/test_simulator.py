@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from corral.cli import simulate as cli
+from corral.kube.decode.names import PLACEHOLDER
 from corral.sim.inputs.load import load
 from corral.sim.inputs.problems import InputError
 from tests.sim.runs import at_most, command, guaranteed, member, play, queues, write
@@ -122,7 +123,7 @@ async def comes_to_rest_with(cluster, expected):
         running, is_settled = set(), True
         for each in await cluster.list("Pod"):
             metadata, status = each["metadata"], each["status"]
-            if f"{YUNIKORN}placeholder" in metadata.get("annotations", ()):
+            if PLACEHOLDER in metadata.get("annotations", ()):
                 continue
             if status["phase"] == "Running":
                 running.add((metadata["labels"][f"{YUNIKORN}queue"], metadata["name"]))

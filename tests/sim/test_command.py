@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -66,6 +67,16 @@ def test_the_output_is_the_same_under_any_hash_seed():
     assert result["what_if"]["queues"][0]["preemptions"] > 0
     assert result["what_if"]["statuses"].keys() >= {"finished", "running", "waiting", "rejected"}
     assert [app["id"] for app in result["changes"]["applications"]] == ["scratch"]
+
+
+def test_the_manual_shows_what_the_example_prints():
+    manual = (EXAMPLE.parents[1] / "docs" / "simulator.md").read_text(encoding="utf-8")
+    sessions = re.findall(r"^\$ corral simulate (.*?)\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
+    assert len(sessions) == 2
+    for arguments, shown in sessions:
+        printed = command(*arguments.split(), cwd=EXAMPLE).stdout
+        for passage in shown.split("\n...\n"):
+            assert passage in printed
 
 
 def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():

@@ -152,6 +152,7 @@ REFUSED = [
     ("m.yaml", changed("  name: train", "\tname: train"), 11, "indent with spaces"),
     ("m.yaml", changed("kind: Pod", "kind: pod"), 8, "did you mean Pod?"),
     ("m.yaml", changed("kind: Pod", "kind: \uff30\uff4f\uff44"), 8, "did you mean Pod?"),
+    ("m.yaml", changed("name: train", "name: *train"), 11, "has no finished anchor"),
     ("m.yaml", changed("kind: Pod\n", ""), 8, "the object has no kind"),
     ("m.yaml", changed("  name: train\n", ""), 8, "metadata.name is missing"),
     ("m.yaml", changed("requests", "request"), 8, "did you mean requests?"),

@@ -198,6 +198,14 @@ def test_a_gang_starts_whole():
     assert by_name(simulate(NODES, jobs), "started") == {"first": 0, "gang-0": 60, "gang-1": 60}
 
 
+@pytest.mark.parametrize(
+    ("style", "statuses"), [("soft", {"running": 2, "waiting": 1}), ("hard", {"failed": 3})]
+)
+def test_a_gang_that_cannot_start_meets_its_timeout(style, statuses):
+    result = simulate(NODES, f"job,pods,cpu,gang\ngang,3,4,{style}\n")
+    assert (result.statuses, result.duration) == (statuses, 900)
+
+
 @pytest.mark.parametrize(("duration", "start"), [("never", None), ("9h", 9 * 3600)])
 def test_a_run_ends_although_a_gang_would_try_for_ever(duration, start):
     group = manifest("scheduling.x-k8s.io/v1alpha1", "PodGroup", "g", spec={"minMember": 2})

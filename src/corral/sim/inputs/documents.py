@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from corral.config import tree
@@ -12,8 +13,6 @@ from corral.sim.inputs.problems import InputError
 
 _PIECE = 2**20
 _SEAM = re.compile(r"^(?:---\s|(- )apiVersion:)", re.MULTILINE)
-_DOCUMENT_SEAM = re.compile(r"^---\s", re.MULTILINE)
-_ANCHOR = re.compile(r"[-:] +&[\w.-]+\s")
 _FILLER = re.compile(r"[\s,]*")
 _ITEMS = re.compile(r'"items"\s*:\s*\[')
 _INTEGER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,18})")
@@ -36,14 +35,29 @@ class Document:
 
 
 def read_yaml(file: str, text: str) -> Iterator[Document]:
-    for piece, lines_before in _pieces(text):
-        try:
-            for node in tree.documents(piece):
-                if not tree.is_null(node):
-                    yield from _yaml_objects(node, "", file, lines_before)
-        except ConfigError as error:
-            problem = error.problems[0]
-            raise InputError(f"{file}:{problem.line + lines_before}", problem.message) from None
+    given = 0
+    try:
+        for piece, lines_before in _pieces(text):
+            for document in _read_piece(file, piece, lines_before):
+                given += 1
+                yield document
+    except _LoneAliasError:  # Its anchor may be in an earlier piece.
+        yield from islice(_read_piece(file, text, 0), given, None)
+
+
+class _LoneAliasError(InputError):
+    pass
+
+
+def _read_piece(file: str, piece: str, lines_before: int) -> Iterator[Document]:
+    try:
+        for node in tree.documents(piece):
+            if not tree.is_null(node):
+                yield from _yaml_objects(node, "", file, lines_before)
+    except ConfigError as error:
+        problem = error.problems[0]
+        kind = _LoneAliasError if problem.message.startswith("alias ") else InputError
+        raise kind(f"{file}:{problem.line + lines_before}", problem.message) from None
 
 
 def read_json(file: str, text: str) -> Iterator[Document]:
@@ -89,16 +103,14 @@ def _is_list(kind: object, has_items: bool) -> bool:
 def _pieces(text: str) -> Iterator[tuple[str, int]]:
     """Cut a long dump between its objects, so that only a part is ever held as a tree."""
     start, lines_before, opening = 0, 0, ""
-    # An alias needs its anchor in the same piece.
-    seams = _DOCUMENT_SEAM if _ANCHOR.search(text) else _SEAM
     while True:
-        seam = seams.search(text, start + _PIECE)
+        seam = _SEAM.search(text, start + _PIECE)
         end = seam.start() if seam else len(text)
         yield opening + text[start:end], lines_before - bool(opening)
         if seam is None:
             return
         lines_before += text.count("\n", start, end)
-        start, opening = end, "items:\n" if seam.lastindex else ""
+        start, opening = end, "items:\n" if seam[1] else ""
 
 
 def _yaml_objects(node: tree.Node, list_kind: str, file: str, shift: int) -> Iterator[Document]:

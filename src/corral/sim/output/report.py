@@ -27,6 +27,7 @@ _MOST_ROWS = 300
 _MOST_BARS = 40
 _MOST_APPLICATIONS = 240
 _MOST_LEFTOVERS = 50
+_MOST_NOTES = 30
 
 Runs = Mapping[str, Summary]
 """By name: Before and After, or a single one with no name."""
@@ -302,4 +303,9 @@ class _Page:
     def notes(self) -> Content:
         first, *others = self._results
         notes = [*first.notes, *(f"after the change: {n}" for it in others for n in it.notes)]
-        return tag("ul", "notes", (tag("li", "", note) for note in notes)) if notes else ""
+        items = [tag("li", "", note) for note in notes[:_MOST_NOTES]]
+        return (
+            (tag("ul", "notes", items), _more(len(notes) - len(items), "more note"))
+            if notes
+            else ""
+        )
