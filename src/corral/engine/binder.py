@@ -131,4 +131,6 @@ class Binder:
 
 
 def _is_promised(pod: TrackedPod) -> bool:
+    if pod.state is HELD:
+        return pod.squad is not None and pod.squad.gang.is_clearing
     return pod.state is NOMINATED or pod.state is WAITING

@@ -34,6 +34,19 @@ def test_no_member_is_bound_until_the_last_has_room():
     assert sim.settle().running() == {"mpi": 4}
 
 
+def test_a_gang_that_loses_a_members_room_while_it_starts_waits_again():
+    sim = Gangs()
+    sim.nodes(3)
+    sim.job("mpi", 3, cpu=4, present=2)
+    sim.answer(BindPod, "hold")
+    taken = sim.wait(GATHERED).world.pods[sim.get("mpi-0").uid].host.name
+    sim.fill(taken)
+    sim.settle().release()
+    assert sim.wait(5).running() == {"on": 1}
+    sim.finish(f"on-{taken}")
+    assert sim.settle().running() == {"mpi": 2}
+
+
 FOUR = {"vcore": 4}
 
 

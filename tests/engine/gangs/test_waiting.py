@@ -2,7 +2,7 @@
 
 import pytest
 
-from corral.engine.actions import BindPod
+from corral.engine.actions import BindPod, CreatePlaceholder
 from corral.engine.applications import AppState
 from tests.engine.gangs.jobs import GATHERED, Gangs
 from tests.engine.harness import queue, selecting, tree
@@ -91,6 +91,34 @@ def test_a_deleted_gang_hands_its_room_and_its_turn_to_the_next():
     sim.finish("on-n1")
     sim.wait(5).delete("one-0", "one-1", "one-2")
     assert "waits for room for 2 of its 3 members" in sim.wait(5).why("two-0")
+
+
+def test_a_start_that_falls_through_keeps_its_room_and_its_turn():
+    sim = Gangs()
+    sim.nodes(3)
+    sim.job("one", 3, cpu=4, present=1)
+    sim.answer(CreatePlaceholder, "hold")
+    sim.wait(GATHERED).node("n3", cordoned=True)
+    sim.node("n4")
+    sim.fill("n4")
+    sim.job("two", 3, cpu=4)
+    assert "its turn behind the gang of application one" in sim.wait(5).why("two-0")
+    sim.release()
+    sim.finish("on-n4")
+    assert (sim.settle().running(), len(sim.seated())) == ({"one": 1}, 2)
+
+
+def test_a_reservation_ends_when_its_member_is_no_longer_needed():
+    sim = Gangs()
+    sim.nodes(2)
+    sim.pods("small", 12)
+    sim.settle().pod_group("mpi", 2, timeout=900)
+    sim.pod("first", cpu=2, pod_group="mpi")
+    sim.pod("second", cpu=4, pod_group="mpi")
+    sim.wait(5).finish("small-0")
+    assert [pod.spec.name for pod in sim.wait(1).world.reservations.held] == ["second"]
+    sim.pod_group("mpi", 1, timeout=900)
+    assert "second" not in [pod.spec.name for pod in sim.settle().world.reservations.held]
 
 
 def test_a_gang_that_could_never_fit_holds_nothing_and_says_so():

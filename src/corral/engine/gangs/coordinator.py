@@ -243,12 +243,21 @@ class Gangs:
             self._resume(gang)
         elif not self._gathers(gang):
             self.placeholders.provide(gang)
+            if gang.phase is Phase.STARTING:
+                self._release_lost_room(gang)
             if gang.phase is Phase.STARTING and not gang.lacking():
                 if self.placeholders.bind_all(gang):
                     self._run(gang)
             else:
                 gang.phase = Phase.WAITING
                 self.collecting.join_line(gang)
+
+    def _release_lost_room(self, gang: Gang) -> None:
+        """Others can bind pods to a node while placeholders are being made."""
+        binder = self._world.binder
+        for pod in gang.held():
+            if not binder.still_fits(pod):
+                binder.requeue(pod, f"node {pod.place.name} no longer suits it")
 
     def _find_originator(self, gang: Gang, members: list[TrackedPod]) -> TrackedPod:
         owners = {seat.submission.owner_pod for seat in gang.seats()}
@@ -322,9 +331,7 @@ class Gangs:
             self.announce(gang, "GangReservationComplete", f"{gang.title} has all its room")
         for pod in (*gang.members(), *gang.seats()):
             if pod.state is HELD and not pod.placeholder:
-                assert pod.squad is not None
-                pod.squad.owed += not world.binder.still_fits(pod)
-                world.binder.resume(pod)
+                world.binder.start(pod)
             elif pod.state is WAITING:
                 world.binder.enqueue(pod)
         world.effort += len(gang.members()) // 4
