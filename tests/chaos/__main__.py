@@ -29,6 +29,7 @@ def main():
     parser.add_argument(
         "--silence", type=seconds, default=70, help="the longest that a connection is silent (70)"
     )
+    parser.add_argument("--keep", action="store_true", help="keep history and log in any case")
     options = parser.parse_args()
     # The simulated kubelets would report each restart of the API server.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
@@ -40,7 +41,7 @@ def main():
     print(f"{len(report.history.changes):,} changes checked, {len(report.violations)} violations")
     for violation in report.violations:
         print(f"  {violation.kind}: {violation.detail}")
-    if report.violations:
+    if report.violations or options.keep:
         folder = Path(tempfile.mkdtemp(prefix="corral-chaos-"))
         changes = (json.dumps(asdict(pod)) for pod in report.history.changes)
         (folder / "history.jsonl").write_text("\n".join(changes))
