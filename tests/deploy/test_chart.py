@@ -105,7 +105,14 @@ def test_the_rights_are_those_in_the_manuals(default):
     for kind, role in documented(MANUAL).items():
         assert default[f"{kind}/corral-admission"]["rules"] == role["rules"]
     scheduler = documented(MANUAL.with_name("running.md"))
-    assert rights(default["ClusterRole/corral-scheduler"]) == rights(scheduler["ClusterRole"])
+    reviews = {
+        ("authentication.k8s.io", "tokenreviews", "create"),
+        ("authorization.k8s.io", "subjectaccessreviews", "create"),
+    }
+    needed = rights(scheduler["ClusterRole"])
+    assert rights(default["ClusterRole/corral-scheduler"]) == needed - reviews
+    guarded = render(auth={"mode": "kubernetes"})
+    assert rights(guarded["ClusterRole/corral-scheduler"]) == needed | reviews
     assert rights(default["Role/corral-scheduler"]) == rights(scheduler["Role"]) | {
         ("coordination.k8s.io", "leases", verb) for verb in ("create", "get", "update")
     }
