@@ -77,4 +77,8 @@ async def _serve(request: web.Request) -> web.Response:
     return web.Response(body=asset.plain, headers=headers)
 
 
-routes = [web.get("/", _serve), web.get("/ui/{_:(?s:.*)}", _serve)]
+routes = [
+    web.route(method, path, _serve)
+    for method in ("GET", "HEAD")
+    for path in ("/", "/ui/{_:(?s:.*)}")
+]

@@ -13,15 +13,21 @@ export const configuration = {
     const failing = health.filter((check) => !check.succeeded);
     const passing = health.filter((check) => check.succeeded);
     const rows = Object.entries(settings).map(([key, value]) => [key, h("code", value)]);
-    const marked = warnings
-      .filter(({ key, line }) => line && !(key in settings))
-      .map(({ line }) => line);
+    const inFile = ({ key, line }) => line > 0 && !(key in settings);
+    const marked = warnings.filter(inFile).map(({ line }) => line);
     return [
       heading("Configuration", {
         below: "What is in force now. Change it in the scheduler's ConfigMaps.",
       }),
       warnings.length > 0 &&
-        card("Warnings", count(warnings.length, "warning"), h("div.stack", warnings.map(warning))),
+        card(
+          "Warnings",
+          count(warnings.length, "warning"),
+          h(
+            "div.stack",
+            warnings.map((each) => warning(each, inFile(each))),
+          ),
+        ),
       h(
         "div.columns",
         card(
@@ -56,9 +62,9 @@ export const configuration = {
   },
 };
 
-function warning({ text, key, line }) {
+function warning({ text, line }, inFile) {
   const show = () => document.getElementById(`line-${line}`)?.focus();
-  const inFile = line > 0 && key.endsWith(".yaml");
+
   return notice("warn", "", text, inFile && h("button", { onclick: show }, `Show line ${line}`));
 }
 

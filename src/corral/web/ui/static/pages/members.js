@@ -9,6 +9,7 @@ import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js"
 import { gauge, meter } from "../parts/meters.js";
 
 const MOST_RELATED = 8;
+const UNFOLDED = 3;
 
 export const users = members("user", "Users", groupLink);
 export const groups = members("group", "Groups", userLink);
@@ -72,8 +73,16 @@ function using({ used }, capacity) {
   );
 }
 
+function folded(rows) {
+  const rest = rows.slice(UNFOLDED);
+  return [
+    rows.slice(0, UNFOLDED),
+    rest.length > 0 && h("details", h("summary.minor", `${rest.length} more`), rest),
+  ];
+}
+
 function byQueue({ queues }) {
-  const rows = Object.entries(queues);
+  const rows = Object.entries(queues).sort(([, a], [, b]) => (b.cpu ?? 0) - (a.cpu ?? 0));
   const row = ([path, used]) =>
     h(
       "div",
@@ -81,7 +90,7 @@ function byQueue({ queues }) {
       queueLink(path),
       rows.length > 1 && used.pods > 0 && h("div.minor", amounts(used)),
     );
-  return rows.length ? rows.map(row) : "–";
+  return rows.length ? folded(rows.map(row)) : "–";
 }
 
 function limits(member) {
@@ -102,5 +111,7 @@ function limits(member) {
           }),
       ),
     );
-  return member.limits.length ? h("div.stack", member.limits.map(limit)) : h("span.minor", "None");
+  return member.limits.length
+    ? h("div.stack", folded(member.limits.map(limit)))
+    : h("span.minor", "None");
 }

@@ -17,6 +17,7 @@ import { QUEUE_LEGEND, legend, meter, queueMeter } from "../parts/meters.js";
 import { waitingList } from "../parts/pod-lists.js";
 import { usageChart } from "../parts/usage-chart.js";
 
+const MOST_QUEUES = 6;
 const RANGES = new Map([
   ["10m", 600],
   ["1h", 3600],
@@ -138,5 +139,11 @@ function queueBars({ queues, capacity }, resource) {
       queueMeter(queue, resource, most),
     );
   };
-  return h("div.stack", queues.map(row), legend(QUEUE_LEGEND));
+  const use = (queue) => queue.used[resource] ?? 0;
+  const largest = queues.toSorted((a, b) => use(b) - use(a)).slice(0, MOST_QUEUES);
+  return h(
+    "div.stack",
+    queues.filter((each) => largest.includes(each)).map(row),
+    legend(QUEUE_LEGEND),
+  );
 }

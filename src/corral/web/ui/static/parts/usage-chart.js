@@ -2,7 +2,7 @@
 // The drawing stretches to its box, and the labels are HTML, so nothing needs measuring.
 
 import { h, redraw } from "../core/dom.js";
-import { amount, resourceTitle, timeOfDay } from "../core/format.js";
+import { amount, resourceTitle, sum, timeOfDay } from "../core/format.js";
 import { empty } from "./layout.js";
 import { share } from "./meters.js";
 
@@ -77,10 +77,14 @@ function scale(resource, most) {
 }
 
 function layersOf(usage, resource) {
-  const layers = Object.entries(usage.queues)
+  const all = Object.entries(usage.queues);
+  const total = ([, series]) => sum(series[resource]);
+  const largest = all.toSorted((a, b) => total(b) - total(a)).slice(0, COLOURS);
+  const layers = all
+    .filter((each) => largest.includes(each))
     .map(([path, series], index) => ({
       name: path.replace(/^root\./, ""),
-      kind: `series-${index % COLOURS}`,
+      kind: `series-${index}`,
       values: series[resource],
     }))
     .filter(({ values }) => values.some(Boolean));
