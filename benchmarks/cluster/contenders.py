@@ -25,7 +25,7 @@ def corral_elected(control_plane: ControlPlane, workload: Workload) -> Command:
     return [*corral(control_plane, workload), "--leader-elect"]
 
 
-def kube_scheduler(control_plane: ControlPlane, workload: Workload) -> Command:
+def kube_scheduler(control_plane: ControlPlane, workload: Workload, elect: bool = False) -> Command:
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
         "kind": "KubeSchedulerConfiguration",
@@ -34,12 +34,16 @@ def kube_scheduler(control_plane: ControlPlane, workload: Workload) -> Command:
             "qps": AMPLE_RATE,
             "burst": AMPLE_RATE,
         },
-        "leaderElection": {"leaderElect": False},
+        "leaderElection": {"leaderElect": elect},
         "profiles": [{"schedulerName": SCHEDULER_NAME}],
     }
     path = control_plane.directory / "kube-scheduler.json"
     path.write_text(json.dumps(config))
     return [control_plane.kube_scheduler, f"--config={path}", "--secure-port=0"]
+
+
+def kube_scheduler_elected(control_plane: ControlPlane, workload: Workload) -> Command:
+    return kube_scheduler(control_plane, workload, elect=True)
 
 
 def limit(control_plane: ControlPlane, workload: Workload) -> Command:

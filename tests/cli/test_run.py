@@ -167,6 +167,7 @@ process.run_until_signalled(Stuck())
     [
         (["--listen", "9080"], "error: cannot listen on '9080': give HOST:PORT"),
         (["--namespace", "a/b"], "error: the namespace 'a/b' is not a valid name"),
+        (["--tls-cert", "absent", "--tls-key", "absent"], "error: cannot read absent: No such"),
     ],
 )
 async def test_a_bad_option_gets_one_message(arguments, expected):

@@ -60,6 +60,7 @@ async def fills_every_node_exactly(cluster):
     async def full():
         return (await placed(cluster)).total() >= NODES * CORES
 
+    await cluster.delete(config_map(SLOWLY))
     await eventually(full)
     await cluster.create(pod("last", cpu=0))  # Whatever was decided before it has been sent.
     await cluster.node_of("last")

@@ -6,6 +6,7 @@ import pytest
 
 import corral
 from corral import Settings
+from corral.web.address import Address
 
 
 def test_defaults(monkeypatch):
@@ -68,3 +69,42 @@ def test_importing_the_package_imports_nothing_else():
 def test_the_package_lists_its_exports_and_has_no_others():
     assert set(corral.__all__) <= set(dir(corral))
     assert not hasattr(corral, "Engine")
+
+
+@pytest.mark.parametrize(
+    ("given", "pod_ip", "bound", "expected"),
+    [
+        (None, "10.0.0.7", "0.0.0.0:9080", "10.0.0.7:9080"),
+        (None, "fd00::7", "[::]:9080", "[fd00::7]:9080"),
+        (None, "", "127.0.0.1:41000", "127.0.0.1:41000"),
+        (None, "", "0.0.0.0:9080", None),
+        ("one.corral", "10.0.0.7", "0.0.0.0:9080", "one.corral:9080"),
+        ("one.corral:443", "", "0.0.0.0:9080", "one.corral:443"),
+        ("[fd00::7]", "", "[::]:9080", "[fd00::7]:9080"),
+        ("[fd00::7]:443", "", "[::]:9080", "[fd00::7]:443"),
+    ],
+)
+def test_the_advertised_address(monkeypatch, given, pod_ip, bound, expected):
+    monkeypatch.setenv("POD_IP", pod_ip)
+    advertised = Settings(leader_elect=True, advertise=given).advertised(Address.parse(bound))
+    assert (advertised and str(advertised)) == expected
+
+
+@pytest.mark.parametrize("text", ["http://a", "a:0", "a:70000", "a b", "0.0.0.0", "::", "[a]"])
+def test_an_address_that_nobody_could_reach_is_not_advertised(text):
+    with pytest.raises(ValueError, match="cannot advertise"):
+        Settings(leader_elect=True, advertise=text)
+
+
+def test_a_bad_pod_ip_matters_only_to_an_election(monkeypatch):
+    monkeypatch.setenv("POD_IP", "$(POD_IP)")
+    assert Settings().advertise is None
+    with pytest.raises(ValueError, match=r"cannot advertise \$POD_IP"):
+        Settings(leader_elect=True)
+
+
+def test_half_of_tls_and_an_unknown_auth_are_refused():
+    with pytest.raises(ValueError, match="both a certificate and its key"):
+        Settings(tls_cert="tls.crt")
+    with pytest.raises(ValueError, match="none or kubernetes, not 'Kubernetes'"):
+        Settings(auth="Kubernetes")

@@ -30,6 +30,15 @@ def self_signed(name):
     return certificate.public_bytes(pem).decode(), key_pem.decode()
 
 
+def write_key_pair(folder, name="localhost"):
+    """Write a new self-signed certificate and its key, and return their paths."""
+    folder.mkdir(exist_ok=True)
+    paths = folder / "tls.crt", folder / "tls.key"
+    for path, text in zip(paths, self_signed(name), strict=True):
+        path.write_text(text)
+    return paths
+
+
 @asynccontextmanager
 async def serve(handle, tls=None):
     """Call `handle(reader, writer)` for each connection to the loopback port that this gives."""

@@ -3,7 +3,10 @@
 import re
 from typing import NamedTuple, Self
 
-_FORM = re.compile(r"(?:\[(?P<v6>[^\s\[\]]+)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})", re.ASCII)
+_FORM = re.compile(
+    r"(?:\[(?P<v6>[0-9a-fA-F]*:[0-9a-fA-F:.]+(?:%[\w.-]+)?)\]|(?P<host>[\w.-]+)):(?P<port>[0-9]{1,5})",
+    re.ASCII,
+)
 
 
 class Address(NamedTuple):

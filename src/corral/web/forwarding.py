@@ -138,6 +138,7 @@ class _Hop:
     async def _while_leading(self, leader: Leader) -> AsyncIterator[None]:
         """Time out once it has been replaced. A paused leader would never end its streams."""
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def check() -> None:
             nonlocal timer
