@@ -182,7 +182,7 @@ def test_signing_in_and_out(visit, sim):
 
     async def judge(token, verb, path):
         if token not in allowed:
-            raise RequestError(*((403, "user eve may not") if token == "weak" else (401, "old")))
+            raise RequestError(*((403, "eve may not get it") if token == "weak" else (401, "old")))
 
     tab = visit(sim, [require_tokens(judge)])
     tab.expect_failed_requests("40[13]")
@@ -199,7 +199,7 @@ def test_signing_in_and_out(visit, sim):
     submit("wrong")
     expect(page.get_by_role("alert")).to_contain_text("The token was not accepted.")
     submit("weak")
-    expect(page.get_by_role("alert")).to_contain_text("User eve may not")
+    expect(page.get_by_role("alert")).to_contain_text("eve may not get it")
     submit(" Bearer good ")
     tab.expect_title("huge")
     page.reload()

@@ -61,7 +61,7 @@ def test_applications_are_searched_and_show_gangs_and_timelines(tab):
     tab.go("applications")
     tab.expect_names("mpi", "huge", "train", "render")
     expect(tab.row("train")).to_contain_text("3 of 5 pods2 waiting")
-    expect(tab.row("mpi")).to_contain_text(re.compile("Gang: room for 5 of 6.*waited 30s"))
+    expect(tab.row("mpi")).to_contain_text(re.compile("Gang: room for 5 of 6.*waiting 30s"))
     tab.link("Rejected").click()
     expect(tab.row("lost")).to_contain_text("root.nowhere")
     tab.link("All").click()
@@ -72,7 +72,7 @@ def test_applications_are_searched_and_show_gangs_and_timelines(tab):
     expect_all(tab.card("Gang"), "worker", "5 not created yet")
     expect(tab.card("History")).to_contain_text("Placed in root.org.etl")
 
-    tab.change(lambda: (tab.sim.wait(1).finish("train-0"), tab.sim.wait(8)))
+    tab.change(lambda: (tab.sim.wait(1).finish("train-0", "train-1"), tab.sim.wait(8)))
     tab.expect_failed_requests("404")
     tab.go("applications/team/train?key=999")  # As after a restart.
     lines = tab.card("Timeline").locator(".timeline li")
@@ -152,7 +152,7 @@ def test_a_heat_map_of_many_nodes_answers_to_pointer_and_keys(visit):
     tab = visit(sim).go("nodes?group=half")
     tip, square = tab.page.locator(".tip"), tab.page.locator("path.heat-5")
     square.hover()
-    expect(tip).to_have_text("n201100% · 4 of 4, +1 promised · ready")
+    expect(tip).to_have_text("n201100% · +1 promised · ready")
     square.click()
     tab.expect_title("n201")
 

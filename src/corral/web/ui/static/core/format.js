@@ -42,13 +42,18 @@ export function amount(resource, value) {
   return `${digits[scaled < 10 ? 2 : scaled < 100 ? 1 : 0].format(scaled)}\u00a0${BYTES[power]}`;
 }
 
+export function outOf(resource, used, whole) {
+  return `${amount(resource, used)} of ${amount(resource, whole)}`;
+}
+
 /**
- * Use of a node or the cluster. It exceeds the whole while room that pods have yet to leave is
- * promised to others, and "44 of 32" would look like a fault.
+ * What follows the percentage of a node or the cluster. Use exceeds the whole while room that pods
+ * have yet to leave is promised to others, and "44 of 32" would look like a fault.
  */
 export function occupancy(resource, used, whole) {
-  const promised = used > whole ? `, +${amount(resource, used - whole)}\u00a0promised` : "";
-  return `${amount(resource, Math.min(used, whole))} of ${amount(resource, whole)}${promised}`;
+  return used > whole
+    ? `+${amount(resource, used - whole)} promised`
+    : outOf(resource, used, whole);
 }
 
 /** The names in some figures, with the familiar ones first. */

@@ -1,5 +1,5 @@
 import { h } from "../core/dom.js";
-import { count, resourcesOf } from "../core/format.js";
+import { count, occupancy, outOf, resourcesOf } from "../core/format.js";
 import { route } from "../core/route.js";
 import { card, empty, heading, pill, tags } from "../parts/layout.js";
 import { link } from "../parts/links.js";
@@ -12,7 +12,7 @@ export const node = {
   view({ name, status, labels, taints, allocatable, used, pods }) {
     const usage = resourcesOf(allocatable, used)
       .filter((each) => allocatable[each] || used[each])
-      .map((each) => gauge(each, used[each] ?? 0, allocatable[each] ?? 0));
+      .map((each) => nodeGauge(each, used[each] ?? 0, allocatable[each] ?? 0));
     const orNone = (texts) => (texts.length ? tags(texts) : h("p.muted", "None"));
     return [
       heading(name, { above: link("Nodes", ["nodes"]), beside: pill(status) }),
@@ -42,3 +42,8 @@ export const node = {
     ];
   },
 };
+
+function nodeGauge(resource, used, whole) {
+  const full = used > whole ? `${outOf(resource, whole, whole)}, ` : "";
+  return gauge(resource, used, whole, { text: full + occupancy(resource, used, whole) });
+}

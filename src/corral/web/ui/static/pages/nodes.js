@@ -1,6 +1,6 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, number, percent, resourceTitle, resourcesOf } from "../core/format.js";
+import { count, number, occupancy, percent, resourceTitle, resourcesOf } from "../core/format.js";
 import { route } from "../core/route.js";
 import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
 import { fullness, heatLegend, heatMap } from "../parts/heat-map.js";
@@ -127,7 +127,10 @@ function listCard(shown, resources) {
   const usage = (resource) => (node) => {
     const { used, whole } = node.figures(resource);
     return whole > 0
-      ? gauge(resource, used, whole, { title: percent(used, whole) })
+      ? gauge(resource, used, whole, {
+          title: percent(used, whole),
+          text: occupancy(resource, used, whole),
+        })
       : h("span.minor", "–");
   };
   const columns = [

@@ -5,6 +5,7 @@ import {
   duration,
   number,
   occupancy,
+  outOf,
   percent,
   resourceTitle,
   resourcesOf,
@@ -133,7 +134,7 @@ function queueBars({ queues, capacity }, resource) {
         h(
           "span",
           pending > 0 && h("span.queued", `${amount(resource, pending)} pending · `),
-          `${amount(resource, used)} of ${amount(resource, most)}`,
+          outOf(resource, used, most),
         ),
       ),
       queueMeter(queue, resource, most),

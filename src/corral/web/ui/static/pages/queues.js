@@ -105,7 +105,7 @@ function treeCard({ items, capacity }) {
     ...resourcesIn(items).map((resource) => [
       resourceTitle(resource),
       (each) => figures(each, resource, capacity),
-      "bar",
+      "bar long",
     ]),
     ["Applications", applicationCount, "figure"],
   ];

@@ -30,8 +30,8 @@ function life({ submitted, started, ended }, now) {
     "div.gauge",
     h(
       "div.spread.minor",
-      h("span", waited >= 1 && `waited ${duration(waited)}`),
-      h("span", started !== null && `ran ${duration(end - started)}`),
+      h("span", waited >= 1 && `${(started ?? ended) ? "waited" : "waiting"} ${duration(waited)}`),
+      h("span", started !== null && `${ended ? "ran" : "running"} ${duration(end - started)}`),
     ),
     lifeline(submitted, end, { born: submitted, ran: started, ended }),
   );

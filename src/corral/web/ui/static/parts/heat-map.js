@@ -51,12 +51,12 @@ function tiles(groups, resource) {
       "a.tile",
       { key: node.name, href: nodeHref(node), class: heat(node), title: node.name },
       h("span.name", node.name),
-      h("strong", percent(node.used, node.whole)),
       h(
         "span.spread",
-        h("span", usageOf(node, resource)),
+        h("strong", percent(node.used, node.whole)),
         node.status !== "ready" && h("span", node.status),
       ),
+      h("span", usageOf(node, resource)),
       resource.includes("/") && node.whole <= MOST_PIPS && pips(node),
     );
   const block = ([title, nodes]) => group(title, nodes, h("div.tiles", nodes.map(tile)));

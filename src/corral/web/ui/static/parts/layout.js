@@ -41,7 +41,9 @@ export function table(columns, items, keyOf) {
     h(
       "tr",
       { key: keyOf(item) },
-      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(item))),
+      columns.map(([title, cell, kind]) =>
+        h("td", { class: kind, "data-title": typeof title === "string" && title }, cell(item)),
+      ),
     );
   return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", items.map(row))));
 }

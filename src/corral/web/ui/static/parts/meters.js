@@ -1,7 +1,7 @@
 // Bars that show a part of a whole.
 
 import { h } from "../core/dom.js";
-import { amount, amounts, number, occupancy, percent, resourceTitle, sum } from "../core/format.js";
+import { amounts, number, outOf, percent, resourceTitle, sum } from "../core/format.js";
 import { pill } from "./layout.js";
 
 export const share = (part, whole) => `${whole > 0 ? Math.min(100, (100 * part) / whole) : 0}%`;
@@ -25,10 +25,8 @@ export function legend(entries) {
 }
 
 /** "CPU    12 of 16", over a bar. With `limit`, being full is a warning. */
-export function gauge(resource, used, whole, { limit = false, title } = {}) {
-  const figures = limit
-    ? `${amount(resource, used)} of ${amount(resource, whole)}`
-    : occupancy(resource, used, whole);
+export function gauge(resource, used, whole, { limit = false, title, text } = {}) {
+  const figures = text ?? outOf(resource, used, whole);
   return h(
     "div.gauge",
     { key: resource, title: percent(used, whole) },

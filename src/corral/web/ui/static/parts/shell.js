@@ -190,7 +190,7 @@ function signIn(error) {
       logo(),
       h("h1", "Sign in to Corral"),
       h("p.muted", "This scheduler asks for a bearer token. It is kept until you close this tab."),
-      h("div", { role: "alert" }, refused && notice("bad", refusal, sentence(error.message))),
+      h("div", { role: "alert" }, refused && notice("bad", refusal, error.message)),
       h("label", { for: "token" }, "Token"),
       h("input", {
         id: "token",
