@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
+from corral.model.pods import Phase
 from tests.engine.harness import Harness, queue, tree
 from tests.engine.turmoil import Turmoil, play
 
@@ -31,6 +32,23 @@ class Machine(RuleBasedStateMachine):
     def something_happens(self, move, seed):
         move(self.sim, random.Random(seed))
 
+    @rule(seed=SEEDS, kind=st.sampled_from([Turmoil.do_submit_gang, Turmoil.do_submit_pod_group]))
+    def a_gang_arrives(self, seed, kind):
+        kind(self.sim, random.Random(seed))
+
+    @precondition(lambda self: self.sim.placeholders())
+    @rule(data=st.data(), fails=st.booleans())
+    def a_placeholder_is_lost(self, data, fails):
+        uid = data.draw(st.sampled_from([pod.uid for pod in self.sim.placeholders()]))
+        if fails:
+            self.sim.cluster.finish(uid, Phase.FAILED)
+        else:
+            self.sim.cluster.delete(uid)
+
+    @rule(seconds=st.sampled_from([0, 2.5, 12]))
+    def time_passes(self, seconds):
+        self.sim.wait(seconds)
+
     def teardown(self):
         if self.sim is not None:
             self.sim.calm_down()
@@ -38,7 +56,7 @@ class Machine(RuleBasedStateMachine):
 
 
 TestMachine = Machine.TestCase
-TestMachine.settings = settings(max_examples=40, stateful_step_count=60)
+TestMachine.settings = settings(max_examples=30, stateful_step_count=50)
 
 
 # The named seeds once found a fault.

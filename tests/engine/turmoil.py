@@ -10,7 +10,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from corral.engine import events
-from corral.engine.actions import BindPod, CreatePlaceholder, Write
+from corral.engine.actions import BindPod, CreatePlaceholder, PostEvent, Write
 from corral.engine.events import Outcome, WriteFinished
 from corral.engine.filters.fit import Fit
 from corral.engine.gangs.gang import Phase as GangPhase
@@ -236,7 +236,9 @@ class Turmoil(Harness):
     def perform(self, action):
         if isinstance(action, BindPod):
             self._check_quotas(action)
-            self._check_whole(action)
+            self._check_whole(action.pod)
+        elif isinstance(action, PostEvent) and action.action == "GangReservationComplete":
+            self._check_whole(action.regarding)
         if not isinstance(action, Write) or self._dice.random() >= self.fault_rate:
             super().perform(action)
             return
@@ -277,9 +279,9 @@ class Turmoil(Harness):
             used = total(each.spec.request for each in under)
             assert all(used.get(name, 0) <= most for name, most in quota.max.items()), quota
 
-    def _check_whole(self, bind):
-        """The first member of a gang to be bound has company, unless a timeout excused it."""
-        pod = self.world.pods.get(bind.pod.uid)
+    def _check_whole(self, member):
+        """A gang has all its room when it starts, unless a timeout has excused it."""
+        pod = self.world.pods.get(member.uid)
         if pod is None or pod.placeholder or pod.squad is None:
             return
         gang = pod.squad.gang

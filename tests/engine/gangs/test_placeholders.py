@@ -125,6 +125,17 @@ def test_a_bound_placeholder_that_is_deleted_before_the_start_is_replaced():
     assert (sim.settle().running(), sim.seated()) == ({"etl": 1}, ["n1", "n1"])
 
 
+def test_a_placeholder_whose_node_is_cordoned_before_the_start_is_made_elsewhere():
+    sim = with_driver(cpu=4, nodes=4)
+    sim.answer(BindPod, "hold", times=1)
+    [cordoned] = sim.wait(GATHERED).seated()
+    sim.node(cordoned, cordoned=True)
+    sim.settle().release()
+    sim.settle().executors("etl", 2, cpu=4)
+    assert sim.settle().running() == {"etl": 1, "exec": 2}
+    assert len(sim.created()) == 3
+
+
 def test_a_placeholder_that_its_kubelet_fails_is_deleted_and_not_made_for_ever():
     sim = with_driver()
     sim.answer(BindPod, "hold", times=1)

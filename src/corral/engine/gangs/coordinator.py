@@ -242,9 +242,9 @@ class Gangs:
         if any(pod.state in (BINDING, BOUND) for pod in members):
             self._resume(gang)
         elif not self._gathers(gang):
-            self.placeholders.provide(gang)
             if gang.phase is Phase.STARTING:
                 self._release_lost_room(gang)
+            self.placeholders.provide(gang)
             if gang.phase is Phase.STARTING and not gang.lacking():
                 if self.placeholders.bind_all(gang):
                     self._run(gang)
@@ -253,11 +253,12 @@ class Gangs:
                 self.collecting.join_line(gang)
 
     def _release_lost_room(self, gang: Gang) -> None:
-        """Others can bind pods to a node while placeholders are being made."""
-        binder = self._world.binder
-        for pod in gang.held():
-            if not binder.still_fits(pod):
-                binder.requeue(pod, f"node {pod.place.name} no longer suits it")
+        """A node can change, or get others' pods, while placeholders are being made."""
+        world = self._world
+        for pod in (*gang.held(), *(seat for seat in gang.seats() if seat.state is BOUND)):
+            if not world.binder.still_fits(pod):
+                give_up = world.binder.requeue if pod.state is HELD else world.intake.discard
+                give_up(pod, f"node {pod.place.name} no longer suits it")
 
     def _find_originator(self, gang: Gang, members: list[TrackedPod]) -> TrackedPod:
         owners = {seat.submission.owner_pod for seat in gang.seats()}
