@@ -50,10 +50,13 @@ class _Cluster:
                         count(self.in_queue[queue], version.request)
             yield before, pod
 
-    def room_on_nodes(self, request):
-        """Return how many such pods each node has room for."""
-        nodes = self.history.nodes.items()
-        return {name: _copies(request, size, self.on_node[name]) for name, size in nodes}
+    def room_on_nodes(self, request, after=()):
+        """Return how many such pods fit on each node, after others: anywhere, if they have none."""
+        room = {}
+        for name, size in self.history.nodes.items():
+            promised = (Counter(pod.request) for pod in after if pod.node in (name, ""))
+            room[name] = _copies(request, size, sum(promised, self.on_node[name]))
+        return room
 
     def room_in_queue(self, pod, limits):
         queues = _lineage(pod.queue)
@@ -126,6 +129,10 @@ class _Ask:
     least_room: dict = field(default_factory=dict)
     """By node, how many of its pods had room all along."""
 
+    def note_room(self, room_on_nodes):
+        for node, room in room_on_nodes.items():
+            self.least_room[node] = min(max(room, 0), self.least_room.get(node, math.inf))
+
     @property
     def is_owed(self):
         return self.is_entitled and self.cores_taken < self.size * self.pod.request["cpu"]
@@ -140,21 +147,21 @@ def _evictions_are_needed(history):
 
     An ask is owed at most its own size, and answers for the victims whose events name it.
     The scheduler may act on any state since the ask appeared. It may also have promised room
-    that looks free, so room counts against it only if it stays free until all who were waiting
-    at the eviction have stopped.
+    that looks free to those who wait at the eviction, its rivals. So room counts against it only
+    if they leave enough of it, and it stays free until the last of them has stopped waiting.
     """
+    last = {pod.uid: pod for pod in history.changes}
     cluster, asks, waiting, borrowers, verdicts = _Cluster(history), {}, set(), set(), []
     for before, pod in cluster.replay():
-        (waiting.discard if pod.node or pod.over else waiting.add)(pod.uid)
         _follow_ask(history, asks, pod)
         if _is_binding(before, pod) and cluster.room_in_queue(pod, history.guarantees) < 0:
             borrowers |= {uid for uid, it in cluster.pods.items() if it.queue == pod.queue}
         recent = [ask for ask in asks.values() if pod.seen_at < ask.ended_at + LATEST_EVICTION]
         watched = [ask for _, ask, rivals in verdicts if not rivals.isdisjoint(waiting)]
+        (waiting.discard if pod.node or pod.over else waiting.add)(pod.uid)
         for ask in [*(ask for ask in recent if ask.waiting), *watched]:
             ask.is_entitled |= cluster.room_in_queue(ask.pod, history.guarantees) > 0
-            for node, room in cluster.room_on_nodes(ask.pod.request).items():
-                ask.least_room[node] = min(room, ask.least_room.get(node, room))
+            ask.note_room(cluster.room_on_nodes(ask.pod.request))
 
         if not pod.evicted or (before and before.evicted):
             continue
@@ -173,6 +180,8 @@ def _evictions_are_needed(history):
             ask.cores_taken += pod.request["cpu"]
             if notice:
                 ask.cleared_nodes.add(pod.node)
+            rivals = [last[uid] for uid in waiting - ask.waiting]
+            ask.note_room(cluster.room_on_nodes(ask.pod.request, after=rivals))
             verdicts.append((pod, ask, set(waiting)))
     for pod, ask, _ in verdicts:
         if ask.had_room:

@@ -116,4 +116,4 @@ class Faults:
 
     def _some_silence(self, chance):
         """Mostly short, since a long one also keeps other faults from striking."""
-        return self._silence * chance.random() ** 4
+        return self._silence * chance.random() ** 8

@@ -107,7 +107,8 @@ class _Run:
         """
         clock = asyncio.get_running_loop().time
         began = clock()
-        for blow in itertools.cycle([self._kill, self._compact, self._restart, *[self._kill] * 5]):
+        blows = [self._kill, self._compact, self._restart, *[self._kill, self._compact] * 7]
+        for blow in itertools.cycle(blows):
             elapsed = (clock() - began) / duration
             if elapsed >= 1 and self._faults.counts[RESTART]:
                 break

@@ -263,15 +263,25 @@ def test_a_victim_beyond_its_guarantee(full):
     assert full.finish().violations() == []
 
 
-@pytest.mark.parametrize("is_promised", [False, True])
-def test_an_eviction_although_there_was_room(full, is_promised):
+def test_an_eviction_although_there_was_room(full):
+    full.change("large", phase="Succeeded")
+    full.add("asker", 2, "root.urgent")
+    full.evict("small-0")
+    assert full.finish().violations() == [
+        "needless eviction: small-0 was evicted, though asker had room"
+    ]
+
+
+@pytest.mark.parametrize("rivals_end", [{"node": "n2"}, {"cancelled": True, "gone": True}])
+def test_room_that_only_looks_free_since_a_binding_is_on_its_way(full, rivals_end):
     full.change("large", phase="Succeeded")
     full.add("rival", 2, "root.other")
     full.add("asker", 2, "root.urgent")
-    full.evict("small-0")
-    full.change("rival", **{"node": "n2"} if is_promised else {"cancelled": True, "gone": True})
-    needless = ["needless eviction: small-0 was evicted, though asker had room"]
-    assert full.finish().violations() == ([] if is_promised else needless)
+    full.evict("small-0", "small-1")
+    full.change("asker", node="n1")
+    full.change("steady", phase="Succeeded")
+    full.change("rival", **rivals_end)
+    assert full.finish().violations() == []
 
 
 @pytest.mark.parametrize(("delay", "count"), [(1, 0), (LATEST_EVICTION + 1, 1)])
