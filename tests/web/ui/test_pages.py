@@ -161,10 +161,9 @@ def test_a_heat_map_of_many_nodes_answers_to_pointer_and_keys(visit):
     expect(tab.main).to_contain_text("The label has 400 values, too many to group by")
     for key in ("ArrowRight", "ArrowRight"):
         tab.page.get_by_role("application").press(key)
-    name = tip.locator("strong").inner_text()
-    assert name in ("n000", "n001")
+    expect(tip).to_contain_text("n000")  # It follows n201, the fullest.
     tab.page.keyboard.press("Enter")
-    tab.expect_title(name)
+    tab.expect_title("n000")
 
 
 def test_many_queues_are_folded(visit):
@@ -265,3 +264,23 @@ def test_a_bad_link_says_what_is_wrong(tab):
         "nodes?resource=constructor&order=__proto__&status=x": "CPU heat map",
     }.items():
         expect(tab.go(place).main).to_contain_text(re.compile(text))
+
+
+def test_figures_are_rounded_as_people_say_them(tab):
+    cases = [
+        ("amount", ["cpu", 1], "0.001"),
+        ("amount", ["cpu", 1_234_000], "1,234"),
+        ("amount", ["memory", 1023], "1,023 B"),
+        ("amount", ["hugepages-2Mi", 3 * 2**29], "1.5 GiB"),
+        ("percent", [0, 0], "0%"),
+        ("percent", [1, 1000], "<1%"),
+        ("percent", [999, 1000], "99%"),
+        ("duration", [-3], "0s"),
+        ("duration", [3659], "1h"),
+        ("duration", [90_000], "1d 1h"),
+        ("amounts", [{"pods": 1, "x.io/fpga": 2, "cpu": 500}], "0.5 CPU · 2 x.io/fpga"),
+    ]
+    call = "async ([name, args]) => (await import('./ui/core/format.js'))[name](...args)"
+    tab.go("")
+    for name, arguments, text in cases:
+        assert tab.page.evaluate(call, [name, arguments]).replace("\xa0", " ") == text

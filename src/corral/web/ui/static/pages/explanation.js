@@ -106,7 +106,7 @@ function survey({ total, refusals, nearest }) {
       h(
         "div.spread",
         h("span", h("strong", number(refused)), ` ${nodesThat(refused, reason)}`),
-        h("span.minor", lasting ? "waiting will not help" : "may change as pods end"),
+        lasting && h("span.minor", "waiting will not help"),
       ),
       meter(total, [[lasting ? "refused" : "pending", refused]]),
     );

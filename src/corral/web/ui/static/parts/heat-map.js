@@ -81,21 +81,27 @@ function squares(groups, resource, total) {
   const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns };
   const onkeydown = (event) => {
     const index = all.findIndex((node) => node.name === pointed);
-    if (event.key === "Enter" && index >= 0) location.assign(nodeHref(all[index]));
+    if (event.key === "Enter" && index >= 0) visit(all[index]);
     if (!steps[event.key]) return;
     event.preventDefault();
     point(index < 0 ? all[0] : (all[index + steps[event.key]] ?? all[index]));
     document.querySelector(".tip")?.scrollIntoView({ block: "nearest" });
   };
+  const onblur = () => queueMicrotask(() => point(null));
   const label = `Heat map of ${count(total, "node")}. Arrow keys choose one, and Enter opens it.`;
   const style = { width: `${columns * pitch}px` };
   return h(
     "div.squares",
-    { tabindex: 0, role: "application", "aria-label": label, onkeydown },
+    { tabindex: 0, role: "application", "aria-label": label, onkeydown, onblur },
     groups.map(([title, nodes]) =>
       group(title, nodes, grid(nodes, columns, pitch, resource), style),
     ),
   );
+}
+
+function visit(node) {
+  pointed = null;
+  location.assign(nodeHref(node));
 }
 
 function point(node) {
@@ -129,7 +135,7 @@ function grid(nodes, columns, pitch, resource) {
         height: Math.ceil(nodes.length / columns) * pitch,
         onpointermove: (event) => point(under(event)),
         onpointerleave: () => point(null),
-        onclick: (event) => under(event) && location.assign(nodeHref(under(event))),
+        onclick: (event) => under(event) && visit(under(event)),
       },
       Object.entries(paths).map(([kind, d]) =>
         h("path", { key: kind, class: kind, d: d.join("") }),

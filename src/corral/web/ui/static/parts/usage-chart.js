@@ -105,6 +105,7 @@ function pointing() {
       point((clientX - box.left) / box.width);
     },
     onpointerleave: () => point(null),
+    // Leaving the page blurs it in the middle of a drawing.
     onblur: () => queueMicrotask(() => point(null)),
     onkeydown(event) {
       if (!steps[event.key]) return;
