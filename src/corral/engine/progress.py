@@ -172,6 +172,7 @@ class Progress:
         if tenant.account.capped or len(app.tenants) > 1:
             self._world.line.regroup(app)
             self._world.parking.wake(app.cohorts)
+            self._world.cluster.signals.fire(app)
 
 
 def _log(entries: list[tuple[float, S, str]], entry: tuple[float, S, str]) -> None:

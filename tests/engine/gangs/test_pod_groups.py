@@ -85,6 +85,20 @@ def test_members_in_different_queues_are_each_held_to_their_own_quota():
     assert sim.settle().running() == {"launcher": 1, "worker": 1}
 
 
+def test_a_group_wakes_when_any_members_application_gets_its_slot():
+    sim = Gangs(
+        tree(queue("a"), queue("b", maxapplications=1, properties={"priority.offset": "1"}))
+    )
+    sim.nodes(2)
+    sim.pod("first", app="first", queue="root.b")
+    sim.settle().pod("sibling", app="worker", queue="root.b", priority=9)
+    sim.pod_group("mpi", 2)
+    sim.pod("launcher", pod_group="mpi", queue="root.a", app="launcher")
+    sim.pod("worker", pod_group="mpi", queue="root.b", app="worker")
+    sim.wait(5).finish("first")
+    assert sim.settle().running() == {"sibling": 1, "launcher": 1, "worker": 1}
+
+
 def test_groups_of_one_name_in_two_namespaces_are_apart():
     sim = Gangs()
     sim.nodes(1)

@@ -86,7 +86,9 @@ class Collecting:
         if blocked:
             self._complain(gang, "")
             self.step_back(gang)
-            world.placer.park(self._refile(gang), blocked, ticket.spec.request)
+            # A PodGroup's ticket stands in one application, and any of them can gain a slot.
+            apps = dict.fromkeys(pod.owner.app for pod in gang.members())
+            world.placer.park(self._refile(gang), blocked, ticket.spec.request, apps)
         elif self._place_whole(gang):
             world.gangs.start(gang)
         elif not self._take_turn(gang):
