@@ -111,6 +111,13 @@ def run_week(folder: Path, pods: int) -> None:
         )
 
 
+def run_backlog(folder: Path, pods: int) -> None:
+    """Submit the same jobs at once, so that most of them wait."""
+    run = measure(*write_week(folder, pods, WEEK), "--at-once")
+    root = run.result["queues"][0]
+    print(f"{pods:7,} pods at once: {run}; {root['preemptions']:,} preemptions")
+
+
 def run_alibaba(trace: Path) -> None:
     files = [trace / "openb_node_list_all_node.csv", trace / "openb_pod_list_default.csv"]
     for title, options in (
@@ -130,12 +137,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--alibaba", type=Path, metavar="FOLDER", help="where the trace is")
     parser.add_argument("--pods", type=int, default=PODS_A_WEEK, help="0 skips the generated week")
+    parser.add_argument("--backlog", type=int, metavar="PODS", help="also submit this many at once")
     options = parser.parse_args()
     if options.alibaba:
         run_alibaba(options.alibaba)
-    if options.pods:
-        with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.pods:
             run_week(Path(scratch), options.pods)
+        if options.backlog:
+            run_backlog(Path(scratch), options.backlog)
 
 
 if __name__ == "__main__":
