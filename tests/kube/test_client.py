@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 import uuid
 from contextlib import ExitStack, suppress
 
@@ -182,18 +183,23 @@ async def test_nothing_is_left_while_the_server_is_frozen(control_plane):
                 task.cancel()
 
 
-async def test_nothing_is_left_wherever_a_cancellation_lands(control_plane):
+@pytest.mark.parametrize(("most_turns", "busy"), [(100, 0), (10, 0.04)], ids=["idle", "busy"])
+async def test_nothing_is_left_or_logged_wherever_a_cancellation_lands(
+    control_plane, caplog, most_turns, busy
+):
     async def use():
         async with open_client(control_plane.kubeconfig) as client, asyncio.TaskGroup() as group:
             for _ in range(4):
                 group.create_task(client.request("GET", "/version"))
 
-    for turns in range(100):
+    for turns in range(most_turns):
         async with no_leaks(), asyncio.TaskGroup() as group:
             task = group.create_task(use())
             for _ in range(turns):
                 await asyncio.sleep(0.001 if turns > 80 else 0)
+                time.sleep(busy)  # noqa: ASYNC251 - lets a whole handshake fit into one turn
             task.cancel()
+    assert [record.getMessage() for record in caplog.records if record.name == "asyncio"] == []
 
 
 async def test_a_closed_client_sends_nothing(control_plane):

@@ -47,6 +47,7 @@ class Callers:
             for call in calls:
                 call.cancel()
             stops = [tasks.create_task(scheduler.stop()) for _ in range(chance.randint(1, 3))]
+            await asyncio.sleep(0)  # A task that is cancelled before its first turn never calls.
             await self._turns()
             for stop in stops:
                 if chance.random() < 0.5:
@@ -101,7 +102,7 @@ async def time_a_start(scheduler):
 
 
 @pytest.mark.timeout(180 + CYCLES)
-async def test_cycles_with_concurrent_callers_and_cancellations_leak_nothing(control_plane):
+async def test_cycles_with_concurrent_callers_and_cancellations_leak_nothing(control_plane, caplog):
     async with open_cluster(control_plane, kubelet=False) as cluster:
         await cluster.create_all([node("n1", cpu=4), config_map({"log.level": "info"})])
         scheduler, engines_before = scheduler_for(cluster), engines()
@@ -116,6 +117,7 @@ async def test_cycles_with_concurrent_callers_and_cancellations_leak_nothing(con
         print(f"{CYCLES:,} cycles:", dict(callers.outcomes))
 
         assert [entry for entry in logs if entry["log_level"] == "error"] == []
+        assert [it.getMessage() for it in caplog.records if it.name == "asyncio"] == []
         assert len(+callers.outcomes) == 4, "some way of ending never occurred"
         async with scheduler:
             assert await cluster.node_of(await cluster.create(pod("last", cpu=4))) == "n1"

@@ -5,12 +5,12 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
-from typing import cast
+from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.client_proto import ResponseHandler
+from aiohttp.connector import Connection
 
 from corral.kube.process import run_program
 
@@ -34,26 +34,17 @@ for family, _, _, _, address in found:
 @asynccontextmanager
 async def open_session(connections: int) -> AsyncIterator[aiohttp.ClientSession]:
     """Pool at most so many connections, or any number for 0, and close them all after the block."""
-    transports: set[asyncio.Transport] = set()
-    connector = aiohttp.TCPConnector(
-        limit=connections,
-        keepalive_timeout=30,  # Well before the server or a load balancer drops an idle one.
-        resolver=_ProcessResolver(),
-        socket_factory=keepalive_socket,
-    )
     session = aiohttp.ClientSession(
-        connector=connector, cookie_jar=aiohttp.DummyCookieJar(), timeout=aiohttp.ClientTimeout()
+        connector=_Connector(connections),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
     )
-    # aiohttp has no public switch for either of these; the client's tests pin both.
-    connector._factory = partial(_AbortingHandler, transports)
+    # aiohttp has no public switch for this, or for `_factory`; the client's tests pin both.
     session._retry_connection = False  # It would repeat a PUT or DELETE whose connection broke.
     try:
         async with session:
             yield session
     finally:
-        # The pool never learns of one whose caller was cancelled just as its handshake ended.
-        for transport in list(transports):
-            transport.abort()
         for _ in range(_TURNS_TO_CLOSE):
             await asyncio.sleep(0)
 
@@ -69,22 +60,40 @@ def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return sock
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Aborts a connection whose caller is cancelled just as its handshake ends.
+
+    The pool never learns of it. It would stay open, or make uvloop log a fatal error.
+    """
+
+    def __init__(self, limit: int) -> None:
+        super().__init__(
+            limit=limit,
+            keepalive_timeout=30,  # Well before the server or a load balancer drops an idle one.
+            resolver=_ProcessResolver(),
+            socket_factory=keepalive_socket,
+        )
+        self._factory = self._make_handler  # type: ignore[assignment]
+        self._unpooled: dict[asyncio.Task[Any] | None, _AbortingHandler] = {}
+
+    async def connect(self, *arguments: Any, **keywords: Any) -> Connection:
+        caller = asyncio.current_task()
+        try:
+            return await super().connect(*arguments, **keywords)
+        except BaseException:
+            if (handler := self._unpooled.get(caller)) is not None:
+                handler.abort()
+            raise
+        finally:
+            self._unpooled.pop(caller, None)
+
+    def _make_handler(self) -> "_AbortingHandler":
+        handler = self._unpooled[asyncio.current_task()] = _AbortingHandler(self._loop)
+        return handler
+
+
 class _AbortingHandler(ResponseHandler):
     """Skips TLS's farewell, which keeps a socket open for 30 s if the server has hung."""
-
-    def __init__(self, transports: set[asyncio.Transport]) -> None:
-        super().__init__(asyncio.get_running_loop())
-        self._open_transports = transports
-        self._own_transport: asyncio.Transport | None = None
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        self._own_transport = cast(asyncio.Transport, transport)
-        self._open_transports.add(self._own_transport)
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        self._open_transports.discard(self._own_transport)
-        super().connection_lost(exc)
 
     def close(self) -> None:
         self.abort()
