@@ -18,7 +18,7 @@ import psutil
 import uvloop
 
 from benchmarks.cluster import contenders, observer
-from benchmarks.cluster.shapes import NAMESPACE, SCHEDULER_NAME, Size, Workload, name_of, plain
+from benchmarks.cluster.shapes import Manifest, Size, Workload, name_of, plain
 from benchmarks.cluster.state import PODS, saved_state
 from corral.kube.client import Client, open_client
 from corral.kube.errors import KubeError
@@ -85,7 +85,7 @@ async def measure(
                 standby.check()
                 began = time.monotonic()
                 await _end(leader.pid, ENDINGS[ending])
-                await _schedule_one(client, f"probe-{number}")
+                await _schedule_one(client, workload.pending[0], f"probe-{number}")
                 times[ending].append(time.monotonic() - began)
                 leader = standby
     return times
@@ -110,17 +110,14 @@ async def _end(pid: int, number: signal.Signals) -> None:
         await asyncio.sleep(0.01)
 
 
-async def _schedule_one(client: Client, name: str) -> None:
-    container = {"name": "main", "image": "example.invalid/work"}
-    pod = {
-        "metadata": {"name": name, "namespace": NAMESPACE},
-        "spec": {"schedulerName": SCHEDULER_NAME, "containers": [container]},
-    }
-    await client.request("POST", PODS, body=pod)
-    while True:
-        if (await client.json("GET", f"{PODS}/{name}"))["spec"].get("nodeName"):
-            return
+async def _schedule_one(client: Client, example: Manifest, name: str) -> None:
+    pod = example | {"metadata": example["metadata"] | {"name": name}}
+    pod = await client.json("POST", PODS, body=pod)
+    while not pod["spec"].get("nodeName"):
+        if pod["status"]["phase"] == "Failed":
+            raise SandboxError(f"pod {name} was rejected: {pod['status'].get('message')}")
         await asyncio.sleep(0.02)
+        pod = await client.json("GET", f"{PODS}/{name}")
 
 
 if __name__ == "__main__":
