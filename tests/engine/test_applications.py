@@ -2,7 +2,7 @@
 
 import pytest
 
-from corral.engine.actions import ResolveGroups
+from corral.engine.actions import PostEvent, ResolveGroups
 from corral.engine.events import GroupsResolved
 from tests.engine.harness import Harness, amounts, queue, tree
 
@@ -136,6 +136,32 @@ def test_an_executor_that_its_driver_made_acts_for_the_drivers_user(user):
     assert "executor" in sim.placed()
 
 
+def test_a_restart_admits_a_driver_before_an_executor_of_the_same_second():
+    sim = cluster(PRIVATE)
+    sim.pod("executor", app="etl", user="nobody", node="n1", owner_pod="uid-2")
+    assert sim.pod("driver", app="etl", queue="root.private", node="n1").uid == "uid-2"
+    sim.restart()
+
+    assert sim.settle().application("executor").queue.path == "root.private"
+
+
+def test_a_pod_is_warned_if_its_application_overrides_the_queue_that_it_names():
+    sim = cluster(tree(queue("a"), queue("b")))
+    for name, asked in {"first": "root.a", "same": "A", "silent": "", "other": "root.b"}.items():
+        sim.pod(name, queue=asked)
+    sim.settle()
+
+    assert [
+        (each.regarding.name, each.message) for each in sim.sent(PostEvent) if each.warning
+    ] == [
+        (
+            "other",
+            "Ignoring queue root.b: the pod belongs to application yunikorn-team-autogen, "
+            "whose first pod chose root.a. Give it another application ID",
+        )
+    ]
+
+
 def test_a_pod_seen_before_its_namespace_waits_for_it_but_not_for_ever():
     sim = cluster()
     sim.namespace("other")
@@ -186,3 +212,22 @@ class TestGroupResolution:
         sim.cluster.watch.append(GroupsResolved("ada", error="no such user"))
         assert "new" in sim.settle().placed()
         assert sim.application("old").identity.groups == ("nogroup",)
+
+    def test_a_pod_that_outlived_its_namespace_does_not_hold_up_a_restart(self):
+        sim = cluster(self.QUEUES)
+        sim.groups = {"ada": ("physics",)}
+        sim.namespace("team")
+        sim.pod("orphan", queue="root.lab", node="n1", namespace="gone")
+        sim.pod("new", queue="root.lab")
+
+        assert "new" in sim.wait(3).placed()
+
+    @pytest.mark.parametrize("groups", [(), ("system:serviceaccounts",)])
+    def test_after_a_restart_an_executor_waits_for_its_drivers_groups(self, groups):
+        sim, account = self.silent(), "system:serviceaccount:team:spark"
+        driver = sim.pod("driver", app="etl", queue="root.lab", node="n1", service_account="spark")
+        sim.pod("executor", app="etl", user=account, groups=groups, owner_pod=driver.uid)
+        sim.settle().cluster.watch.append(GroupsResolved(account, error="no such user"))
+        sim.settle().cluster.watch.append(GroupsResolved("ada", ("physics",)))
+
+        assert sim.settle().placed() == {"driver": "n1", "executor": "n1"}

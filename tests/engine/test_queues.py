@@ -172,6 +172,13 @@ class TestDynamicQueues:
 
         assert "the recovery queue takes no submissions" in sim.settle().failure("pod")
 
+    def test_a_namesake_of_the_recovery_queue_gets_the_template_like_any_other(self):
+        sim = cluster(queue("p", parent=True, childtemplate=self.TEMPLATE), rules=CREATE)
+        sim.pods("job", 5, queue="root.p.@recovery@")
+
+        assert sim.settle().running() == {"job": 2}
+        assert sim.application("job-0").queue.properties.fair
+
 
 class TestReload:
     def test_a_raised_maximum_applies_at_once_and_a_lowered_one_evicts_nobody(self):

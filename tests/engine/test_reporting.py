@@ -4,6 +4,7 @@ from collections import Counter
 
 from corral.engine.actions import BindPod, SetStatus
 from corral.engine.events import Outcome
+from corral.model.constraints import Claim, Constraints
 from corral.model.nodes import Taint
 from tests.engine.harness import Harness, queue, selecting, tree
 
@@ -122,3 +123,18 @@ def test_a_refused_condition_is_tried_again_later():
 
     sim.release()
     assert sim.wait(60).why("pod")
+
+
+def test_pods_that_lack_a_claim_are_unschedulable_only_within_the_quota_that_others_leave():
+    sim = Harness(tree(queue("default", max={"vcore": 3})))
+    sim.pods("claim", 4, constraints=Constraints(claims=(Claim("data"),)))
+    sim.pods("room", 2)
+
+    assert reasons(sim.wait(5)) == {
+        ("room", "Unschedulable"): 2,
+        ("claim", "Unschedulable"): 1,
+        ("claim", "SchedulingSkipped"): 3,
+    }
+    assert sim.why("claim-3").startswith(
+        "SchedulingSkipped: volume claim data does not exist, and queue root.default has no cpu"
+    )

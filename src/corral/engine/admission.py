@@ -15,7 +15,8 @@ from corral.engine.actions import PostEvent, ResolveGroups
 from corral.engine.applications import Application, AppState, Tenant
 from corral.engine.events import GroupsResolved
 from corral.engine.pods import BOUND, NEW, WAITING, TrackedPod
-from corral.engine.queues.placement import RECOVERY_PATH, Applicant, Placement, place
+from corral.engine.queues.placement import Applicant, Placement, place
+from corral.engine.queues.queue import RECOVERY_PATH
 from corral.model.pods import NOBODY, Identity, Pod
 
 if TYPE_CHECKING:
@@ -62,10 +63,12 @@ class Admission:
 
     def sort_first_list(self) -> None:
         """Running pods go first, so that one of them speaks for its application."""
-        ordered = sorted(
-            self.arrivals, key=lambda pod: (pod.placeholder, pod.state is NEW, pod.spec.created)
-        )
-        self.arrivals = OrderedDict.fromkeys(ordered)
+
+        def seniority(pod: TrackedPod) -> tuple[bool, bool, float, bool]:
+            has_owner = pod.submission.owner_pod is not None  # Times are in whole seconds.
+            return pod.placeholder, pod.state is NEW, pod.spec.created, has_owner
+
+        self.arrivals = OrderedDict.fromkeys(sorted(self.arrivals, key=seniority))
 
     def note_groups(self, answer: GroupsResolved) -> None:
         self._answers[answer.user] = answer
@@ -82,7 +85,8 @@ class Admission:
             self._admit(self.arrivals.popitem(last=False)[0])
         if not self.arrivals:
             self._answers.clear()
-            self._absent_namespaces.clear()
+            if not self._awaiting_groups:  # Or a pod would go from one wait to the other for ever.
+                self._absent_namespaces.clear()
 
     def _resume(self, pods: list[TrackedPod]) -> None:
         for pod in pods:
@@ -126,9 +130,10 @@ class Admission:
 
     def _waits_for_groups(self, pod: TrackedPod) -> bool:
         claimed, world = pod.submission.identity, self._world
-        # A placeholder queues up behind its owner, whose application it will then join.
-        owner = world.pods.get(pod.submission.owner_pod or "") if pod.placeholder else None
-        if owner and (others := self._awaiting_groups.get(owner.submission.identity.user)):
+        # A placeholder or an executor queues up behind its owner, for whom it may then act.
+        owner = world.pods.get(pod.submission.owner_pod or "")
+        ahead = owner.spec.submission if owner and owner.tenant is None else None
+        if ahead and (others := self._awaiting_groups.get(ahead.identity.user)):
             others.append(pod)
             return True
         if claimed.groups or world.partition.resolver is Resolver.USER_NAME:
@@ -232,11 +237,22 @@ class Admission:
             for remark in pod.submission.remarks:
                 event = PostEvent(pod.spec, remark.reason, remark.message, True, remark.action)
                 world.outbox.post(event)
+            if pod.submission.queue not in ("", app.requested_queue) and not pod.placeholder:
+                self._warn_if_overridden(pod, tenant)
         if pod.placeholder:
             world.gangs.placeholders.adopt(pod)
         elif not is_bound:
             pod.urgent = not has_gang and pod.spec.nominated_node is not None
             world.binder.enqueue(pod)
+
+    def _warn_if_overridden(self, pod: TrackedPod, tenant: Tenant) -> None:
+        app, asked = tenant.app, pod.submission.queue
+        if self._place(pod, tenant.account.identity, asked).path != app.queue.path:
+            message = (
+                f"Ignoring queue {asked[:200]}: the pod belongs to application {app.id}, "
+                f"whose first pod chose {app.queue.path}. Give it another application ID"
+            )
+            self._world.outbox.post(PostEvent(pod.spec, "Scheduling", message, warning=True))
 
     def _reject(self, pod: TrackedPod, app_id: str, identity: Identity, cause: str) -> None:
         world = self._world

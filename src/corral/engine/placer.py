@@ -83,7 +83,12 @@ class Placer:
         if cohort is None or cluster.peers.stances:
             return Fit(cluster, pod.spec)
         fit = cohort.lane.fit
-        if fit is None or fit.others or fit.nodes_version != cluster.nodes.version:
+        if (
+            fit is None
+            or fit.others
+            or fit.nodes_version != cluster.nodes.version
+            or fit.pod.namespace != pod.spec.namespace  # Soft spread counts by namespace.
+        ):
             fit = cohort.lane.fit = Fit(cluster, pod.spec)
         return fit
 

@@ -5,7 +5,7 @@ import pytest
 from corral.model.constraints import UNCONSTRAINED
 from corral.model.nodes import Taint, Toleration
 from tests.engine.filters.rules import DB, WEB, on_nodes, resident, spread, where, wishing
-from tests.engine.harness import Harness, term
+from tests.engine.harness import Harness, queue, term, tree
 
 SOFT = (Taint("spot", "", "PreferNoSchedule"),)
 BUSY = where("host", "In", "busy")
@@ -59,3 +59,15 @@ def test_the_policy_decides_between_nodes_that_are_liked_equally():
 
 def test_a_tolerated_soft_taint_costs_nothing():
     assert place(on_nodes(tolerations=(Toleration("spot"),)), None, SOFT) == "idle"
+
+
+def test_soft_spread_counts_in_each_pods_own_namespace_within_one_queue():
+    harness = Harness(tree(queue("default")))
+    harness.nodes(2)
+    for namespace, node in (("one", "n1"), ("two", "n2")):
+        for _ in range(2):
+            resident(harness, node, namespace=namespace)
+        wishes = wishing(spread=(spread("host"),))
+        harness.pod(namespace, namespace=namespace, labels=WEB, constraints=wishes)
+
+    assert [harness.settle().placed()[name] for name in ("one", "two")] == ["n2", "n1"]

@@ -21,7 +21,7 @@ from corral.engine.pods import (
     PodState,
     TrackedPod,
 )
-from corral.engine.queues.queue import RECOVERY
+from corral.engine.queues.queue import RECOVERY_PATH
 from corral.engine.world import World
 
 _HOPELESS = "It would not help: even with every other pod gone, there would be no place."
@@ -116,7 +116,7 @@ def _notes(pod: TrackedPod, now: float) -> Iterator[str]:
     if pod.tenant is None:
         return
     app, gang = pod.tenant.app, unstarted_gang(pod)
-    if app.queue.name == RECOVERY:
+    if app.queue.path == RECOVERY_PATH:
         yield "Its application was running already, and no queue would take it."
     elif app.queue.draining:
         yield f"Queue {app.queue.path} is draining: it takes no new applications."

@@ -132,7 +132,7 @@ class Reporter:
         """Yield the work done. Anything may have changed when a yield returns."""
         claims, spent = Claims(), 0
         subject.survey_after = self._world.now + _MIN_REST
-        for cohort in self._cohorts(subject):
+        for cohort in _obstructed_last(self._cohorts(subject)):
             work = self._tell(cohort, claims) if cohort.pods and cohort.lane.wait else 1
             spent += work
             yield work
@@ -156,13 +156,17 @@ class Reporter:
         if head.state is NOMINATED:
             return 1
         work, within, beyond = 1, len(cohort.pods), ""
-        if lane.wait.obstacle is None:
+        obstacle = lane.wait.obstacle
+        if obstacle is None:
             within, beyond = claims.take(cohort, world.placer.need(head))
             if within and not lane.diagnosis:
                 work += _DIAGNOSIS_WORK
                 lane.diagnosis = self._diagnose(lane)
+        elif obstacle.reason == UNSCHEDULABLE:
+            within, shortage = claims.take(cohort, world.placer.need(head))
+            beyond = f"{obstacle.message}, and {shortage}"
         note = f". {lane.preemption_note}" if lane.preemption_note else ""
-        first = lane.wait.obstacle or Condition(UNSCHEDULABLE, lane.diagnosis + note)
+        first = obstacle or Condition(UNSCHEDULABLE, lane.diagnosis + note)
         rest = Condition(SKIPPED, beyond + note)
         told = (within, cause_of(first), cause_of(rest))
         if told == cohort.told:
@@ -184,3 +188,14 @@ class Reporter:
                 self._world.ledger.release(pod)
             summary = Fit(self._world.cluster, pod.spec).summary()
         return f"{summary}. Node {reserved.name} is reserved for this pod" if reserved else summary
+
+
+def _obstructed_last(cohorts: Iterator[Cohort]) -> Iterator[Cohort]:
+    """Pods that no node would help must not use up the quota of those that one would."""
+    obstructed = []
+    for cohort in cohorts:
+        if cohort.lane.wait and cohort.lane.wait.obstacle:
+            obstructed.append(cohort)
+        else:
+            yield cohort
+    yield from obstructed

@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 from corral.config.names import is_queue_name
 from corral.config.values import Rule, RuleKind
-from corral.engine.queues.queue import RECOVERY, Queue
+from corral.engine.queues.queue import RECOVERY_PATH, Queue
 from corral.engine.queues.tree import QueueTree
 from corral.model.pods import Identity
 
-RECOVERY_PATH = f"root.{RECOVERY}"
 FALLBACK_PATH = "root.default"
 MAX_DEPTH = 64
 """Pods name their own queues, so the depth of those that they create needs a bound."""

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MIN_PRIORITY = -(2**31)
 MAX_PRIORITY = 2**31 - 1
-RECOVERY = "@recovery@"
+RECOVERY_PATH = "root.@recovery@"
 
 _DEFAULT_PROPERTIES = interpret({})
 

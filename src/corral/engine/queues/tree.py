@@ -9,7 +9,7 @@ from collections.abc import Callable
 from corral.config.properties import inherit, interpret
 from corral.config.values import QueueConfig, Template
 from corral.engine.queues.limits import link_quotas
-from corral.engine.queues.queue import RECOVERY, Priorities, Queue
+from corral.engine.queues.queue import RECOVERY_PATH, Priorities, Queue
 from corral.engine.queues.quotas import Account
 from corral.model.pods import Identity
 from corral.model.policies import Namespace
@@ -115,8 +115,8 @@ class QueueTree:
     def _settle(self, queue: Queue) -> None:
         """Work out a queue's settings. Its parent's must be current."""
         parent, config = queue.parent, queue.config
-        inherited = parent.raw_properties if parent and queue.name != RECOVERY else {}
-        template = parent.template if parent and queue.name != RECOVERY else None
+        inherited = parent.raw_properties if parent and queue.path != RECOVERY_PATH else {}
+        template = parent.template if parent and queue.path != RECOVERY_PATH else None
         if config is not None:
             queue.max, queue.guaranteed = config.max_resources, config.guaranteed
             queue.max_apps = config.max_applications
@@ -137,7 +137,7 @@ class QueueTree:
         self._changed(queue)
 
     def _dynamic_limits(self, queue: Queue) -> tuple[Amounts, Amounts, int]:
-        if not queue.is_leaf or queue.parent is None or queue.name == RECOVERY:
+        if not queue.is_leaf or queue.parent is None or queue.path == RECOVERY_PATH:
             return {}, {}, 0
         template = queue.parent.template or _NO_TEMPLATE
         most, guaranteed = template.max_resources, template.guaranteed

@@ -7,8 +7,7 @@ from aiohttp import web
 from corral.config.durations import format_duration
 from corral.config.values import Rule, RuleKind, Template
 from corral.engine.applications import Application, AppState
-from corral.engine.queues.placement import RECOVERY_PATH
-from corral.engine.queues.queue import MIN_PRIORITY, Queue
+from corral.engine.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
 from corral.model.resources import Amounts, Totals, add
 from corral.web.context import Context
 from corral.web.pacing import select
