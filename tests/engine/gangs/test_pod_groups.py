@@ -99,6 +99,20 @@ def test_a_group_wakes_when_any_members_application_gets_its_slot():
     assert sim.settle().running() == {"sibling": 1, "launcher": 1, "worker": 1}
 
 
+def test_a_group_does_not_preempt_while_one_member_is_beyond_its_users_limit():
+    limits = [{"users": ["bo"], "maxresources": {"vcore": 1}}]
+    sim = Gangs(tree(queue("a", guaranteed={"vcore": 4}, limits=limits), queue("b")))
+    sim.nodes(1)
+    sim.pod("first", app="first", queue="root.a", user="bo")
+    sim.pods("guest", 3, queue="root.b")
+    sim.settle().pod_group("mpi", 2, timeout=900)
+    sim.pod("launcher", pod_group="mpi", queue="root.a")
+    sim.pod("worker", pod_group="mpi", queue="root.a", user="bo")
+    assert (sim.wait(100).running(), sim.evicted) == ({"first": 1, "guest": 3}, [])
+    sim.finish("first")
+    assert sim.wait(5).running() == {"guest": 2, "launcher": 1, "worker": 1}
+
+
 def test_groups_of_one_name_in_two_namespaces_are_apart():
     sim = Gangs()
     sim.nodes(1)

@@ -1,5 +1,6 @@
 """Finding nodes for many pods at once."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,16 @@ def need_of(batches: Batches) -> Totals:
     for batch in batches:
         add(need, batch[0].spec.request, len(batch))
     return need
+
+
+def need_by_quota(batches: Batches) -> dict[Quota, Totals]:
+    needs: dict[Quota, Totals] = {}
+    for batch in batches:
+        for account, count in Counter(pod.owner.account for pod in batch).items():
+            for quota in account.quotas:
+                if quota.max:
+                    add(needs.setdefault(quota, {}), batch[0].spec.request, count)
+    return needs
 
 
 def is_uniform(batches: Batches) -> bool:
@@ -146,13 +157,7 @@ class Assembly:
     def impossibility(self, gang: Gang) -> str:
         """Say why a gang could not start even with every other pod gone, if that is so."""
         batches = whole_of(gang)
-        by_quota: dict[Quota, Totals] = {}
-        for batch in batches:
-            for pod in batch:
-                for quota in pod.owner.account.quotas:
-                    if quota.max:
-                        add(by_quota.setdefault(quota, {}), pod.spec.request)
-        for quota, need in by_quota.items():
+        for quota, need in need_by_quota(batches).items():
             for resource, most in quota.max.items():
                 if need.get(resource, 0) > most:
                     return (

@@ -12,12 +12,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral.engine.filters.fit import Fit
-from corral.engine.gangs.assembly import Assembly, is_uniform, need_of, whole_of
+from corral.engine.gangs.assembly import Assembly, is_uniform, need_by_quota, need_of, whole_of
 from corral.engine.gangs.gang import Batches, Gang, Phase
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Mask
 from corral.engine.placer import NoNode, NoQuota, Obstacle
 from corral.engine.pods import BINDING, BOUND, HELD, TrackedPod
+from corral.engine.queues.queue import Queue
 from corral.engine.queues.quotas import Quota
 from corral.engine.signals import Change, Topic
 from corral.engine.statuses import SKIPPED, UNSCHEDULABLE
@@ -28,6 +29,8 @@ from corral.model.values import FrozenMap
 
 if TYPE_CHECKING:
     from corral.engine.world import World
+
+_PAUSE = 30.0
 
 
 class Collecting:
@@ -93,11 +96,7 @@ class Collecting:
             world.gangs.start(gang)
         elif not self._take_turn(gang):
             self._park(gang)
-        elif world.preemptor.attempt_for_gang(lane, self.assembly.hardest_first(gang.lacking())):
-            gang.is_clearing = True
-            self._hold(gang, [pod for batch in gang.lacking() for pod in batch])
-            self._await_victims(gang, self._refile(gang))
-        else:
+        elif not self._preempt(gang, lane):
             self._collect(gang)
 
     def reserve(self, ticket: TrackedPod) -> None:
@@ -311,6 +310,19 @@ class Collecting:
         if gang.is_clearing:
             self.collectors[gang] = None
 
+    def _preempt(self, gang: Gang, lane: Lane) -> bool:
+        world, lacking = self._world, gang.lacking()
+        if (gang, "pause") in world.timers or (gang.accounts()[1:] and _passes_a_limit(lacking)):
+            return False
+        if not world.preemptor.attempt_for_gang(lane, self.assembly.hardest_first(lacking)):
+            return False
+        gang.is_clearing = True
+        self._hold(gang, [pod for batch in lacking for pod in batch])
+        self._await_victims(gang, self._refile(gang))
+        if gang.is_collecting:  # The plan failed at once, and the same one would be made again.
+            world.timers.set((gang, "pause"), world.now + _PAUSE, lambda: world.gangs.mark(gang))
+        return True
+
     def _await_victims(self, gang: Gang, lane: Lane) -> None:
         world, held = self._world, gang.held()
         if world.preemptor.has_cleared(held):
@@ -389,6 +401,12 @@ class Collecting:
         for pod in reserved:
             self._world.ledger.release(pod)
         return reserved
+
+
+def _passes_a_limit(batches: Batches) -> bool:
+    """No eviction lifts a user's or a group's limit. The preemptor checks only the ticket's."""
+    needs = need_by_quota(batches).items()
+    return any(quota.shortfall(need) for quota, need in needs if not isinstance(quota, Queue))
 
 
 def _seniority(ticket: TrackedPod) -> tuple[float, int]:

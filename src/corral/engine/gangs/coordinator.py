@@ -185,6 +185,7 @@ class Gangs:
         self.stop_timer(gang)
         world.timers.cancel(gang)
         world.timers.cancel((gang, "rest"))
+        world.timers.cancel((gang, "pause"))
         if gang.app.gang is gang:
             gang.app.gang = None
         self.pod_groups.forget(gang)
