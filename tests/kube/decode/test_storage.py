@@ -67,6 +67,17 @@ def test_an_in_tree_volume_belongs_to_its_csi_driver(labels, spec):
     assert volume.migration == Migration("kubernetes.io/aws-ebs", (in_zone,))
 
 
+def test_an_affinity_that_names_no_zone_leaves_the_zone_to_the_labels():
+    term = {"matchExpressions": [{"key": ZONE, "operator": "Exists"}]}
+    spec = {
+        "awsElasticBlockStore": {"volumeID": "vol-1"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
+    }
+    [restated] = read("PersistentVolume", {"labels": {ZONE: "a"}}, spec=spec).migration.affinity
+    assert restated.matches({ZONE: "a", "topology.ebs.csi.aws.com/zone": "a"})
+    assert not restated.matches({ZONE: "a", "topology.ebs.csi.aws.com/zone": "b"})
+
+
 def test_an_empty_topology_term_allows_nothing_and_an_empty_list_everything():
     assert read("StorageClass", allowedTopologies=[{}]).topologies == ()
     assert read("StorageClass", allowedTopologies=[]).topologies == (EVERYTHING,)

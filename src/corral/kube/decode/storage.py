@@ -302,9 +302,12 @@ def _migration(plugin: str, affinity: NodeTerms, labels: Mapping[str, str]) -> M
     csi_zone = _CSI_ZONE_LABELS[plugin]
     keys = {each.key for term in affinity for each in term.requirements}
     zone = next((key for known in (keys, labels) for key in (ZONE, OLD_ZONE) if key in known), ZONE)
-    renamed = {zone: csi_zone} | ({OLD_REGION: REGION} if zone == OLD_ZONE else {})
+    # `Exists` and `DoesNotExist` name no place, so there is nothing to restate.
+    named = {each.key for term in affinity for each in term.requirements if each.values}
+    successors = {zone: csi_zone} | ({OLD_REGION: REGION} if zone == OLD_ZONE else {})
+    renamed = {old: new for old, new in successors.items() if old in named}
     added = []
-    if zone not in keys and (zones := tuple(filter(None, labels.get(zone, "").split("__")))):
+    if zone not in named and (zones := tuple(filter(None, labels.get(zone, "").split("__")))):
         added.append(Requirement(csi_zone, Operator.IN, zones))
 
     def restate(each: Requirement) -> Requirement:
