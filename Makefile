@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: run sandbox test lint bench chaos
+.PHONY: run sandbox test browser lint bench chaos
 
 run: $(READY)
 	$(BIN)/corral demo $(ARGS)
@@ -11,8 +11,15 @@ run: $(READY)
 sandbox: $(READY)
 	$(BIN)/corral sandbox
 
-test: $(READY)
+test: $(READY) browser
 	$(BIN)/pytest -n 2 $(ARGS)
+
+# The UI is tested in the system's Chromium. Without root, Playwright fetches one of its own.
+browser: $(READY)
+	@command -v chromium || command -v chromium-browser || command -v google-chrome || \
+	if [ "$$(id -u)" = 0 ]; then \
+		apt-get -qq update && apt-get -qq install -y --no-install-recommends chromium fonts-dejavu-core; \
+	else $(BIN)/playwright install chromium; fi
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -26,8 +26,8 @@ _OFFLINE = (
 @contextmanager
 def open_browser():
     """While it is open, this thread can run no other event loop."""
+    # If the system has none, Playwright uses its own, which `make browser` installs, or fails.
     program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
-    assert program, f"the UI is tested in Chromium: put one of {', '.join(_PROGRAMS)} on the PATH"
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(
