@@ -5,12 +5,12 @@ from itertools import pairwise
 
 import pytest
 
-from corral.engine.actions import BindPod, CreatePlaceholder, DeletePod
+from corral.engine.actions import BindPod, CreatePlaceholder, DeletePod, EvictPod
 from corral.engine.events import Outcome
 from corral.engine.gangs.placeholders import placeholder_name
 from corral.model.pods import Identity, Phase
 from tests.engine.gangs.jobs import GATHERED, Gangs
-from tests.engine.harness import amounts, queue, tree
+from tests.engine.harness import amounts, queue, selecting, tree
 
 
 def with_driver(executors=2, nodes=1, **settings):
@@ -134,6 +134,20 @@ def test_a_placeholder_whose_node_is_cordoned_before_the_start_is_made_elsewhere
     sim.settle().executors("etl", 2, cpu=4)
     assert sim.settle().running() == {"etl": 1, "exec": 2}
     assert len(sim.created()) == 3
+
+
+def test_a_gang_does_not_start_on_a_placeholder_that_is_being_preempted():
+    sim = with_driver(cpu=4, nodes=3)
+    sim.answer(BindPod, "hold", times=1)
+    [node] = sim.wait(GATHERED).seated()
+    sim.answer(EvictPod, "hold")
+    sim.pod("daemon", app="daemon", required_node=node, constraints=selecting(host=node))
+    sim.settle().carry_out(sim.held.pop(0))
+    assert sim.sent(EvictPod)
+    assert "etl" not in sim.settle().running()
+    sim.release()
+    sim.node("n4")
+    assert (sim.wait(5).running(), len(sim.seated())) == ({"daemon": 1, "etl": 1}, 2)
 
 
 def test_a_placeholder_that_its_kubelet_fails_is_deleted_and_not_made_for_ever():

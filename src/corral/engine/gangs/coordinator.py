@@ -257,7 +257,7 @@ class Gangs:
         """A node can change, or get others' pods, while placeholders are being made."""
         world = self._world
         for pod in (*gang.held(), *(seat for seat in gang.seats() if seat.state is BOUND)):
-            if not world.binder.still_fits(pod):
+            if pod.leaving or not world.binder.still_fits(pod):
                 give_up = world.binder.requeue if pod.state is HELD else world.intake.discard
                 give_up(pod, f"node {pod.place.name} no longer suits it")
 
