@@ -6,6 +6,7 @@ to zero just when the pod fits. No quota is held. Holding room idle has a price,
 reserves only once it has seen a smaller one take a node that it could have used.
 """
 
+from collections.abc import Hashable
 from heapq import nsmallest
 from typing import TYPE_CHECKING
 
@@ -16,7 +17,7 @@ from corral.engine.filters.fit import Fit
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
 from corral.engine.pods import NOMINATED, WAITING, TrackedPod
-from corral.engine.yielding import outranks
+from corral.engine.yielding import standing
 from corral.model.resources import Resources, excess, total
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ MAX_SHARE_OF_NODES = 0.25
 _REVIEW_DELAY = 0.25
 _REVIEW_DELAY_PER_LANE = 2e-4
 _NEW_PER_REVIEW = 8
-_LANES_PER_REVIEW = 4096
+_LANES_PER_REVIEW = 1024
 _MAX_NOTED = 16
 _HOPELESS_FOR = 30.0
 
@@ -36,6 +37,9 @@ class Reservations:
     def __init__(self, world: "World") -> None:
         self._world = world
         self.held: dict[TrackedPod, Host] = {}
+        self.by_standing: dict[Hashable, dict[TrackedPod, None]] = {}
+        """The same pods, so that a rival need not be compared with each."""
+        self._standings: dict[TrackedPod, Hashable] = {}
         self._winners: dict[Resources, list[int]] = {}
         """The rows that pods of each size have taken since the last review."""
         self._timed_out: dict[TrackedPod, list[Host]] = {}
@@ -61,6 +65,8 @@ class Reservations:
             return False
         world.ledger.charge(pod, host, room_only=True)
         self.held[pod] = host
+        key = self._standings[pod] = standing(pod)
+        self.by_standing.setdefault(key, {})[pod] = None
         when = world.now + world.options.reservation_timeout
         world.timers.set((self, pod), when, lambda: self._time_out(pod))
         world.observer.reservation_changed(pod, host, True, world.now)
@@ -74,6 +80,10 @@ class Reservations:
         """Drop the record of a reservation. Its charge is the caller's to deal with."""
         self._timed_out.pop(pod, None)
         if (host := self.held.pop(pod, None)) is not None:
+            alike = self.by_standing[key := self._standings.pop(pod)]
+            del alike[pod]
+            if not alike:
+                del self.by_standing[key]
             self._world.timers.cancel((self, pod))
             self._world.observer.reservation_changed(pod, host, False, self._world.now)
 
@@ -104,7 +114,8 @@ class Reservations:
         """Reserve for a lane's first pod. At the limit, that ends a lesser pod's reservation."""
         world, pod = self._world, lane.head
         if len(self.held) >= max(1, int(world.cluster.nodes.count * MAX_SHARE_OF_NODES)):
-            lesser = next((each for each in reversed(self.held) if outranks(pod, each)), None)
+            holders = world.yielding.lesser_holders(pod)
+            lesser = next((each for each in reversed(holders) if each in self.held), None)
             if lesser is None or world.placer.barred(pod):
                 return
             with world.ledger.trial():

@@ -3,9 +3,11 @@
 That is a reservation's room, and what a gang has collected while it still waits for more.
 """
 
+from collections.abc import Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from corral.engine.filters.fit import Fit
+from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
 from corral.engine.pods import HELD, WAITING, TrackedPod
 from corral.engine.preemption.laws import within_guarantee
@@ -26,17 +28,28 @@ def can_yield(pod: TrackedPod) -> bool:
 def outranks(pod: TrackedPod, holder: TrackedPod) -> bool:
     """Compare by what stays put while room is collected: shares would flip back and forth."""
     ours, theirs = _representative(pod), _representative(holder)
-    if ours is theirs:
-        return False
+    lead = _lead(ours, theirs)
+    return lead > 0 or (lead == 0 and _is_entitled(ours) and not _is_entitled(theirs))
+
+
+def standing(pod: TrackedPod) -> Hashable:
+    """Return a key that is equal for pods that only their guarantees can tell apart in rank."""
+    if pod.squad is not None:
+        return pod  # Its gang's ticket comes and goes.
+    return pod.owner.account.queue, pod.spec.priority, pod.submission.required_node is None
+
+
+def _lead(ours: TrackedPod, theirs: TrackedPod) -> int:
+    """Return how far one pod is ahead of another. Only at 0 do their guarantees count."""
     if (ours.submission.required_node is None) != (theirs.submission.required_node is None):
-        return ours.submission.required_node is not None
+        return -1 if ours.submission.required_node is None else 1
     our_queue, their_queue = ours.owner.app.queue, theirs.owner.app.queue
     ahead = _priority(ours, our_queue, their_queue) - _priority(theirs, their_queue, our_queue)
-    if ahead or our_queue is their_queue:
-        return ahead > 0
-    return within_guarantee(our_queue, ours.spec.request) and not within_guarantee(
-        their_queue, theirs.spec.request
-    )
+    return ahead or -(our_queue is their_queue)
+
+
+def _is_entitled(pod: TrackedPod) -> bool:
+    return within_guarantee(pod.owner.app.queue, pod.spec.request)
 
 
 def _representative(pod: TrackedPod) -> TrackedPod:
@@ -60,7 +73,14 @@ class Yielding:
 
     def lesser_holders(self, pod: TrackedPod) -> list[TrackedPod]:
         world = self._world
-        holders = [each for each in world.reservations.held if outranks(pod, each)]
+        ours, holders = _representative(pod), list[TrackedPod]()
+        is_entitled = bool(world.reservations.held) and _is_entitled(ours)
+        for alike in world.reservations.by_standing.values():
+            lead = _lead(ours, _representative(next(iter(alike))))
+            if lead > 0:
+                holders += alike
+            elif lead == 0 and is_entitled:
+                holders += [each for each in alike if not _is_entitled(_representative(each))]
         for gang in world.gangs.collecting.collectors:
             if gang.is_collecting and gang.ticket and outranks(pod, gang.ticket):
                 holders += gang.held()
@@ -105,10 +125,19 @@ class Yielding:
         if not (world.reservations.held or world.gangs.collecting.collectors):
             return
         if holders := [each for each in host.pods if can_yield(each)]:
-            rivals = dict.fromkeys(map(_representative, holders))
             held = total(each.spec.request for each in holders)
-            world.parking.wake(
-                lane
-                for lane in world.parking.room.fitting(host, held)
-                if any(outranks(lane.head, rival) for rival in rivals)
-            )
+            lanes = world.parking.room.fitting(host, held)
+            for rival in dict.fromkeys(map(_representative, holders)):
+                world.parking.wake(_outranking(lanes, rival))
+
+
+def _outranking(lanes: list[Lane], rival: TrackedPod) -> Iterator[Lane]:
+    """Apply `outranks` to many lanes, working out what they have in common once."""
+    leads: dict[Hashable, int] = {}
+    is_borrowing = not _is_entitled(rival)
+    for lane in lanes:
+        pod = _representative(lane.head)
+        if (lead := leads.get(key := standing(pod))) is None:
+            lead = leads[key] = _lead(pod, rival)
+        if lead > 0 or (lead == 0 and is_borrowing and _is_entitled(pod)):
+            yield lane

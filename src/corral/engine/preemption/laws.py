@@ -45,9 +45,14 @@ def is_guaranteed(leaf: Queue, request: Amounts) -> bool:
 
 
 def within_guarantee(leaf: Queue, request: Amounts) -> bool:
-    return is_guaranteed(leaf, request) and not any(
-        beyond(queue, queue.guaranteed, request) for queue in guarantors(leaf)
-    )
+    is_covered = False
+    for queue in guarantors(leaf):
+        for resource, most in queue.guaranteed.items():
+            if resource in request:
+                if staying(queue, resource) + request[resource] > most:
+                    return False
+                is_covered = True
+    return is_covered
 
 
 def ceilings(leaf: Queue) -> list[tuple[Queue, Amounts]]:
