@@ -52,6 +52,7 @@ class Workload:
     async def run(self):
         """Submit work until `close` is called, and see through what has been begun."""
         users = [
+            self._services,
             self._plain_pods,
             self._job,
             self._whole_gang,
@@ -64,6 +65,8 @@ class Workload:
         async with asyncio.TaskGroup() as tasks:
             for user in users:
                 tasks.create_task(self._repeat(user))
+        for service in self._live_services():
+            await self._annotate(service, {"corral.io/duration": "0"})
 
     def close(self):
         self._closing = True
@@ -86,6 +89,14 @@ class Workload:
             await self._until(lambda at=deadline: self._closing or _now() >= at)
 
     # Each user does one thing, and returns the mean pause before the next.
+
+    async def _services(self, _):
+        """Keep an endless pod on each node, so that only an eviction can free a whole one."""
+        served = {it.name.split("-")[1] for it in self._live_services()}
+        for name in [name for name in NODES if name not in served]:
+            here = {"kubernetes.io/hostname": name}
+            await self._submit(f"service-{name}", BATCH, nodeSelector=here)
+        return 0.3
 
     async def _plain_pods(self, chance):
         if len(self._waiting(BATCH)) < BACKLOG:
@@ -129,7 +140,7 @@ class Workload:
         if chance.random() < 0.4:
             await self._gang("urgent-gang", URGENT, size=chance.randint(2, 4), cpu=3)
         else:
-            name = await self._submit("urgent", URGENT, cpu=chance.choice([3, 4]), duration=0.2)
+            name = await self._submit("urgent", URGENT, cpu=CORES, duration=0.2)
             await self._until(lambda: self._closing or all(it.over for it in self._of(name)))
         return 1
 
@@ -209,6 +220,9 @@ class Workload:
 
     def _of(self, app):
         return [it for it in self._pods.values() if it.app == app]
+
+    def _live_services(self):
+        return [it for it in self._pods.values() if it.app.startswith("service") and not it.over]
 
     def _waiting(self, queue):
         return [it for it in self._pods.values() if it.queue == queue and not (it.node or it.over)]
