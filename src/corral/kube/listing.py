@@ -91,6 +91,7 @@ class Reader(Generic[T]):
         self._path = path
         self._object = msgspec.json.Decoder(kind)
         self._page = msgspec.json.Decoder(_Page[kind])  # type: ignore[valid-type]
+        self._event: msgspec.json.Decoder[Upserted[T] | Removed | Bookmark | _Failure]
         self._event = msgspec.json.Decoder(_event_type(kind))
 
     def page(self, body: bytes) -> tuple[list[T | Undecodable], ListMetadata]:
@@ -109,7 +110,6 @@ class Reader(Generic[T]):
 
     def event(self, line: bytes) -> Upserted[T] | Upserted[Undecodable] | Removed | Bookmark:
         """Decode a watch's line. Raises `ApiError` for an ERROR event, else `BrokenWatchError`."""
-        event: Upserted[T] | Removed | Bookmark | _Failure
         try:
             try:
                 event = self._event.decode(line)
