@@ -13,7 +13,7 @@ from corral.engine.filters.node_affinity import NodeAffinity
 from corral.engine.filters.taints import Cordon, Taints
 from corral.engine.gangs.gang import Phase
 from corral.engine.nodes.table import Host, Mask
-from corral.engine.pods import BINDING, BOUND, TrackedPod
+from corral.engine.pods import BINDING, BOUND, WAITING, TrackedPod
 
 WAIT = "Wait for pods on node"
 ADD_A_NODE = "Add a node"
@@ -161,9 +161,14 @@ class _Jury:
             has, needs = wording.quantity(resource, free), wording.amount(resource, wanted)
             has = has if free else f"no {'CPU' if resource == 'cpu' else resource}"
             reasons.append(f"has {has} free, of {needs} needed")
-        promised = list({_claimant(p): None for p in host.pods if p.state not in (BINDING, BOUND)})
+        unbound = [pod for pod in host.pods if pod.state not in (BINDING, BOUND)]
+        # Only a trial charges a waiting pod in full, as it tries a gang's members one by one.
+        on_trial = [pod for pod in unbound if pod.state is WAITING and not pod.room_only]
+        promised = list({_claimant(pod): None for pod in unbound if pod not in on_trial})
         if short and promised:
             reasons.append(f"holds room for {wording.listing(promised[:2], len(promised))}")
+        if short and on_trial:
+            reasons.append("would have other members of the gang")
         return NearestMiss(host.name, short, reasons)
 
 
