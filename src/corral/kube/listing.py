@@ -92,7 +92,6 @@ class Reader(Generic[T]):
         self._object = msgspec.json.Decoder(kind)
         self._page = msgspec.json.Decoder(_Page[kind])  # type: ignore[valid-type]
         self._event: msgspec.json.Decoder[Upserted[T] | Removed | Bookmark | _Failure]
-        self._event: msgspec.json.Decoder[Upserted[T] | Removed | Bookmark | _Failure]
         self._event = msgspec.json.Decoder(_event_type(kind))
 
     def page(self, body: bytes) -> tuple[list[T | Undecodable], ListMetadata]:
