@@ -9,6 +9,8 @@ import inspect
 import hypothesis
 import pytest
 import uvloop
+from hypothesis.internal.conjecture import providers
+from hypothesis.internal.constants_ast import Constants
 
 from tests.support.leaks import no_leaks
 
@@ -16,6 +18,9 @@ pytest_plugins = ["tests.support.control_plane"]
 
 hypothesis.settings.register_profile("corral", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("corral")
+# Hypothesis would also draw on the constants of whichever modules earlier tests have imported.
+assert providers._get_local_constants
+providers._get_local_constants = Constants
 
 
 @pytest.hookimpl(tryfirst=True)
