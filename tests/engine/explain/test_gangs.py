@@ -96,3 +96,11 @@ def test_a_pod_group_that_is_absent_incomplete_or_over_quota(make):
     assert found.gang.groups[0].missing == 1
     pod_group(sim, "mpi", 2, min_resources=amounts(cpu=5))
     assert "minResources of PodGroup mpi do not fit in the 4 CPUs" in why(sim, "mpi-0").summary
+
+
+def test_a_gang_that_can_never_start_is_not_said_to_hold_room(make):
+    sim = make()
+    sim.nodes(1)
+    sim.pods("job", 3, cpu=2, gang=gang(task_group("all", 3, cpu=2)), task_group="all")
+    reasons = why(sim.wait(3), "job-0").nodes.nearest.reasons
+    assert reasons[-1] == "would have other members of the gang"
