@@ -282,7 +282,11 @@ class Turmoil(Harness):
     def _check_whole(self, member):
         """A gang has all its room when it starts, unless a timeout has excused it."""
         pod = self.world.pods.get(member.uid)
-        if pod is None or pod.placeholder or pod.squad is None:
+        if pod is None or pod.placeholder:
+            return
+        if pod.squad is None:
+            if pod.tenant and pod.submission.task_group:  # No pod declares its gang yet.
+                self._started.add(pod.tenant.app.id)
             return
         gang = pod.squad.gang
         if (name := gang.pod_group or gang.app.id) in self._started:

@@ -5,7 +5,8 @@ import pytest
 from tests.storm.storm import play
 
 
-@pytest.mark.parametrize("seed", range(150))
+# The named seeds once found a fault.
+@pytest.mark.parametrize("seed", [*range(150), 6875])
 def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
     assert not play(seed).world.pods
 

@@ -124,6 +124,8 @@ class Binder:
             self.confirm(pod, reply.node or node)
         elif reply.outcome is Outcome.GONE:
             self.retry_later(pod, None, "it seems to be gone")  # The watch has the last word.
+            if pod.placeholder:  # Its gang would bind it again at once, and again.
+                self._world.intake.discard(pod, "it seems to be gone")
         elif pod.placeholder:
             self._world.gangs.placeholders.note_refusal(pod, reply.message)
         else:
