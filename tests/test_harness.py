@@ -5,10 +5,10 @@ import socket
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
+from tests.support.checkout import CHECKOUT
 from tests.support.leaks import LeakError, no_leaks
 from tests.support.waiting import eventually
 
@@ -55,7 +55,7 @@ def test_every_async_test_is_checked_and_timed(tmp_path):
     )
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-p", "tests.conftest", "-vv", "--tb=no", tmp_path],
-        cwd=Path(__file__).parents[1],
+        cwd=CHECKOUT,
         capture_output=True,
         text=True,
         timeout=60,

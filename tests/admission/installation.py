@@ -11,7 +11,6 @@ import re
 import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 import yaml
 
@@ -22,11 +21,12 @@ from corral.admission.settings import AdmissionSettings, Timing
 from corral.admission.webhooks import MUTATIONS, VALIDATIONS
 from corral.kube.client import open_client
 from corral.kube.errors import ApiError
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import config_map, manifest, pod
 from tests.support.waiting import eventually
 
-MANUAL = Path(__file__).parents[2] / "docs" / "admission.md"
+MANUAL = CHECKOUT / "docs" / "admission.md"
 SERVICE = "yunikorn-admission-controller-service"
 USER_INFO = "yunikorn.apache.org/user.info"
 ROLE = "corral-admission"

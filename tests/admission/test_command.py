@@ -1,10 +1,8 @@
-import asyncio
 import json
 import os
 import signal
-import subprocess
 import sys
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -12,30 +10,18 @@ from corral.cli.admission import admission
 from corral.web.address import Address
 from tests.admission.installation import MUTATING, ROLE, VALIDATING, open_installation, plain_pod
 from tests.support.manifests import config_map
-from tests.support.scheduler import Command
+from tests.support.scheduler import open_program
 from tests.support.waiting import eventually
 
 
 @asynccontextmanager
 async def open_admission(site, *arguments, listen="127.0.0.1:0"):
-    process = await asyncio.create_subprocess_exec(
+    async with open_program(
         *(sys.executable, "-m", "corral", "admission", f"--listen={listen}"),
         *(f"--kubeconfig={site.kubeconfig}", f"--service-port={site.port}", *arguments),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
         env=os.environ | {"NAMESPACE": site.namespace},
-    )
-    command = Command(process)
-    reading = asyncio.create_task(command.read())
-    try:
+    ) as command:
         yield command
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
-        await reading
-        print(command.output)
     assert "Traceback" not in command.output
 
 

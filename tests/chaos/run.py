@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import random
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,7 +20,7 @@ from tests.support.cluster import Cluster
 from tests.support.proxy import open_proxy
 from tests.support.running import running
 from tests.support.scheduler import open_command
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, in_thread
 
 KILL, RESTART, COMPACTION = "SIGKILL", "API server restart", "etcd compaction"
 PATIENCE = 150
@@ -133,12 +132,12 @@ class _Run:
             self._faults.counts[KILL] += 1
 
     async def _restart(self):
-        await _in_thread(self._control_plane.restart_api_server)
+        await in_thread(self._control_plane.restart_api_server)
         self._faults.counts[RESTART] += 1
 
     async def _compact(self):
         """Forget all that the recorder has, and make the scheduler's watches resume."""
-        await _in_thread(self._control_plane.compact, self._recorder.version)
+        await in_thread(self._control_plane.compact, self._recorder.version)
         self._faults.counts[COMPACTION] += 1
         self._faults.counts["watch reset"] += self._proxy.drop_watches()
 
@@ -181,8 +180,3 @@ class _Run:
     def _uncovered(self):
         faults = [it for it in (*KINDS, KILL, RESTART, COMPACTION) if not self._faults.counts[it]]
         return faults + [name for name, count in self._work().items() if not count]
-
-
-async def _in_thread(function, *arguments):
-    with ThreadPoolExecutor(1) as pool:
-        await asyncio.get_running_loop().run_in_executor(pool, function, *arguments)

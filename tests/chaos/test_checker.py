@@ -3,12 +3,12 @@
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from tests.chaos.checker import LATEST_EVICTION, check
 from tests.chaos.history import History, Pod, amounts
+from tests.support.checkout import CHECKOUT
 
 
 class Story:
@@ -58,8 +58,7 @@ def story():
 
 def test_the_checker_imports_nothing_of_corral():
     program = "import sys, tests.chaos.checker, tests.chaos.history; print('corral' in sys.modules)"
-    root = Path(__file__).parents[2]
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=root) == b"False\n"
+    assert subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT) == b"False\n"
 
 
 # Nodes and quotas.

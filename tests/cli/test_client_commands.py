@@ -1,10 +1,8 @@
 """`corral explain`, `queues` and `apps`, against servers that each test starts."""
 
-import asyncio
 import json
 import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import pytest
@@ -15,6 +13,7 @@ from corral.web.api.replies import AppPage
 from corral.web.replies import error_body
 from tests.engine.harness import gang, queue, task_group, tree
 from tests.support.tls_server import self_signed, serve
+from tests.support.waiting import in_thread
 from tests.support.web import WebHarness, open_site
 
 NO_APPS = b'{"time": 0, "total": 0, "next": null, "items": []}'
@@ -32,11 +31,6 @@ def corral(capsys, monkeypatch):
         return status, *capsys.readouterr()
 
     return run
-
-
-async def in_thread(call):
-    with ThreadPoolExecutor(1) as pool:
-        return await asyncio.get_running_loop().run_in_executor(pool, call)
 
 
 @pytest.fixture

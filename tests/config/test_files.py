@@ -2,15 +2,14 @@ import base64
 import gzip
 import json
 import re
-from pathlib import Path
 from textwrap import indent
 
 import pytest
 
 from corral.config.files import load_file
 from corral.config.problems import ConfigError
+from tests.support.checkout import CHECKOUT
 
-PROJECT = Path(__file__).parents[2]
 QUEUES = "partitions:\n- queues:\n  - name: etl\n    maxapplications: 3\n"
 
 
@@ -115,8 +114,8 @@ def test_json_may_escape_an_emoji():
 
 
 def test_every_configuration_in_the_examples_and_the_reference_is_valid():
-    texts = [path.read_text() for path in (PROJECT / "examples").rglob("*.y*ml")]
-    texts += re.findall(r"(?s)```yaml\n(.*?)```", (PROJECT / "docs/configuration.md").read_text())
+    texts = [path.read_text() for path in (CHECKOUT / "examples").rglob("*.y*ml")]
+    texts += re.findall(r"(?s)```yaml\n(.*?)```", (CHECKOUT / "docs/configuration.md").read_text())
     marks = r"(?m)^ *(partitions:|yunikornDefaults:|name: yunikorn-(configs|defaults)$)"
     configurations = [text for text in texts if re.search(marks, text)]
     assert len(configurations) >= 3
@@ -125,5 +124,5 @@ def test_every_configuration_in_the_examples_and_the_reference_is_valid():
 
 
 def test_the_multi_team_example_has_no_warnings():
-    example = PROJECT / "examples/multi-team/yunikorn-configs.yaml"
+    example = CHECKOUT / "examples/multi-team/yunikorn-configs.yaml"
     assert load_file(example.read_bytes()).warnings == ()

@@ -19,12 +19,12 @@ import aiohttp
 from corral.sandbox.processes import open_process_group
 from corral.web.address import Address
 from tests.admission.installation import SERVICE, TRUST_CONTROLLERS, Installation
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import manifest, namespace, node
 from tests.support.scheduler import Command
 from tests.support.waiting import eventually
 
-CHECKOUT = Path(__file__).parents[2]
 CHART = CHECKOUT / "deploy" / "chart"
 SCHEDULER, ADMISSION = "yunikorn-scheduler", "yunikorn-admission-controller"
 SYSTEM = {"pool": "system"}

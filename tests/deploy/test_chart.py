@@ -10,7 +10,8 @@ import yaml
 import corral
 from corral.sandbox.programs import Programs
 from tests.admission.installation import MANUAL
-from tests.deploy.release import CHART, CHECKOUT
+from tests.deploy.release import CHART
+from tests.support.checkout import CHECKOUT
 
 YUNIKORN_VALUES = yaml.safe_load((CHECKOUT / "tests/deploy/yunikorn-values.yaml").read_text())
 DEFAULT_IMAGE = f"corral:{corral.__version__}"
@@ -104,7 +105,7 @@ def test_the_rights_are_those_in_the_manuals(default):
 
     for kind, role in documented(MANUAL).items():
         assert default[f"{kind}/corral-admission"]["rules"] == role["rules"]
-    scheduler = documented(MANUAL.with_name("running.md"))
+    scheduler = documented(CHECKOUT / "docs/running.md")
     reviews = {
         ("authentication.k8s.io", "tokenreviews", "create"),
         ("authorization.k8s.io", "subjectaccessreviews", "create"),
@@ -119,7 +120,7 @@ def test_the_rights_are_those_in_the_manuals(default):
 
 
 def test_the_manual_names_every_value():
-    manual = MANUAL.with_name("installing.md").read_text()
+    manual = (CHECKOUT / "docs/installing.md").read_text()
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
     names = {*schema, *schema["admissionController"]["properties"]}
     assert {name for name in names if not re.search(rf"[`.]{name}[`.]", manual)} == set()

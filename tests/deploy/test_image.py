@@ -19,7 +19,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import corral
-from tests.deploy.release import CHECKOUT
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import node, pod
 from tests.support.scheduler import fetch, open_command

@@ -6,7 +6,6 @@ import ssl
 import subprocess
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 import yaml
@@ -16,6 +15,7 @@ from corral.kube.lease import Timing
 from corral.kube.network import open_session
 from corral.kube.reviews import Reviewer
 from corral.web import certificate, forwarding
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import node, pod
 from tests.support.proxy import Answer, Hang, open_proxy
@@ -24,7 +24,7 @@ from tests.support.scheduler import scheduler_for
 from tests.support.tls_server import write_key_pair
 from tests.support.waiting import eventually
 
-PAGE = Path(__file__).parents[2] / "docs/access.md"
+PAGE = CHECKOUT / "docs/access.md"
 QUEUES = "/api/v1/queues"
 
 

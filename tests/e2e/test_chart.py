@@ -16,7 +16,8 @@ from tests.admission.installation import (
     plain_pod,
     refusal,
 )
-from tests.deploy.release import ADMISSION, BATCH, CHART, CHECKOUT, QUEUES, SCHEDULER, open_release
+from tests.deploy.release import ADMISSION, BATCH, CHART, QUEUES, SCHEDULER, open_release
+from tests.support.checkout import CHECKOUT
 from tests.support.manifests import (
     YUNIKORN,
     claim,

@@ -9,7 +9,8 @@ import pytest
 
 from corral import Scheduler, Settings
 from tests.admission.installation import AUTHORITIES, MUTATING, SERVICE, plain_pod
-from tests.deploy.release import ADMISSION, BATCH, CHECKOUT, QUEUES, SCHEDULER, open_release
+from tests.deploy.release import ADMISSION, BATCH, QUEUES, SCHEDULER, open_release
+from tests.support.checkout import CHECKOUT
 from tests.support.manifests import gang_annotations, manifest, node
 from tests.support.waiting import eventually
 

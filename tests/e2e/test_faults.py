@@ -4,7 +4,6 @@ import asyncio
 import random
 import socket
 from collections import Counter
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,6 +15,7 @@ from corral import Scheduler, Settings
 from corral.engine.engine import Engine
 from corral.kube.errors import KubeError
 from corral.web.address import Address
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.leaks import no_leaks
 from tests.support.manifests import manifest, node, pod
@@ -24,7 +24,7 @@ from tests.support.scheduler import ANY_PORT, fetch, readiness, scheduler_for
 from tests.support.waiting import eventually
 
 BINDING = "/binding"
-MANUAL = Path(__file__).parents[2] / "docs" / "running.md"
+MANUAL = CHECKOUT / "docs" / "running.md"
 RBAC = "rbac.authorization.k8s.io/v1"
 
 

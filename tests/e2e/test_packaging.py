@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 
 import corral
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import node, pod
 from tests.support.scheduler import open_command
 
-CHECKOUT = Path(__file__).parents[2]
 OFFLINE = ("--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir")
 
 

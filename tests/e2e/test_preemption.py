@@ -4,8 +4,8 @@ import json
 import re
 import shlex
 from contextlib import asynccontextmanager
-from pathlib import Path
 
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import (
     config_map,
@@ -20,7 +20,6 @@ from tests.support.proxy import open_proxy
 from tests.support.scheduler import scheduler_for
 from tests.support.waiting import eventually
 
-PROJECT = Path(__file__).parents[2]
 OWNER = {
     "name": "owner",
     "resources": {"guaranteed": {"vcore": 8}},
@@ -76,8 +75,8 @@ async def let_die(cluster, names):
 
 
 async def test_the_example_does_what_it_says(control_plane, monkeypatch):
-    monkeypatch.chdir(PROJECT)
-    readme = (PROJECT / "examples/preemption/README.md").read_text()
+    monkeypatch.chdir(CHECKOUT)
+    readme = (CHECKOUT / "examples/preemption/README.md").read_text()
     borrowing, asking, relaxing = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
 
     async def run(commands):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-from pathlib import Path
 
 import aiohttp
 import pytest
@@ -11,13 +10,13 @@ import yaml
 
 from corral.engine import invariants
 from corral.web.health import BrokenInvariantError
+from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import config_map, node, pod
 from tests.support.scheduler import fetch, metrics, scheduler_for
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
-DEPLOY = ROOT / "deploy"
+DEPLOY = CHECKOUT / "deploy"
 P = "/ws/v1/partition/default"
 QUEUES = """
 partitions:
@@ -80,7 +79,7 @@ async def test_a_pod_shows_in_the_routes_the_stream_and_the_metrics(control_plan
             found = await metrics(scheduler.address)
             assert found["corral_step_seconds_count"] > 0
             assert found["corral_loop_lag_seconds_count"] > 0
-            manual = (ROOT / "docs/metrics.md").read_text()
+            manual = (CHECKOUT / "docs/metrics.md").read_text()
             for own in re.findall(r"(?m)^corral_[a-z_]+", "\n".join(found)):
                 assert re.sub(r"_(bucket|sum|count)$", "", f"`{own}") in manual
             assert len(monitored()) > 15

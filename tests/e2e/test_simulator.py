@@ -1,8 +1,6 @@
 """The simulator beside a real API server: it reads one, and foretells what happens on it."""
 
-import asyncio
 import json
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -25,7 +23,7 @@ from tests.support.manifests import (
 )
 from tests.support.proxy import Answer, open_proxy
 from tests.support.scheduler import scheduler_for
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, in_thread
 
 KINDS = "nodes,pods,namespaces,priorityclasses,pdb,configmaps"
 HALVES = queues(a=guaranteed(4), b=guaranteed(4))
@@ -82,12 +80,6 @@ SCENARIOS = {
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-async def in_thread(function, *arguments):
-    """The proxy needs this thread's loop meanwhile."""
-    with ThreadPoolExecutor(1) as pool:
-        return await asyncio.get_running_loop().run_in_executor(pool, function, *arguments)
 
 
 def foretell(file, **options):

@@ -1,22 +1,7 @@
 """A backlog that cannot run costs no attempts, whatever else goes on."""
 
-import pytest
-
 from corral.engine.dispatcher import EFFORT_PER_STEP
-from corral.engine.placer import Placer
 from tests.engine.harness import Harness, queue, selecting, tree
-
-
-@pytest.fixture
-def attempts(monkeypatch):
-    tried, charge = [], Placer.charge
-
-    def counting(self, pod, **options):
-        tried.append(pod.spec.name)
-        return charge(self, pod, **options)
-
-    monkeypatch.setattr(Placer, "charge", counting)
-    return tried
 
 
 def test_pods_of_one_shape_fail_together_even_across_applications(attempts):

@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -15,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from corral.model.pods import Phase
 from tests.engine.harness import Harness, queue, tree
 from tests.engine.turmoil import Turmoil, play
+from tests.support.checkout import CHECKOUT
 
 SEEDS = st.integers(0, 2**32)
 
@@ -71,7 +71,7 @@ def test_decisions_do_not_depend_on_the_hash_seed():
         subprocess.run(
             [sys.executable, "-c", script],
             env={**os.environ, "PYTHONHASHSEED": seed},
-            cwd=Path(__file__).parents[2],
+            cwd=CHECKOUT,
             capture_output=True,
             check=True,
         ).stdout

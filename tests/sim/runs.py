@@ -14,9 +14,10 @@ from corral.sim.inputs.load import load
 from corral.sim.inputs.problems import InputError
 from corral.sim.replay import replay
 from corral.sim.summary import summarise
+from tests.support.checkout import CHECKOUT
 from tests.support.manifests import pod
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "what-if"
+EXAMPLE = CHECKOUT / "examples" / "what-if"
 NODES = "pool,nodes,cpu,memory\nworker,2,4,16Gi\n"
 
 

@@ -21,6 +21,7 @@ from tests.sim.runs import (
     queues,
     write,
 )
+from tests.support.checkout import CHECKOUT
 from tests.support.manifests import deployment, disruption_budget, job, node
 
 WORKLOAD = (EXAMPLE / "nodes.csv", EXAMPLE / "jobs.csv")
@@ -70,7 +71,7 @@ def test_the_output_is_the_same_under_any_hash_seed():
 
 
 def test_the_manual_shows_what_the_example_prints():
-    manual = (EXAMPLE.parents[1] / "docs" / "simulator.md").read_text(encoding="utf-8")
+    manual = (CHECKOUT / "docs" / "simulator.md").read_text(encoding="utf-8")
     sessions = re.findall(r"^\$ corral simulate (.*?)\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
     assert len(sessions) == 2
     for arguments, shown in sessions:

@@ -1,10 +1,8 @@
 """The terminal's tables and the HTML report."""
 
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from corral.sim.inputs.configuration import override
 from corral.sim.inputs.load import load
@@ -14,6 +12,7 @@ from corral.sim.output.figures import amount, percent, span
 from corral.sim.output.report import render
 from corral.sim.what_if import compare, vary
 from tests.sim.runs import EXAMPLE, NODES, guaranteed, play, queues, scenario_of, simulate
+from tests.web.ui.browser import open_browser
 
 MARKUP = "<img src=x onerror=alert(1)>[bold]"
 ESCAPE = "\x1b[31m"
@@ -96,10 +95,8 @@ def test_figures_are_rounded_for_reading():
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        chromium = shutil.which("chromium")
-        assert chromium, "chromium is not installed"
-        yield playwright.chromium.launch(executable_path=chromium)
+    with open_browser() as browser:
+        yield browser
 
 
 def opened(browser, html):

@@ -1,13 +1,12 @@
 """The gangs of examples/gangs/, and their placeholders in a real cluster."""
 
-from pathlib import Path
-
 import yaml
 
+from tests.support.checkout import CHECKOUT
 from tests.support.manifests import node
 from tests.support.waiting import eventually
 
-EXAMPLES = Path(__file__).parents[2] / "examples" / "gangs"
+EXAMPLES = CHECKOUT / "examples" / "gangs"
 CREATION = ("POST", "/pods$")
 DELETION = ("DELETE", "/pods/tg-")
 

@@ -49,7 +49,7 @@ async def metrics(address, path="/ws/v1/metrics"):
 
 
 class Command:
-    """A running `corral run`, with what it has written so far."""
+    """A running program, with what it has written so far."""
 
     def __init__(self, process):
         self.process = process
@@ -82,19 +82,23 @@ class Command:
         return status
 
 
-@asynccontextmanager
-async def open_command(
-    *arguments, env=None, program=(sys.executable, "-m", "corral"), cwd=None, echo=True
-):
+def open_command(*arguments, env=None, program=(sys.executable, "-m", "corral"), **options):
     """Run `corral run` on a free port. No credentials are inherited."""
     listen = () if "--listen" in arguments else ("--listen", ANY_PORT)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("KUBE")}
+    env = inherited | {"KUBECONFIG": os.devnull} | (env or {})
+    return open_program(*program, "run", *listen, *arguments, env=env, **options)
+
+
+@asynccontextmanager
+async def open_program(*argv, env, cwd=None, echo=True):
+    """Collect a program's output, and kill it when the block exits."""
     process = await asyncio.create_subprocess_exec(
-        *map(str, [*program, "run", *listen, *arguments]),
+        *map(str, argv),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
-        env=inherited | {"KUBECONFIG": os.devnull} | (env or {}),
+        env=env,
         cwd=cwd,
     )
     command = Command(process)

@@ -1,7 +1,8 @@
-"""Waiting on a condition instead of sleeping."""
+"""Waiting, without sleeping or holding up the event loop."""
 
 import asyncio
 import inspect
+from concurrent.futures import ThreadPoolExecutor
 
 
 async def eventually(condition, timeout=30):
@@ -23,3 +24,9 @@ async def eventually(condition, timeout=30):
             raise
     name = getattr(condition, "__qualname__", condition)
     raise AssertionError(f"{name} still gave {value!r} after {timeout} s")
+
+
+async def in_thread(function, *arguments):
+    """Unlike `asyncio.to_thread`, this leaves no thread for the leak check to find."""
+    with ThreadPoolExecutor(1) as pool:
+        return await asyncio.get_running_loop().run_in_executor(pool, function, *arguments)

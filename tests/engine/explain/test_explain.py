@@ -1,7 +1,5 @@
 """Each state that a pod can be in, with and without the engine's own reports."""
 
-from pathlib import Path
-
 import pytest
 
 from corral.engine.actions import BindPod, FailPod, ResolveGroups
@@ -13,8 +11,9 @@ from corral.model.nodes import Taint
 from tests.engine.explain.asking import holding, tracked, why
 from tests.engine.harness import queue, selecting
 from tests.engine.volumes.rig import Rig
+from tests.support.checkout import CHECKOUT
 
-MANUAL = Path(__file__).parents[3] / "docs/explain.md"
+MANUAL = CHECKOUT / "docs/explain.md"
 
 
 def test_the_manual_lists_every_cause():

@@ -2,7 +2,6 @@
 
 import pytest
 
-from corral.engine.placer import Placer
 from corral.model.constraints import UNCONSTRAINED, Constraints, NodeRules
 from corral.model.nodes import Taint, Toleration
 from corral.model.values import FrozenMap
@@ -118,19 +117,6 @@ CASES = {
         node("m", B, cpu=0, taints=SPOT),
     ),
 }
-
-
-@pytest.fixture
-def attempts(monkeypatch):
-    """The names of the pods for which a node was sought."""
-    names, charge = [], Placer.charge
-
-    def record(placer, pod, **options):
-        names.append(pod.spec.name)
-        return charge(placer, pod, **options)
-
-    monkeypatch.setattr(Placer, "charge", record)
-    return names
 
 
 def parked(rules, causes):

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.engine.preemption.scenes import Scene
+from tests.support.checkout import CHECKOUT
 
-MANUAL = (Path(__file__).parents[3] / "docs/preemption.md").read_text()
+MANUAL = (CHECKOUT / "docs/preemption.md").read_text()
 SECTION = MANUAL.partition("## Worked examples")[2].partition("\n## ")[0]
 QUEUES = yaml.safe_load(SECTION.partition("```yaml")[2].partition("```")[0])
 ROWS = [line.split(" | ")[:3] for line in re.findall(r"^\| (`.*)", SECTION, re.MULTILINE)]
