@@ -4,7 +4,6 @@ Run `python -m benchmarks.engine [CASE...]`. The peer is a bare Python loop over
 three levels of quota, timed in the same run, so that figures from two machines can be compared.
 """
 
-import argparse
 import gc
 import heapq
 import statistics
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
+from benchmarks.harness import Cases, collect_as_in_production, run_cases
 from corral.config.values import Acl, Configuration, Partition, QueueConfig
 from corral.engine import events
 from corral.engine.actions import BindPod, EvictPod, Write
@@ -207,7 +207,7 @@ def bare_loop() -> str:
     return f"{10_000 / (time.process_time() - started):,.0f} decisions/s"
 
 
-CASES: dict[str, tuple[str, Callable[[], str]]] = {
+CASES: Cases = {
     "peer": ("A bare loop over heaps", bare_loop),
     "many": ("100 applications of 100 pods", lambda: throughput(100, 20)),
     "few": ("2 applications of 5,000 pods", lambda: throughput(2, 20)),
@@ -219,18 +219,6 @@ CASES: dict[str, tuple[str, Callable[[], str]]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
-    names = parser.parse_args().cases or list(CASES)
-    if unknown := [name for name in names if name not in CASES]:
-        parser.error(f"no such case: {', '.join(unknown)}")
-    gc.set_threshold(10_000, 4, 2**30)  # As in `corral run`.
-    for name in names:
-        title, run = CASES[name]
-        print(f"{title:40}{run()}", flush=True)
-        gc.unfreeze()
-
-
 if __name__ == "__main__":
-    main()
+    collect_as_in_production()
+    run_cases(CASES, __doc__)

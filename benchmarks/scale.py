@@ -4,8 +4,6 @@ Run `python -m benchmarks.scale [CASE...]`. Times are of the CPU, on a virtual c
 runs in a process of its own, so that its memory is its own.
 """
 
-import argparse
-import gc
 import random
 import statistics
 import time
@@ -17,6 +15,7 @@ from typing import Any
 import psutil
 from msgspec.structs import replace
 
+from benchmarks.harness import Cases, collect_as_in_production, run_cases
 from corral.config.values import Acl, Configuration, Partition, QueueConfig
 from corral.engine import events
 from corral.engine.actions import BindPod, Write
@@ -177,12 +176,11 @@ def resident() -> float:
 
 
 def isolated(work: Callable[..., Any], **arguments: int) -> Any:
-    # The collector's settings are those of `corral run`.
-    with ProcessPoolExecutor(1, initializer=gc.set_threshold, initargs=(10_000, 4, 2**30)) as pool:
+    with ProcessPoolExecutor(1, initializer=collect_as_in_production) as pool:
         return pool.submit(work, **arguments).result()
 
 
-CASES: dict[str, tuple[str, Callable[[], str]]] = {
+CASES: Cases = {
     "blocked": ("100,000 blocked pods of 1,000 shapes", lambda: isolated(blocked, shapes=1000)),
     "unique": ("100,000 blocked pods, all different", lambda: isolated(blocked, shapes=BLOCKED)),
     "nodes": ("To 5,000 nodes, 10 pods each", lambda: growth(nodes=5000, pods=50_000)),
@@ -195,16 +193,5 @@ CASES: dict[str, tuple[str, Callable[[], str]]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}")
-    names = parser.parse_args().cases or list(CASES)
-    if unknown := [name for name in names if name not in CASES]:
-        parser.error(f"no such case: {', '.join(unknown)}")
-    for name in names:
-        title, run = CASES[name]
-        print(f"{title:40}{run()}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    run_cases(CASES, __doc__)

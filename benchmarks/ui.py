@@ -9,13 +9,13 @@ more round of requests and drawing, and its figure is the browser's time on its 
 """
 
 import argparse
-import gc
 import statistics
 from pathlib import Path
 
 from playwright.sync_api import Browser
 
-from benchmarks.web import START, build_cluster
+from benchmarks.harness import collect_as_in_production
+from benchmarks.web import START, add_cluster_options, build_cluster
 from corral.sim.simulation import Simulation
 from corral.web.context import Context
 from tests.web.ui.browser import open_browser, serve
@@ -77,15 +77,12 @@ def visit(browser: Browser, url: str, screenshot: Path | None) -> tuple[float, f
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--pods", type=int, default=100_000)
-    parser.add_argument("--queues", type=int, default=20)
-    parser.add_argument("--app-size", type=int, default=100, help="pods in each application")
+    add_cluster_options(parser)
     parser.add_argument("--visits", type=int, default=3, help="to each page")
     parser.add_argument("--only", default="", help="measure the pages that contain this")
     parser.add_argument("--screenshots", type=Path, help="save one of each page in this folder")
     options = parser.parse_args()
-    gc.set_threshold(10_000, 4, 2**30)  # As in `corral run`.
+    collect_as_in_production()
     cluster = build_cluster(options, running=0.95)
     context = Context(lambda: cluster.now)
     simulation = Simulation(cluster, context.engine)

@@ -20,6 +20,7 @@ from typing import NamedTuple
 import uvloop
 from msgspec.structs import replace
 
+from benchmarks.harness import collect_as_in_production
 from corral.config.queues import parse_queues
 from corral.config.values import Configuration
 from corral.engine.engine import Engine
@@ -94,6 +95,13 @@ ROUTES = [
     Route("/api/v1/events"),
     Route("/api/v1/config"),
 ]
+
+
+def add_cluster_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--pods", type=int, default=100_000)
+    parser.add_argument("--queues", type=int, default=20)
+    parser.add_argument("--app-size", type=int, default=100, help="pods in each application")
 
 
 def build_cluster(options: argparse.Namespace, *, running: float) -> SimulatedCluster:
@@ -207,15 +215,12 @@ def measure_recorder(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--nodes", type=int, default=5000)
-    parser.add_argument("--pods", type=int, default=100_000)
-    parser.add_argument("--queues", type=int, default=20)
-    parser.add_argument("--app-size", type=int, default=100, help="pods in each application")
+    add_cluster_options(parser)
     parser.add_argument("--running", type=float, default=0.95, help="the share that does not wait")
     parser.add_argument("--only", default="", help="measure the routes that contain this")
     parser.add_argument("--recorder", action="store_true", help="measure its cost for each pod")
     options = parser.parse_args()
-    gc.set_threshold(10_000, 4, 2**30)  # As in `corral run`.
+    collect_as_in_production()
     if options.recorder:
         measure_recorder(options)
         return
