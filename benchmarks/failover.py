@@ -2,7 +2,8 @@
 
 Two replicas share a Lease on a real control plane, with their default timings. The first binds the
 cluster benchmark's plain shape. It is then stopped or killed, and the clock stops when a pod that
-was created after its exit is bound. The cluster is quiet, so Corral has to list the pods again.
+was created after its exit is bound. The cluster is quiet, so after a crash Corral lists the
+pods again.
 """
 
 import argparse

@@ -3,13 +3,14 @@
 import asyncio
 import json
 import signal
+import time
 from collections import Counter
 from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
 
-from corral.kube import lease
+from corral.kube import informer, lease
 from corral.kube.lease import LeaseLostError, Timing
 from corral.service import leadership
 from tests.support.cluster import open_cluster
@@ -203,11 +204,49 @@ async def test_a_binding_in_doubt_at_a_stop_is_given_time_to_land(
     async with open_cluster(control_plane) as cluster, open_proxy(control_plane) as proxy:
         rule = proxy.inject(fault, "POST", "/binding", times=None)
         await cluster.create_all([node("n1"), pod("train")])
+        began = time.monotonic()
         async with replica(cluster, proxy):
             await eventually(lambda: rule.hits)
+        passed = time.monotonic() - began
         spec = (await cluster.get(LEASE))["spec"]
         assert spec["holderIdentity"]
-        assert spec["leaseDurationSeconds"] == PATIENT.margin
+        assert PATIENT.margin - passed <= spec["leaseDurationSeconds"] <= PATIENT.margin
+
+
+@pytest.mark.parametrize("fault", [Hang(), ResetBefore()], ids=["unanswered", "unknown"])
+async def test_a_condition_in_doubt_does_not_delay_the_hand_over(control_plane, fault):
+    async with open_cluster(control_plane) as cluster, open_proxy(control_plane) as proxy:
+        rule = proxy.inject(fault, "PATCH", "/status", times=None)
+        await cluster.create_all([node("n1"), pod("huge", cpu=99)])
+        async with replica(cluster, proxy):
+            await eventually(lambda: rule.hits)
+        assert not (await cluster.get(LEASE))["spec"].get("holderIdentity")
+
+
+@pytest.mark.parametrize(("deaf", "lists"), [(False, 1), (True, 2)])
+async def test_a_quiet_hand_over_needs_no_list_if_the_leader_has_seen_its_own_bindings(
+    control_plane, monkeypatch, deaf, lists
+):
+    async with (
+        open_cluster(control_plane, kubelet=False) as cluster,
+        open_proxy(control_plane) as first,
+        open_proxy(control_plane) as second,
+        replica(cluster, first) as leader,
+        replica(cluster, second) as standby,
+    ):
+        await cluster.create_all([pod("train"), pod("huge", cpu=99)])
+        await cluster.condition("train", "PodScheduled", "False")
+        if deaf:
+            assert first.silence_watches("/pods") == 1
+        await cluster.create(node("n1"))
+        await cluster.node_of("train")
+        if not deaf:
+            monkeypatch.setattr(informer, "_CATCH_UP_LOOKS", 500)
+            bound = int((await cluster.get("train"))["metadata"]["resourceVersion"])
+            await eventually(lambda: int(leader._kubernetes.footprint() or 0) >= bound)
+        await leader.stop()
+        await until_leading(standby)
+        assert len(second.seen("GET", r"/pods\?limit=1000")) == lists
 
 
 async def test_a_leader_that_is_cut_off_pauses_and_carries_on_if_nobody_took_over(

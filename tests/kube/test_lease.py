@@ -1,6 +1,7 @@
 """The election, its fence and the catching up that follows, against the real API server."""
 
 import asyncio
+import math
 from contextlib import asynccontextmanager
 
 import pytest
@@ -72,7 +73,7 @@ async def test_one_of_many_wins_and_a_lease_expires_by_the_watchers_own_clock(op
         assert (taken["spec"]["leaseTransitions"], taken["metadata"]["labels"]) == (1, {"a": "b"})
         with pytest.raises(LeaseLostError, match=f"{standby.identity} holds it"):
             await scene.attempt(leader, at=17)
-        await leader.release(settled=True)
+        await leader.release(calm=60)
         assert await scene.cluster.get(LEASE) == taken
 
 
@@ -117,15 +118,19 @@ async def test_a_deleted_lease_is_left_to_its_holder_for_as_long_as_it_would_hav
         assert await scene.attempt(standby, at=19)
 
 
-@pytest.mark.parametrize(("settled", "wait"), [(True, 0), (False, 5)])
-async def test_a_release_outlasts_a_conflict_and_withdraws_the_address(open_scene, settled, wait):
+@pytest.mark.parametrize(("calm", "wait"), [(math.inf, 0), (5, 0), (2.1, 3), (0, 5)])
+async def test_a_release_outlasts_a_conflict_and_withdraws_the_address(open_scene, calm, wait):
     async with open_scene() as scene:
         leader, standby = await scene.candidate(address="a:1"), await scene.candidate()
         scene.proxy.inject(Answer(409), "PUT")
-        await leader.release(settled=settled)
+        await leader.release(calm=calm, footprint="42")
+        left = (await scene.cluster.get(LEASE))["metadata"].get("annotations")
+        assert left == (None if wait else {"corral.io/leader-footprint": "42"})
+        assert await scene.attempt(standby, at=1) == (not wait)
+        assert await scene.attempt(standby, at=0.9 + max(wait, 1)) == (not wait)
+        assert await scene.attempt(standby, at=2 + wait)
+        assert standby.footprint == (None if wait else "42")
         assert "annotations" not in (await scene.cluster.get(LEASE))["metadata"]
-        assert await scene.attempt(standby, at=1) == settled
-        assert await scene.attempt(standby, at=1 + wait)
 
 
 async def test_a_refusal_stops_the_start_and_nonsense_does_not(open_scene):

@@ -11,6 +11,7 @@ the top and corrects what the first had said. No watch starts until some list ha
 
 import asyncio
 import random
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ __all__ = ["Deleted", "Informer", "Metadata", "Tuning", "Undecodable", "key_of"]
 
 _CATCH_UP_LOOKS = 10
 _CATCH_UP_PAUSE = 0.02
+_ORDERED = re.compile(r"[0-9]{1,40}")  # Other versions cannot be compared.
 
 log = structlog.get_logger()
 
@@ -92,6 +94,8 @@ class Informer(Generic[T]):
         """Set, for good, once the handler has had a whole list and the watch is open."""
         self.trouble: str | None = None
         """Why the collection cannot be followed at the moment, if so."""
+        self.latest: str | None = None
+        """The version of the last change or whole list. Bookmarks differ between watches."""
 
         self._client = client
         self._reader = Reader(path, kind)
@@ -123,24 +127,36 @@ class Informer(Generic[T]):
         except _HandlerError as carrier:
             raise carrier.args[0] from carrier.args[0].__cause__
 
-    async def catch_up(self) -> None:
-        """Return once the handler has had every change made before this call. `run` must run."""
+    async def catch_up(self, enough: str | None = None) -> None:
+        """Return once the handler has had every change before this call, or up to `enough`.
+
+        `run` must run.
+        """
+        if enough and await self._watch_reaches(enough):
+            return
         while True:
             try:
-                if not await self._watch_reaches_the_present():
+                if not await self._watch_reaches(await self._present()):
                     await self._list()
                 return
             except KubeError as error:
                 await asyncio.sleep(self._recover("list", error))
 
-    async def _watch_reaches_the_present(self) -> bool:
-        """In a busy collection it soon does. A quiet watch looks the same as a late one."""
+    async def _present(self) -> str:
+        """The whole cluster's version, which the watch of a quiet collection does not reach."""
         params = {**self._selector, "limit": "1"}
         _, present = self._reader.page(await self._client.request("GET", self.path, params=params))
+        return present.resource_version
+
+    async def _watch_reaches(self, version: str) -> bool:
         for _ in range(_CATCH_UP_LOOKS):
             async with self._handling:
-                ours, theirs = self._version or "", present.resource_version
-            if ours.isdecimal() and theirs.isdecimal() and int(ours) >= int(theirs):
+                ours = self._version or ""
+            if (
+                _ORDERED.fullmatch(ours)
+                and _ORDERED.fullmatch(version)
+                and int(ours) >= int(version)
+            ):
                 return True
             await asyncio.sleep(_CATCH_UP_PAUSE)
         return False
@@ -200,7 +216,7 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         async with self._handling:
             self._lists += 1
-            self._version = None
+            self._version = self.latest = None
             await self._list_pages()
 
     async def _list_pages(self) -> None:
@@ -220,7 +236,7 @@ class Informer(Generic[T]):
                 break
             params["continue"] = position.next_page
         await self._forget(unseen)
-        self._version = position.resource_version
+        self._version = self.latest = position.resource_version
 
     async def _forget(self, keys: set[str]) -> None:
         while keys:
@@ -266,6 +282,8 @@ class Informer(Generic[T]):
                 elif not isinstance(event, Bookmark):
                     self._note(event.object, changes)
                 self._version = metadata.resource_version or None
+                if not isinstance(event, Bookmark):
+                    self.latest = self._version
         except (ApiError, BrokenWatchError) as error:
             if not (isinstance(error, ApiError) and error.status == 429):
                 self._version = None

@@ -31,6 +31,7 @@ from corral.kube.errors import ApiError, KubeError, WithheldError, one_line
 NAME = "corral"
 
 _ANNOTATION_PREFIX = "corral.io/leader-"
+_FOOTPRINT = "footprint"
 
 log = structlog.get_logger()
 
@@ -90,6 +91,8 @@ class Election:
         self.won = asyncio.Event()
         self.trouble: str | None = None
         """Why the last attempt failed, if it did."""
+        self.footprint: str | None = None
+        """Once it has won, what the last leader gave to `release`, if nobody has led since."""
         self._client = client
         self._title = f"the Lease {namespace}/{NAME}"
         self._collection = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
@@ -146,25 +149,30 @@ class Election:
                     log.info("recovered", resource="leases")
                 self.trouble = None
 
-    async def release(self, *, settled: bool) -> None:
-        """Let a standby take over: at once if no write can still land, else after the margin."""
+    async def release(self, *, calm: float, footprint: str | None = None) -> None:
+        """Let a standby take over, once the `calm` seconds with no write in doubt reach the margin.
+
+        `footprint` is passed on only if they already have.
+        """
+        wait = math.ceil(max(self.timing.margin - calm, 0))
         self._resigned, self._leads_until = True, -math.inf
         try:
             async with asyncio.timeout(self.timing.release_timeout):
                 while self._may_hold:
-                    await self._try_to_release(settled)
+                    await self._try_to_release(wait, footprint)
         except (KubeError, TimeoutError) as error:
             cause = str(error) or "the API server did not answer in time"
             log.warning("cannot release the Lease, so it will have to expire", cause=cause)
 
-    async def _try_to_release(self, settled: bool) -> None:
+    async def _try_to_release(self, wait: int, footprint: str | None) -> None:
         lease = await self._read()
         if lease is not None and lease.spec.holder_identity == self.identity:
-            lease.spec.holder_identity = "" if settled else self.identity
-            lease.spec.lease_duration_seconds = 1 if settled else self.timing.margin
-            if not await self._write(lease, card={}):
+            lease.spec.holder_identity = self.identity if wait else ""
+            lease.spec.lease_duration_seconds = wait or 1
+            card = {_FOOTPRINT: footprint} if footprint and not wait else {}
+            if not await self._write(lease, card):
                 return  # A renewal that was cancelled has landed after all.
-            log.info("released the Lease", free_in=0 if settled else self.timing.margin)
+            log.info("released the Lease", free_in=wait)
         self._may_hold = False
 
     async def _attempt(self) -> None:
@@ -205,6 +213,7 @@ class Election:
         lease = current or _Lease({"name": NAME})
         spec = lease.spec
         if spec.holder_identity != self.identity:
+            self.footprint = _annotations(lease).get(_ANNOTATION_PREFIX + _FOOTPRINT)
             spec = _Spec(
                 holder_identity=self.identity,
                 acquire_time=_timestamp(),

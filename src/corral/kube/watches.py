@@ -10,6 +10,7 @@ import structlog
 
 from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData
 from corral.engine import events
+from corral.engine.actions import BindPod, DeletePod, EvictPod, FailPod, Write
 from corral.engine.events import Event
 from corral.kube import decode
 from corral.kube.client import Client
@@ -74,6 +75,9 @@ class ClusterWatch:
         self._deliver = deliver
         self._decoder = decode.PodDecoder(scheduler_names)
         self._waiting: dict[str, tuple[str, bool]] = {}  # By uid: version, and has a condition.
+        # The uids of pods that we have changed, until the watch shows it.
+        self._unseen_decided: set[str] = set()
+        self._unseen_deleted: set[str] = set()
         self._informers: list[Informer[Any]] = [
             Informer(client, "/api/v1/pods", decode.WirePod, self._on_pods, tuning=tuning)
         ]
@@ -93,12 +97,27 @@ class ClusterWatch:
         """Return once the first list of every kind has been delivered."""
         await _all_synced(self._informers)
 
-    async def catch_up(self) -> None:
-        """Return once every change to a pod so far has been delivered.
+    async def catch_up(self, enough: str | None = None) -> None:
+        """Return once every change to a pod so far, or up to a `footprint`, has been delivered.
 
         Volumes and claims need no such care: a write to one is conditional on its version.
         """
-        await self._informers[0].catch_up()
+        await self._informers[0].catch_up(enough)
+
+    def expect(self, write: Write) -> None:
+        """Note a write that has landed, or may have."""
+        pod = write.pod
+        if isinstance(write, BindPod | FailPod):
+            if pod.uid in self._waiting:
+                self._unseen_decided.add(pod.uid)
+        elif isinstance(write, DeletePod) or (isinstance(write, EvictPod) and not write.dry_run):
+            uid, _ = self._informers[0].known.get(f"{pod.namespace}/{pod.name}", (None, None))
+            if uid == pod.uid:
+                self._unseen_deleted.add(pod.uid)
+
+    def footprint(self) -> str | None:
+        """Return a version of the pods that shows every expected write, if the watch is there."""
+        return None if self._unseen_decided or self._unseen_deleted else self._informers[0].latest
 
     def trouble(self) -> str | None:
         """Say why the engine's picture may be out of date, if it may."""
@@ -117,22 +136,29 @@ class ClusterWatch:
         batch: list[Event] = []
         for change in changes:
             if isinstance(change, Deleted):
-                self._waiting.pop(change.uid, None)
+                self._stop_waiting(change.uid)
+                self._unseen_deleted.discard(change.uid)
                 batch.append(events.PodRemoved(change.uid))
             elif isinstance(change, Undecodable):
                 # Not even its metadata can be read. Whatever the engine knew of it stays charged.
-                self._waiting.pop(change.metadata.uid, None)
+                self._stop_waiting(change.metadata.uid)
                 _log_unreadable("pods", change.metadata, change.cause)
             else:
                 pod = self._decoder.convert(change)
+                if pod.deleted_at is not None:
+                    self._unseen_deleted.discard(pod.uid)
                 if pod.node or pod.submission is None or pod.ended:
-                    self._waiting.pop(pod.uid, None)
+                    self._stop_waiting(pod.uid)
                 else:
                     version = change.metadata.resource_version
                     self._waiting[pod.uid] = (version, pod.condition is not None)
                 batch.append(events.PodChanged(pod))
         if batch:
             await self._deliver(batch)
+
+    def _stop_waiting(self, uid: str) -> None:
+        self._waiting.pop(uid, None)
+        self._unseen_decided.discard(uid)
 
     async def _on_objects(self, kind: _Kind, changes: list[Any]) -> None:
         await self._deliver([_translate(kind, change) for change in changes])

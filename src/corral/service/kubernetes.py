@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from corral.config.values import Configuration
 from corral.engine.actions import PostEvent, Write
-from corral.engine.events import Configured, GroupsResolved, Synced, WriteFinished
+from corral.engine.events import Configured, GroupsResolved, Outcome, Synced, WriteFinished
 from corral.kube.client import Client
 from corral.kube.event_poster import EventPoster
 from corral.kube.watches import ClusterWatch
@@ -50,9 +50,13 @@ class Kubernetes:
         await self.config.watch.synced()
         await self._cluster.synced()
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, footprint: str | None) -> None:
         """Return once all that an earlier leader did has been delivered."""
-        await self._cluster.catch_up()
+        await self._cluster.catch_up(footprint)
+
+    def footprint(self) -> str | None:
+        """How far the next leader's watch must get to see our answered writes, if that is known."""
+        return self._cluster.footprint()
 
     async def begin(self, scope: Scope) -> None:
         """Let the engine decide. Nothing is written before this."""
@@ -66,7 +70,10 @@ class Kubernetes:
         return list(filter(None, [self._cluster.trouble(), self.config.watch.trouble()]))
 
     async def write(self, write: Write) -> WriteFinished:
-        return await self._writer.perform(write)
+        answer = await self._writer.perform(write)
+        if answer.outcome in (Outcome.DONE, Outcome.UNKNOWN):
+            self._cluster.expect(write)
+        return answer
 
     async def resolve_groups(self, user: str) -> GroupsResolved:
         return await self._groups.resolve(self._configuration.partition.resolver, user)

@@ -37,7 +37,7 @@ class Leadership:
         self._client = client
         self._kubernetes = kubernetes
         self._loop = loop
-        self._settled = False
+        self._calm = 0.0  # Unless the loop winds down, any write may still land.
         client.fence = election.check
 
     @property
@@ -79,7 +79,7 @@ class Leadership:
 
     async def _take_over(self, scope: Scope) -> None:
         await self._election.won.wait()
-        await self._kubernetes.catch_up()
+        await self._kubernetes.catch_up(self._election.footprint)
         await self._lead(scope)
 
     async def _lead(self, scope: Scope) -> None:
@@ -97,15 +97,16 @@ class Leadership:
                 self._election.resign()
                 if not steps.done():
                     self._client.set_rate(0, 1)  # Those that queue for it are withheld at once.
-                    calm = await self._loop.wind_down(WIND_DOWN_SECONDS)
-                    self._settled = calm >= self._election.timing.margin
+                    self._calm = await self._loop.wind_down(WIND_DOWN_SECONDS)
 
     @asynccontextmanager
     async def _releasing(self) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            await self._election.release(settled=self._settled)
+            # Before it is ready, it may not have seen all that the leader before it did.
+            footprint = self._kubernetes.footprint() if self._loop.ready.is_set() else None
+            await self._election.release(calm=self._calm, footprint=footprint)
 
 
 def _leader(holder: Holder) -> Leader:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Protocol
 
-from corral.engine.actions import Action, BindPod, PostEvent, ResolveGroups, Write
+from corral.engine.actions import Action, BindPod, PostEvent, ResolveGroups, SetStatus, Write
 from corral.engine.events import Event, GroupsResolved, Outcome, WriteFinished
 from corral.service.write_log import WriteLog, is_failure
 from corral.web.recording.figures import Vitals
@@ -86,9 +86,9 @@ class Loop:
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at: float | None = None
         self._bindings = 0  # In flight.
-        self._writes = 0  # Likewise, of every kind.
+        self._writes = 0  # Likewise, of every kind that `_matters_later`.
         self._answered = asyncio.Event()
-        self._doubted_at = -math.inf  # When a write last ended with its outcome unknown.
+        self._doubted_at = -math.inf  # When such a write last ended with its outcome unknown.
         self._holding = False
         self._write_log = WriteLog()
 
@@ -99,15 +99,15 @@ class Loop:
     async def wind_down(self, timeout: float) -> float:
         """Decide no more, and wait for the answers to the writes in flight.
 
-        Returns for how many seconds no write has been in doubt, which is 0 after a timeout.
+        Returns how many seconds the last write in doubt has had to land, if none is sent from now.
         """
-        self._world = None
+        self._world, began = None, time.monotonic()
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while self._writes:
                     self._answered.clear()
                     await self._answered.wait()
-        return 0 if self._writes else time.monotonic() - self._doubted_at
+        return time.monotonic() - (began if self._writes else min(self._doubted_at, began))
 
     async def deliver(self, events: Iterable[Event]) -> None:
         """Queue events, together and in order, once the inbox has room."""
@@ -153,7 +153,7 @@ class Loop:
     def _start(self, actions: list[Action], world: World, in_flight: asyncio.TaskGroup) -> None:
         for action in actions:
             if isinstance(action, Write):
-                self._writes += 1
+                self._writes += _matters_later(action)
                 self._bindings += isinstance(action, BindPod)
                 in_flight.create_task(self._write(action, world))
             elif isinstance(action, PostEvent):
@@ -169,9 +169,9 @@ class Loop:
     async def _write(self, write: Write, world: World) -> None:
         answer = await world.write(write)
         self._bindings -= isinstance(write, BindPod)
-        self._writes -= 1
+        self._writes -= _matters_later(write)
         self._answered.set()
-        if answer.outcome is Outcome.UNKNOWN:
+        if answer.outcome is Outcome.UNKNOWN and _matters_later(write):
             self._doubted_at = time.monotonic()
         self._answer(answer)
         self._write_log.add(write, answer)
@@ -198,3 +198,8 @@ class Loop:
     def _ring(self) -> None:
         self._alarm = self._alarm_at = None
         self._has_work.set()
+
+
+def _matters_later(write: Write) -> bool:
+    """Whether it could mislead the next leader by landing late. A status patch is conditional."""
+    return not isinstance(write, SetStatus)
