@@ -109,9 +109,11 @@ class Yielding:
         self._world.ledger.release(holder)
         self._lifted[holder] = None
 
-    def lift_lesser(self, pod: TrackedPod, host: Host) -> None:
-        for holder in [each for each in host.pods if can_yield(each) and outranks(pod, each)]:
-            self.lift(holder)
+    def make_way(self, preemptor: TrackedPod, host: Host) -> None:
+        """Release a host's reservation, and what lesser gangs have collected on it."""
+        for holder in [each for each in host.pods if can_yield(each)]:
+            if holder.room_only or outranks(preemptor, holder):
+                self.lift(holder)
 
     def settle(self) -> None:
         while self._lifted:

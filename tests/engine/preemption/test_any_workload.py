@@ -136,7 +136,7 @@ class Judged(Scene):
             self.wait(self.dice.choice([0, 1, 4, 9]))
             if self.dice.random() < 0.08:
                 self.restart()
-        return self.wait(20_000)  # Long enough for gangs and reservations to time out.
+        return self.wait(120 if plain else 2000)  # Only gangs need time to time out.
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 60, 10)], ids=str)
@@ -170,10 +170,8 @@ def check_complete(sim):
     waiting = {pod.submission.application: pod for pod in sim.live() if not pod.node}
     for pod in waiting.values():
         for name, host in sim.world.cluster.nodes.hosts.items():
-            if any(each.room_only for each in host.pods):
-                continue
             for size in (1, 2, 3):
-                for victims in combinations(host.pods, size):
+                for victims in combinations([p for p in host.pods if not p.room_only], size):
                     staying = [each for each in charged if each not in victims]
                     case = sim.case({pod: name}, [each.spec for each in victims], staying)
                     assert not case.is_owed(), f"{pod} could take {victims}"

@@ -246,17 +246,6 @@ def test_quota_that_a_gang_only_holds_goes_before_any_running_pod():
     assert sim.running() == {"guest": 1, "full": 1, "ask": 1}
 
 
-@pytest.mark.parametrize("priority", [0, 5])
-def test_a_reserved_node_is_open_only_to_a_pod_that_outranks_its_holder(priority):
-    sim = Scene()
-    sim.occupy("guest", 3)
-    sim.ask("large", queue="root.guest", cpu=4, priority=priority, wait=5)
-    sim.ask("small", queue="root.guest", wait=5)
-    assert "n1 is reserved" in sim.why("large")
-    sim.ask()
-    assert sim.is_stopped_by("a node is reserved") if priority else "ask" in sim.placed()
-
-
 def test_an_unused_placeholder_goes_before_any_real_pod():
     sim = Scene()
     sim.occupy("cheap", priority=-5)

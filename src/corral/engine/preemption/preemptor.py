@@ -295,7 +295,7 @@ class Preemptor:
         world, is_tied = self._world, _is_tied_to_a_node(claimant)
         ceilings = [] if is_tied else laws.ceilings(claimant.owner.app.queue)
         for pod, host in hosts.items():
-            world.yielding.lift_lesser(pod, host)
+            world.yielding.make_way(pod, host)
             lift_held_quota(world, pod, ceilings)
             world.ledger.charge(pod, host)
         if is_tied:

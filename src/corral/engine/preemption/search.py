@@ -80,6 +80,9 @@ class Search:
         self._exposures: dict[Queue, laws.Exposure | None] = {}
         self._shields: dict[str, None] = {}
         self._objection = ""
+        self._reserved: dict[Host, None] = {}
+        """Hosts that were passed over, as the pod does not outrank their reservations."""
+        self._overrides_reservations = False
         self.in_fence: list[TrackedPod] | None = None
         """All candidates in order of tier, once quota has been looked for."""
 
@@ -126,7 +129,7 @@ class Search:
                 best = found if best is None or found.damage < best.damage else best
         for each in solutions:
             shortlist.put_back(each.host, each.price)
-        return best
+        return best or self._best_reserved()
 
     def solve(self, host: Host) -> Solution | None:
         world = self._world
@@ -150,13 +153,32 @@ class Search:
             if world.evictions.will_leave(pod):
                 world.ledger.release(pod)
             elif pod.host is host and can_yield(pod):
-                if outranks(self._pod, pod):
+                if outranks(self._pod, pod) or (pod.room_only and self._overrides_reservations):
                     world.yielding.lift(pod)
                 elif pod.room_only:
-                    self._shields["a node is reserved for a pod that it does not outrank"] = None
+                    self._reserved[host] = None
                     return False
         lift_held_quota(world, self._pod, self._ceilings)
         return True
+
+    def _best_reserved(self) -> Solution | None:
+        """As a last resort, end a reservation that shelters pods which could be preempted.
+
+        One that shelters none stands, or any pod within its guarantee could starve a large one.
+        """
+        self._overrides_reservations = True
+        solutions = filter(self._is_for_cause, filter(None, map(self.solve, self._reserved)))
+        best = min(islice(solutions, RIVALS), key=lambda each: each.damage, default=None)
+        self._overrides_reservations = best is not None
+        return best
+
+    def _is_for_cause(self, found: Solution) -> bool:
+        draft = Draft(self._toll, set(), thrifty=True)
+        exposed = self._pool(list(found.host.pods))
+        if found.victims or any(self._may_take(pod, draft) for pod in exposed):
+            return True
+        self._shields["a node is reserved for a pod that it does not outrank"] = None
+        return False
 
     def _drafts(self) -> Iterator[Draft]:
         """Yield tries until the caller stops, or until no other choice could have helped.
