@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from corral.cli import simulate as cli
+from corral.cli import live_cluster
 from corral.kube.decode.names import PLACEHOLDER
 from corral.sim.inputs.load import load
 from corral.sim.inputs.problems import InputError
@@ -184,13 +184,13 @@ async def test_a_live_cluster_is_only_read_and_gives_what_its_dumps_give(control
 async def test_a_live_cluster_is_read_in_pages_and_a_refusal_is_passed_on(
     control_plane, monkeypatch
 ):
-    monkeypatch.setattr(cli, "_PAGE", 2)
+    monkeypatch.setattr(live_cluster, "_PAGE", 2)
     async with open_cluster(control_plane) as cluster, open_proxy(control_plane) as proxy:
         await cluster.create_all(pod(f"p{n}") for n in range(5))
-        documents = await in_thread(cli._read_cluster, str(proxy.kubeconfig), None)
+        documents = await in_thread(live_cluster.read_cluster, str(proxy.kubeconfig), None)
         assert len(load([], live=documents).arrivals) == 5
         assert len(proxy.seen("GET", "/pods")) == 3
 
         proxy.inject(Answer(403), "GET", "/poddisruptionbudgets")
         with pytest.raises(InputError, match=r"cannot read the cluster: .*poddisruptionbudgets"):
-            await in_thread(cli._read_cluster, str(proxy.kubeconfig), None)
+            await in_thread(live_cluster.read_cluster, str(proxy.kubeconfig), None)

@@ -5,9 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
-from typing import Annotated, Literal
-
-from cyclopts import Parameter
+from typing import Literal
 
 from corral.admission.settings import (
     DEFAULT_LISTEN,
@@ -16,7 +14,7 @@ from corral.admission.settings import (
     FailurePolicy,
     parse_selector,
 )
-from corral.cli.run import Repeated
+from corral.cli.options import Flag, Repeated
 from corral.service.settings import DEFAULT_SCHEDULER_NAMES, Settings
 
 
@@ -32,7 +30,7 @@ def admission(
     timeout_seconds: int = 10,
     namespace_selector: str | None = None,
     owner_cluster_role: str | None = None,
-    unregister: Annotated[bool, Parameter(negative="", show_default=False)] = False,
+    unregister: Flag = False,
     log_format: Literal["json", "console"] | None = None,
 ) -> None:
     """Run the admission webhook until SIGTERM or SIGINT.

@@ -1,7 +1,6 @@
 """`corral demo`."""
 
 import logging
-import os
 import shlex
 import shutil
 import sys
@@ -9,6 +8,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from corral.cli.output import show
 from corral.service.settings import DEFAULT_LISTEN
 from corral.web.address import Address
 
@@ -48,7 +48,7 @@ def _welcome(address: Address) -> None:
     url = f"http://{address}"
     server = "" if str(address) == DEFAULT_LISTEN else f" --server {url}"
     corral = _command()
-    _say(f"""
+    show(f"""
 Corral is scheduling a simulated cluster, on which three teams run Spark, Ray and training jobs.
 
   Open {url}
@@ -73,11 +73,4 @@ def _command() -> str:
 
 
 def _narrate(moment: "Moment") -> None:
-    _say(f"{time.strftime('%X', time.localtime(moment.time))}  {moment.kind:12}  {moment.text}")
-
-
-def _say(text: str) -> None:
-    try:
-        print(text, flush=True)
-    except BrokenPipeError:  # The reader has left, as `head` does. The UI still has its visitors.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    show(f"{time.strftime('%X', time.localtime(moment.time))}  {moment.kind:12}  {moment.text}")

@@ -9,9 +9,8 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from corral.cli.options import Repeated
 from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Auth, Settings
-
-Repeated = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
 
 
 def run(

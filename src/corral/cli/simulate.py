@@ -2,7 +2,6 @@
 
 import gc
 import math
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,27 +10,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from corral.cli.options import Flag, Repeated
+from corral.cli.output import tolerate_closed_pipe
 from corral.service.settings import DEFAULT_SCHEDULER_NAMES, Settings
 
 if TYPE_CHECKING:
-    from corral.kube.client import Client
-    from corral.sim.inputs.documents import Document
     from corral.sim.scenario import Scenario
     from corral.sim.summary import Summary
 
-Repeated = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
-Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 File = Annotated[str | None, Parameter(allow_leading_hyphen=True)]
 
-_COLLECTIONS = {
-    "Node": "/api/v1/nodes",
-    "Namespace": "/api/v1/namespaces",
-    "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
-    "PodDisruptionBudget": "/apis/policy/v1/poddisruptionbudgets",
-    "PodGroup": "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
-    "Pod": "/api/v1/pods",
-}
-_PAGE = 500
 _YOUNG_OBJECTS = 100_000  # By default, collections would take a tenth of a long run.
 
 
@@ -109,14 +97,20 @@ def simulate(
         limit = math.inf if until is None else _read_limit(until)
         if report is not None:
             _check_report(report, [*named, kubeconfig or ""])
+        live = []
+        if kubeconfig is not None:
+            from corral.cli.live_cluster import read_cluster  # Files alone need no HTTP client.
+
+            live = read_cluster(kubeconfig, namespace)
         scenario = load.load(
             files,
-            live=() if kubeconfig is None else _read_cluster(kubeconfig, namespace),
+            live=live,
             queues=queues,
             namespace=namespace,
             ownership=Ownership(scheduler_names=scheduler_name, adopt=adopt),
             at_once=at_once,
         )
+        live.clear()  # The raw objects are large, and the run is long.
         if compare is not None or add_nodes or remove_nodes:
             notes, base = Notes(), scenario.configuration
             varied = what_if.vary(
@@ -216,57 +210,6 @@ def _encoded(lines: Iterable[str]) -> bytes:
 
 
 def _emit(output: bytes) -> None:
-    try:
+    with tolerate_closed_pipe():
         sys.stdout.buffer.write(output + b"\n")
         sys.stdout.buffer.flush()
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _read_cluster(kubeconfig: str, namespace: str | None) -> list["Document"]:
-    """List what the scheduler would watch. Every request is a GET."""
-    import asyncio
-
-    from corral.kube.client import open_client
-    from corral.kube.errors import KubeError
-    from corral.sim.inputs.configuration import NAMES
-    from corral.sim.inputs.problems import InputError
-
-    config_maps = f"/api/v1{f'/namespaces/{namespace}' if namespace else ''}/configmaps"
-
-    async def read() -> list["Document"]:
-        documents = []
-        async with open_client(Settings(kubeconfig=kubeconfig).kubeconfig) as client:
-            for kind, path in _COLLECTIONS.items():
-                documents += await _list(client, kind, path, "")
-            for name in NAMES:
-                documents += await _list(client, "ConfigMap", config_maps, f"metadata.name={name}")
-        return documents
-
-    if not kubeconfig:
-        raise InputError("--kubeconfig", "the file name is empty")
-    try:
-        return asyncio.run(read())
-    except KubeError as error:
-        raise InputError("cannot read the cluster", str(error)) from None
-
-
-async def _list(client: "Client", kind: str, path: str, fields: str) -> list["Document"]:
-    from corral.kube.errors import ApiError
-    from corral.sim.inputs.documents import Document
-
-    documents: list[Document] = []
-    params: dict[str, str | int] = {"limit": _PAGE, "fieldSelector": fields}
-    while True:
-        try:
-            page = await client.json("GET", path, params=params)
-        except ApiError as error:
-            if kind == "PodGroup" and error.status in (403, 404):  # An optional extension.
-                return []
-            raise
-        for item in page.get("items") or ():
-            item["metadata"].pop("managedFields", None)
-            documents.append(Document("the cluster", item | {"kind": kind}, is_live=True))
-        if not (token := page.get("metadata", {}).get("continue")):
-            return documents
-        params["continue"] = token

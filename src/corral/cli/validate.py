@@ -8,6 +8,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from corral.cli.output import show
 from corral.config.files import load_file
 from corral.config.problems import ConfigError, Problem, printable, refusal
 from corral.config.text import MAX_BYTES
@@ -52,8 +53,7 @@ def _read(file: str) -> bytes:
 
 
 def _print(line: str) -> None:
-    encoding = sys.stdout.encoding or "ascii"
-    print(printable(line).encode(encoding, "backslashreplace").decode(encoding))
+    show(printable(line))
 
 
 def _count(problems: tuple[Problem, ...], noun: str) -> str:

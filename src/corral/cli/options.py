@@ -1,0 +1,8 @@
+"""Kinds of option that several commands take."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+Repeated = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
+Flag = Annotated[bool, Parameter(negative="", show_default=False)]
