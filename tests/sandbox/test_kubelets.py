@@ -2,7 +2,8 @@ import time
 
 import pytest
 
-from corral.sandbox.kubelets import TERMINATION_DELAY, Rejection, open_kubelets
+from corral.config.lifetimes import TERMINATION_DELAY
+from corral.sandbox.kubelets import Rejection, open_kubelets
 from tests.support.cluster import open_cluster
 from tests.support.manifests import job, node, pod
 from tests.support.waiting import eventually

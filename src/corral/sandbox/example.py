@@ -1,7 +1,7 @@
 """What a new sandbox holds: a few nodes and one small Job."""
 
+from corral.config.lifetimes import DURATION
 from corral.kube.client import Client
-from corral.sandbox.kubelets import DURATION
 from corral.sandbox.nodes import simulated_node
 
 NAMESPACE = "default"

@@ -10,7 +10,6 @@ its task runs. So a scheduler that overcommits a node for only a moment is still
 
 import asyncio
 import math
-import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -21,15 +20,12 @@ from typing import Any
 import msgspec
 import structlog
 
-from corral.config.durations import parse_duration
+from corral.config.lifetimes import ADVICE, DURATION, TERMINATION_DELAY, parse_lifetime
 from corral.kube.client import Client
 from corral.kube.errors import ApiError, KubeError
 from corral.kube.informer import Deleted, Informer, Metadata, Undecodable
 from corral.sandbox import pod_status
 from corral.sandbox.fit import Demand, Misfit, demand_of, find_misfit
-
-DURATION = "corral.io/duration"
-TERMINATION_DELAY = "corral.io/termination-delay"
 
 _RETRY_SECONDS = 0.5
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
@@ -248,12 +244,6 @@ async def open_kubelets(client: Client) -> AsyncIterator[Kubelets]:
 
 def _seconds(metadata: _Metadata, annotation: str, default: str) -> float:
     text = metadata.annotations.get(annotation, default).strip()
-    if text == "never":
-        return math.inf
-    with suppress(ValueError):
-        seconds = parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
-        if seconds >= 0:
-            return seconds
-    raise ValueError(
-        f"{annotation} is {text[:40]!r}: give seconds, a duration like 1m30s, or never"
-    )
+    if (seconds := parse_lifetime(text)) is None:
+        raise ValueError(f"{annotation} is {text[:40]!r}: {ADVICE}")
+    return seconds

@@ -9,9 +9,10 @@ from msgspec import Struct, structs
 
 from corral.config.problems import quote
 from corral.config.values import Configuration
+from corral.engine.explain.wording import counted
 from corral.model.nodes import Node
 from corral.model.pods import Phase
-from corral.sim.inputs.problems import InputError, counted
+from corral.sim.inputs.problems import InputError
 from corral.sim.results import PodResult, QueueResult, Result, Status, Waits
 from corral.sim.scenario import Arrival, Scenario
 

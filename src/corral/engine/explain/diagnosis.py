@@ -27,7 +27,9 @@ def diagnose(world: World, pod: TrackedPod) -> Finding:
         return _bound(world, pod)
     if state is BINDING:
         tries = pod.errand.failures if pod.errand else 0
-        trouble = f" The API server has failed {wording.count(tries, 'attempt')}." if tries else ""
+        trouble = (
+            f" The API server has failed {wording.counted(tries, 'attempt')}." if tries else ""
+        )
         return Finding(Cause.BINDING, f"It is being bound to node {pod.place.name}.{trouble}")
     if gang := unstarted_gang(pod):
         return held_back(world, gang)
@@ -37,7 +39,7 @@ def diagnose(world: World, pod: TrackedPod) -> Finding:
     if state is HELD:
         return _held(pod)
     if pod.cohort is None:
-        summary = f"It is backing off after {wording.count(pod.refusals, 'failed attempt')}: "
+        summary = f"It is backing off after {wording.counted(pod.refusals, 'failed attempt')}: "
         remedy = "Fix that error. The pod is tried again after a pause that doubles each time."
         return Finding(Cause.BACKING_OFF, f"{summary}{_last_cause(pod)}.", [remedy])
     return _in_line(world, pod)

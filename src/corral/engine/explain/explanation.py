@@ -122,7 +122,7 @@ def _notes(pod: TrackedPod, now: float) -> Iterator[str]:
         yield f"Queue {app.queue.path} is draining: it takes no new applications."
     if pod.state is WAITING and app.rank[:1] == (True,) and app.backed_off_until > now:
         yield (
-            f"Its application found no node {wording.count(app.misses, 'time')}, so it goes last "
+            f"Its application found no node {wording.counted(app.misses, 'time')}, so it goes last "
             f"for {wording.duration(app.backed_off_until - now)}, or until room is freed."
         )
     if gang and gang.phase is Phase.WAITING and gang.timer_started:

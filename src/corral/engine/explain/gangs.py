@@ -93,7 +93,7 @@ def _short_of_room(world: World, gang: Gang, batches: Batches) -> Finding:
     assert gang.ticket is not None
     progress = gang_progress(gang)
     some = "all" if progress.lacking == progress.minimum > 1 else f"{progress.lacking:,} of"
-    lacks = f"{some} its {wording.count(progress.minimum, 'member')}"
+    lacks = f"{some} its {wording.counted(progress.minimum, 'member')}"
     finding = no_quota(gang.ticket.owner, need_of(batches), "its gang")
     if finding is None:
         finding = _first_misfit(world, gang, batches)

@@ -91,7 +91,7 @@ class _Jury:
         largest = _commonest(counts)
         parts = [wording.nodes_that(number, reason) for reason, number in largest[:_IN_SUMMARY]]
         if more := len(largest[_IN_SUMMARY:]):
-            parts.append(wording.count(more, "other reason"))
+            parts.append(wording.counted(more, "other reason"))
         barred = survey.total - int(np.count_nonzero(self._eligible))
         if barred and not self.hopeless:
             parts.append(f"it may not use the other {barred:,}")

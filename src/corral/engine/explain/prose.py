@@ -70,7 +70,7 @@ def _place(place: Place) -> Iterator[str]:
     if place.waiting == 1:
         yield "No other pod waits in its queue."
     else:
-        apps = wording.count(place.applications_ahead, "other application")
+        apps = wording.counted(place.applications_ahead, "other application")
         behind = f", behind {apps}" if place.applications_ahead else ""
         yield f"Number {place.position:,} of {place.waiting:,} in its queue{behind}."
         yield f"Applications go {place.order}."
@@ -94,7 +94,7 @@ def _limit(hit: LimitHit) -> Iterator[str]:
 
 
 def _gang(gang: GangProgress) -> Iterator[str]:
-    room = f"room for {gang.minimum - gang.lacking:,} of {wording.count(gang.minimum, 'member')}"
+    room = f"room for {gang.minimum - gang.lacking:,} of {wording.counted(gang.minimum, 'member')}"
     yield wording.sentence(f"{gang.title}: {gang.phase.lower()}, with {room}")
     for group in gang.groups:
         counts = {
@@ -109,7 +109,7 @@ def _gang(gang: GangProgress) -> Iterator[str]:
 
 
 def _nodes(nodes: NodeSurvey) -> Iterator[str]:
-    yield f"{nodes.fitting:,} of {wording.count(nodes.total, 'node')} could take it now."
+    yield f"{nodes.fitting:,} of {wording.counted(nodes.total, 'node')} could take it now."
     for refusal in nodes.refusals:
         yield f"  {wording.nodes_that(refusal.count, refusal.reason)}"
     if (nearest := nodes.nearest) and len(nearest.reasons) == 1:

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 from corral.model.quantity import format_amount
 from corral.model.resources import Amounts
 
+TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
 _SINGULAR = {"have": "has", "are": "is", "were": "was", "do": "does"}
 _INVARIABLE = ("would", "cannot")
 _BYTES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages")
 _COUNTED = ("pods", "applications")
-_SPANS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -24,7 +25,7 @@ def singular(predicate: str) -> str:
 
 
 def nodes_that(number: int, predicate: str) -> str:
-    return f"{count(number, 'node')} {singular(predicate) if number == 1 else predicate}"
+    return f"{counted(number, 'node')} {singular(predicate) if number == 1 else predicate}"
 
 
 def amount(resource: str, value: int) -> str:
@@ -52,7 +53,7 @@ def quantity(resource: str, value: int) -> str:
     if resource == "cpu":
         return f"{text} CPU" if 0 < value <= 1000 else f"{text} CPUs"
     if resource in _COUNTED:
-        return count(value, resource.removesuffix("s"))
+        return counted(value, resource.removesuffix("s"))
     return f"{text} of {resource}" if resource.startswith(_IN_BYTES) else f"{text} {resource}"
 
 
@@ -75,7 +76,7 @@ def duration(seconds: float) -> str:
     """The two largest units, as in `3m20s`."""
     left = max(0, round(seconds))
     parts: list[str] = []
-    for unit, size in _SPANS:
+    for unit, size in TIME_UNITS:
         number, left = divmod(left, size)
         if number or parts:
             parts.append(f"{number}{unit}" if number else "")

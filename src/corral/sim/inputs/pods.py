@@ -1,9 +1,7 @@
 """Pods and pod templates, as an API server and an admission controller would complete them."""
 
 import math
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -12,7 +10,7 @@ import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-from corral.config.durations import parse_duration
+from corral.config.lifetimes import ADVICE, DURATION, TERMINATION_DELAY, parse_lifetime
 from corral.config.problems import quote
 from corral.kube import decode
 from corral.kube.decode.wire import Parser, Wire
@@ -21,9 +19,6 @@ from corral.sim.cluster import Behaviour
 from corral.sim.inputs.manifests import Manifest, Metadata
 from corral.sim.inputs.problems import MAX_SECONDS, Notes
 from corral.sim.scenario import Arrival
-
-DURATION = "corral.io/duration"
-TERMINATION_DELAY = "corral.io/termination-delay"
 
 _UNREADABLE = "the pod cannot be read: "
 _BYPASSED_NAMESPACE = "kube-system"
@@ -158,15 +153,10 @@ class PodReader:
     def _seconds(self, source: Manifest, metadata: Metadata, key: str, default: float) -> float:
         if (text := metadata.annotations.get(key)) is None:
             return default
-        if text == "never":
-            return math.inf
-        with suppress(ValueError):
-            seconds = parse_duration(f"{text}s" if re.fullmatch(r"[0-9.]+", text) else text)
-            if 0 <= seconds <= MAX_SECONDS:
-                return seconds
+        if (seconds := parse_lifetime(text, MAX_SECONDS)) is not None:
+            return seconds
         if not source.is_live:
-            advice = "give seconds, a duration like 1m30s, or never"
-            raise source.error(f"{key} is {quote(text)}: {advice}")
+            raise source.error(f"{key} is {quote(text)}: {ADVICE}")
         self._notes.count(f"ignored a {key} that cannot be read", "pod")
         return default
 

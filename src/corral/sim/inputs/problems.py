@@ -3,6 +3,7 @@
 from collections import Counter
 
 from corral.config.problems import printable
+from corral.engine.explain.wording import counted
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_PODS = 1_000_000
@@ -15,10 +16,6 @@ class InputError(Exception):
 
     def __init__(self, place: str, cause: str) -> None:
         super().__init__(printable(f"{place}: {cause}"))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Notes:

@@ -11,10 +11,11 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import replace
 
+from corral.config.lifetimes import DURATION, TERMINATION_DELAY
 from corral.kube.decode.wire import Parser, Wire
 from corral.model.values import FrozenMap
 from corral.sim.inputs.manifests import Manifest, Metadata
-from corral.sim.inputs.pods import DURATION, TERMINATION_DELAY, PodReader
+from corral.sim.inputs.pods import PodReader
 from corral.sim.inputs.problems import Allowance, Notes
 from corral.sim.scenario import Arrival, Pace
 

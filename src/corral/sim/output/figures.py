@@ -3,11 +3,11 @@
 import math
 from itertools import pairwise
 
+from corral.engine.explain.wording import TIME_UNITS
 from corral.sim.inputs.units import BYTES, units_of
 
 NOTHING = "-"
 
-_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 _SIZES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
 
 
@@ -18,7 +18,7 @@ def span(seconds: float | None) -> str:
     if seconds < 10:
         return f"{round(seconds, 1):g}s"
     whole = round(seconds)
-    for (name, size), (lesser, lesser_size) in pairwise(_TIME_UNITS):
+    for (name, size), (lesser, lesser_size) in pairwise(TIME_UNITS):
         if whole >= size:
             count, rest = divmod(round(whole / lesser_size), size // lesser_size)
             return f"{count}{name} {rest}{lesser}" if rest else f"{count}{name}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from rich.cells import cell_len
 
 from corral.config.problems import printable
-from corral.sim.inputs.problems import counted
+from corral.engine.explain.wording import counted
 from corral.sim.output import tables
 from corral.sim.output.tables import Table
 from corral.sim.results import Result
