@@ -40,6 +40,7 @@ TRANSITIONS: dict[AppState, tuple[AppState, ...]] = {
     AppState.FAILED: (),
     AppState.REJECTED: (),
 }
+FINAL = frozenset(state for state, successors in TRANSITIONS.items() if not successors)
 
 
 class Application:

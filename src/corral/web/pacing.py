@@ -22,7 +22,7 @@ class Pacer:
             self._until = perf_counter() + SLICE_SECONDS
 
 
-async def select(items: Iterable[T], is_wanted: Callable[[T], object]) -> list[T]:
+async def paced_filter(items: Iterable[T], is_wanted: Callable[[T], object]) -> list[T]:
     """Copy `items` at once, and filter the copy a slice at a time."""
     everything, pacer = list(items), Pacer()
     wanted: list[T] = []

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from corral.engine.applications import Application, AppState
+from corral.engine.applications import FINAL, Application, AppState
 from corral.engine.explain.gangs import gang_progress
 from corral.engine.explain.report import Moment
 from corral.engine.gangs.gang import Gang, Phase
 from corral.engine.pods import HELD
-from corral.web.api.lookup import FINAL, find_application
+from corral.web.api.lookup import find_application
 from corral.web.api.paging import Sieve, select
 from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
 from corral.web.api.pods import pods
@@ -69,7 +69,7 @@ def _sieves(query: AppsQuery) -> Iterator[Sieve[Application]]:
     if query.state == "waiting":
         yield lambda apps: [app for app in apps if app.real_pods > _placed(app)]
     elif query.state not in ("all", "active"):
-        states = FINAL if query.state == "finished" else (AppState(query.state.capitalize()),)
+        states = FINAL if query.state == "finished" else {AppState(query.state.capitalize())}
         yield lambda apps: [app for app in apps if app.state in states]
     if namespace := query.namespace:
         yield lambda apps: [app for app in apps if app.namespace == namespace]

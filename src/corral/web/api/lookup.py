@@ -4,7 +4,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
-from corral.engine.applications import TRANSITIONS, Application, AppState
+from corral.engine.applications import FINAL, Application, AppState
 from corral.engine.nodes.table import Host
 from corral.engine.world import World
 from corral.model.nodes import Node
@@ -12,8 +12,6 @@ from corral.web.api.paging import sift, slices
 from corral.web.api.unknown import near_matches, not_found, unknown
 
 T = TypeVar("T")
-
-FINAL = tuple(state for state, successors in TRANSITIONS.items() if not successors)
 
 
 async def find_application(world: World, namespace: str, name: str, key: int | None) -> Application:

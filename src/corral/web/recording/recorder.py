@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from corral.config.values import Limit, Options
-from corral.engine.applications import TRANSITIONS, Application, AppState, Tenant
+from corral.engine.applications import FINAL, Application, AppState, Tenant
 from corral.engine.nodes.table import Host
 from corral.engine.observer import Observer
 from corral.engine.pods import BOUND, DISMISSED, GONE, NEW, WAITING, PodState, TrackedPod
@@ -179,7 +179,7 @@ class Recorder(Observer):
         if len(log) == 1:
             joined = Record(kinds.QUEUE_JOINED, now, path, app.id)
             self._add(Record(kinds.APP_ADDED, now, app.id), joined, moved)
-        elif TRANSITIONS[state]:
+        elif state not in FINAL:
             self._add(moved)
         else:
             self._held_apps.pop(app, None)

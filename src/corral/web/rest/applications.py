@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-from corral.engine.applications import TRANSITIONS, Application, AppState
+from corral.engine.applications import FINAL, Application, AppState
 from corral.engine.progress import FINISHED_LIFETIME
 from corral.engine.queues.queue import MIN_PRIORITY, Queue
 from corral.web.context import Context
-from corral.web.pacing import select
+from corral.web.pacing import paced_filter
 from corral.web.recording.chargeback import ResourceSeconds, start_of
 from corral.web.replies import RequestError, Streamed, send_json
 from corral.web.rest import pods
@@ -19,7 +19,7 @@ from corral.web.units import PARTITION, milliseconds, nanoseconds, resources
 routes = web.RouteTableDef()
 
 _MOST_PODS_AT_ONCE = 200
-_ACTIVE_STATES = {state.lower(): state for state in AppState if TRANSITIONS[state]}
+_ACTIVE_STATES = {state.lower(): state for state in AppState if state not in FINAL}
 
 
 @routes.get(IN_PARTITION + "/applications/{state:[^/]+}")
@@ -30,8 +30,8 @@ async def by_state(request: web.Request) -> web.StreamResponse:
         return await send_json(request, render_active(context, apps))
     if state not in ("completed", "rejected"):
         raise RequestError(400, "the state must be active, rejected or completed")
-    is_wanted = state == "rejected"
-    apps = [app for app in finished(context) if (app.state is AppState.REJECTED) == is_wanted]
+    wants_rejected = state == "rejected"
+    apps = [app for app in finished(context) if (app.state is AppState.REJECTED) == wants_rejected]
     return await send_json(request, render_finished(context, apps))
 
 
@@ -53,7 +53,7 @@ async def by_id(request: web.Request) -> web.StreamResponse:
     context, app_id = partition_of(request), request.match_info["id"]
     queue = queue_of(request) if "queue" in request.match_info else None
     namespace = request.query.get("namespace")
-    live = await select(active(context), lambda app: app.id == app_id)
+    live = await paced_filter(active(context), lambda app: app.id == app_id)
     for app in (*sorted(live, key=lambda app: app.serial), *reversed(finished(context))):
         if app.id == app_id and _is_in(app, queue) and namespace in (None, app.namespace):
             return await send_json(request, render(context, app))
@@ -72,7 +72,7 @@ def finished(context: Context) -> list[Application]:
 
 def render_active(context: Context, apps: list[Application]) -> Iterator[Json | None]:
     """Leave out those that finish before their turn."""
-    return (render(context, app) if TRANSITIONS[app.state] else None for app in apps)
+    return (None if app.state in FINAL else render(context, app) for app in apps)
 
 
 def render_finished(context: Context, apps: list[Application]) -> Iterator[Json]:
@@ -104,7 +104,7 @@ def render(context: Context, app: Application) -> Json:
             "pendingResource": resources(app.pending),
             "submissionTime": nanoseconds(app.submitted),
             "startTime": started and milliseconds(started),
-            "finishedTime": not TRANSITIONS[app.state] and nanoseconds(changed),
+            "finishedTime": app.state in FINAL and nanoseconds(changed),
             "rejectedMessage": is_rejected and cause,
             "stateLog": [
                 {"time": nanoseconds(time), "applicationState": state} for time, state, _ in app.log
@@ -123,7 +123,7 @@ def render(context: Context, app: Application) -> Json:
         ("allocations", pods.is_allocation, pods.allocation),
     ):
         if any(map(belongs, app.pods)):
-            shown[name] = pods.each(context, list(app.pods), belongs, show)
+            shown[name] = pods.render_each(context, list(app.pods), belongs, show)
             if is_small:
                 shown[name] = list(filter(None, shown[name]))
     return shown if is_small else Streamed(shown)
@@ -135,7 +135,7 @@ async def _with_status(request: web.Request, apps: list[Application]) -> list[Ap
         return apps
     if (state := _ACTIVE_STATES.get(status)) is None:
         raise RequestError(400, f"the status must be one of {', '.join(_ACTIVE_STATES)}")
-    return await select(apps, lambda app: app.state is state)
+    return await paced_filter(apps, lambda app: app.state is state)
 
 
 def _is_in(app: Application, queue: Queue | None) -> bool:

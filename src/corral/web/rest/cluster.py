@@ -6,7 +6,7 @@ from collections import Counter
 from aiohttp import web
 
 from corral import __version__
-from corral.engine.applications import TRANSITIONS
+from corral.engine.applications import FINAL
 from corral.web.context import Context, context_of
 from corral.web.replies import RequestError, send_json
 from corral.web.rest.applications import finished
@@ -72,7 +72,7 @@ def render_partition(context: Context) -> Json:
     capacity, used = world.cluster.nodes.capacity, world.tree.root.used
     apps = Counter(app.state for app in finished(context))
     apps.update(
-        {state: n for state, n in context.recorder.counts.apps.items() if TRANSITIONS[state]}
+        {state: n for state, n in context.recorder.counts.apps.items() if state not in FINAL}
     )
     weights = {resource_name(name): weight for name, weight in partition.weights.items()}
     return {

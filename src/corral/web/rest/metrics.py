@@ -7,7 +7,7 @@ from itertools import chain
 from aiohttp import web
 
 from corral import __version__
-from corral.engine.applications import TRANSITIONS, AppState
+from corral.engine.applications import FINAL, AppState
 from corral.engine.queues.queue import Queue
 from corral.web.context import Context, context_of
 from corral.web.recording.figures import Counts
@@ -113,7 +113,7 @@ def _queues(context: Context, queues: Queues) -> Iterator[str]:
         for _, queue, counts in queues:
             states = {AppState.NEW: 0} | counts.apps if counts.apps else {}
             for state, count in states.items():
-                if not (final_only and TRANSITIONS[state]):
+                if state in FINAL or not final_only:
                     yield f'{queue},state="{state.lower()}"', count
 
     def amounts() -> Series:

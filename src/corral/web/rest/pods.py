@@ -28,7 +28,7 @@ def is_request(pod: TrackedPod) -> bool:
     return pod.state is WAITING
 
 
-def each(
+def render_each(
     context: Context,
     pods: list[TrackedPod],
     belongs: Callable[[TrackedPod], bool],
@@ -48,7 +48,7 @@ def reservation_keys(context: Context, pods: Iterable[TrackedPod]) -> list[str]:
 
 
 def allocation(context: Context, pod: TrackedPod) -> Json:
-    shown, story = _ours(pod), pod.story
+    shown, story = _own_fields(pod), pod.story
     requested = shown["requestTime"]
     # A pod that was bound before the scheduler started has no other known time.
     allocated = requested if story[0][1] is BOUND else nanoseconds(story[-1][0])
@@ -64,7 +64,7 @@ def allocation(context: Context, pod: TrackedPod) -> Json:
 
 def request(context: Context, pod: TrackedPod) -> Json:
     notes = context.recorder.notes.get(pod, ())
-    return _ours(pod) | present(
+    return _own_fields(pod) | present(
         {
             "requiredNodeId": pod.submission.required_node,
             "schedulingAttempted": bool(notes or (pod.cohort and pod.cohort.lane.wait)),
@@ -77,13 +77,13 @@ def request(context: Context, pod: TrackedPod) -> Json:
 
 def foreign_allocation(pod: TrackedPod) -> Json:
     spec = pod.spec
-    shown = _any(spec)
+    shown = _common_fields(spec)
     shown["allocationTime"], shown["nodeId"] = nanoseconds(spec.created), pod.place.name
     shown["allocationTags"]["foreign"] = "static" if spec.static else "default"
     return shown if spec.static else shown | {"preemptable": True}
 
 
-def _any(spec: Pod) -> Json:
+def _common_fields(spec: Pod) -> Json:
     tags = {"kubernetes.io/label/" + key: value for key, value in spec.labels.items()}
     tags["kubernetes.io/meta/namespace"] = spec.namespace
     tags["kubernetes.io/meta/podName"] = spec.name
@@ -96,8 +96,8 @@ def _any(spec: Pod) -> Json:
     }
 
 
-def _ours(pod: TrackedPod) -> Json:
-    shown, app, submission = _any(pod.spec), pod.owner.app, pod.submission
+def _own_fields(pod: TrackedPod) -> Json:
+    shown, app, submission = _common_fields(pod.spec), pod.owner.app, pod.submission
     shown["requestTime"], shown["applicationId"] = nanoseconds(pod.spec.created), app.id
     if submission.required_node:
         shown["allocationTags"]["yunikorn.apache.org/requiredNode"] = submission.required_node

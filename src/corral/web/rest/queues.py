@@ -10,7 +10,7 @@ from corral.engine.applications import Application, AppState
 from corral.engine.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
 from corral.model.resources import Amounts, Totals, add
 from corral.web.context import Context
-from corral.web.pacing import select
+from corral.web.pacing import paced_filter
 from corral.web.replies import RequestError, Streamed, send_json
 from corral.web.rest.paths import IN_PARTITION, IN_QUEUE, Json, partition_of, present, queue_of
 from corral.web.rest.pods import victims
@@ -62,7 +62,7 @@ def preempting(context: Context) -> dict[Queue, Totals]:
 async def render_tree(context: Context, top: Queue, *, subtree: bool) -> Json | None:
     """Return None if the queue was removed meanwhile."""
     survey = _Survey(preempting(context), {})
-    for app in await select(top.apps, lambda app: app.state is AppState.ACCEPTED):
+    for app in await paced_filter(top.apps, lambda app: app.state is AppState.ACCEPTED):
         for queue in app.queue.lineage:
             survey.starting.setdefault(queue, []).append(app)
     return _render(context, top, survey, subtree=subtree)
