@@ -144,8 +144,7 @@ class Intake:
             world.trimmer.note_change()
         if spec.deleted_at != old.deleted_at:
             world.evictions.mark_leaving(pod)
-            if pod.squad is not None and pod.placeholder:
-                world.gangs.leave(pod)
+            world.gangs.leave(pod)
 
     def _update_unbound(self, pod: TrackedPod, spec: Pod) -> None:
         world, old = self._world, pod.spec

@@ -10,7 +10,7 @@ from corral.engine.queues.quotas import Quota
 from corral.engine.signals import Topic
 from corral.engine.statuses import SKIPPED, UNSCHEDULABLE
 from corral.model.pods import Condition
-from corral.model.resources import Amounts, excess
+from corral.model.resources import Amounts, excess, total
 
 if TYPE_CHECKING:
     from corral.engine.world import World
@@ -93,7 +93,11 @@ class Placer:
         return fit
 
     def need(self, pod: TrackedPod) -> Amounts:
-        """Return what a waiting pod needs beyond the placeholder that it may replace."""
+        """Return what a waiting pod, or a gang's ticket, needs of its own quotas."""
+        if pod.squad and pod is (gang := pod.squad.gang).ticket and gang.accounts()[1:]:
+            lacking = (each for batch in gang.lacking() for each in batch)
+            queue = pod.owner.app.queue
+            return total(each.spec.request for each in lacking if each.owner.app.queue is queue)
         if pod.squad and not pod.placeholder and (seat := pod.squad.any_seat()):
             return excess(pod.spec.request, seat.spec.request)
         return pod.spec.request

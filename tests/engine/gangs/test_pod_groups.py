@@ -127,3 +127,29 @@ def test_a_group_past_the_limit_on_members_says_so():
     sim.pod_group("mpi", MAX_MEMBERS + 1)
     sim.pod("worker", pod_group="mpi")
     assert sim.wait(5).why("worker").endswith("has 50001 members, and the limit is 50000")
+
+
+def spanning_two_queues(*, launcher_max, worker_max):
+    sim = Gangs(
+        tree(queue("a", max={"vcore": launcher_max}), queue("b", max={"vcore": worker_max}))
+    )
+    sim.nodes(1)
+    sim.pod("first", app="first", cpu=2, queue="root.b")
+    sim.settle().pod_group("mpi", 2, timeout=900)
+    sim.pod("launcher", pod_group="mpi", queue="root.a", app="launcher")
+    sim.pod("worker", pod_group="mpi", queue="root.b", app="worker", cpu=4)
+    return sim.wait(5)
+
+
+def test_a_group_that_lacks_another_members_quota_asks_for_no_nodes():
+    sim = spanning_two_queues(launcher_max=9, worker_max=4)
+    sim.node("n2", cpu=1)
+    assert sim.wait(5).why("launcher").startswith("SchedulingSkipped: queue root.b has no cpu")
+    sim.finish("first")
+    sim.fill("n1")
+    assert sim.wait(30).why("launcher").startswith("Unschedulable")
+
+
+def test_a_group_that_is_within_each_members_quota_asks_for_nodes():
+    sim = spanning_two_queues(launcher_max=1, worker_max=9)
+    assert sim.why("worker").startswith("Unschedulable")

@@ -47,6 +47,13 @@ def need_by_quota(batches: Batches) -> dict[Quota, Totals]:
     return needs
 
 
+def quota_shortage(batches: Batches) -> str:
+    for quota, need in need_by_quota(batches).items():
+        for resource in quota.shortfall(need):
+            return quota.describe_shortage(resource, need)
+    return ""
+
+
 def is_uniform(batches: Batches) -> bool:
     """Whether any way of placing these pods one by one is as good as any other."""
     rules = [batch[0].spec.constraints for batch in batches]

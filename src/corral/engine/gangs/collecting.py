@@ -12,7 +12,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from corral.engine.filters.fit import Fit
-from corral.engine.gangs.assembly import Assembly, is_uniform, need_by_quota, need_of, whole_of
+from corral.engine.gangs.assembly import (
+    Assembly,
+    is_uniform,
+    need_by_quota,
+    need_of,
+    quota_shortage,
+    whole_of,
+)
 from corral.engine.gangs.gang import Batches, Gang, Phase
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Mask
@@ -146,6 +153,8 @@ class Collecting:
         if gang.complaint:
             return f"{gang.title} {gang.complaint}"
         lacking = gang.lacking()
+        if shortage := quota_shortage(lacking):
+            return shortage
         short, size = sum(map(len, lacking)), sum(map(len, whole_of(gang)))
         message = f"{gang.title} waits for room for {short} of its {size} members"
         with self._world.ledger.trial():
@@ -160,7 +169,11 @@ class Collecting:
         world, gang = self._world, ticket.squad.gang
         if gang.is_clearing:
             return 0
-        if condition.reason == SKIPPED and gang.complaint.startswith("cannot"):
+        # The survey has judged the ticket's own quotas. Other members can have others.
+        is_held_by_quota = condition.reason == UNSCHEDULABLE and quota_shortage(gang.lacking())
+        if is_held_by_quota or (
+            condition.reason == SKIPPED and gang.complaint.startswith("cannot")
+        ):
             condition = Condition(SKIPPED, self.diagnose(ticket))
         gang.condition = condition
         counted = dict.fromkeys(pod for batch in whole_of(gang) for pod in batch)

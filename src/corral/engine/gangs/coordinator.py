@@ -22,7 +22,7 @@ from corral.engine.gangs.gang import Gang, Phase
 from corral.engine.gangs.placeholders import Placeholders
 from corral.engine.gangs.pod_groups import PodGroups
 from corral.engine.gangs.replacement import Replacement
-from corral.engine.pods import BINDING, BOUND, HELD, WAITING, TrackedPod
+from corral.engine.pods import BINDING, BOUND, HELD, PLACED, WAITING, TrackedPod
 from corral.engine.queues.queue import Queue
 from corral.engine.statuses import SKIPPED
 from corral.model.gangs import MAX_MEMBERS
@@ -72,8 +72,9 @@ class Gangs:
 
     def join(self, pod: TrackedPod) -> bool:
         """Add a pod that has just joined its application to its gang, if it has one."""
-        gang = self._gang_for(pod) if self._world.options.gangs else None
-        if gang is None:
+        if not self._world.options.gangs or pod.spec.deleted_at is not None:
+            return False
+        if (gang := self._gang_for(pod)) is None:
             return False
         if not pod.placeholder:
             self._add_member(gang, pod)
@@ -87,6 +88,7 @@ class Gangs:
         return pod.squad is not None
 
     def leave(self, pod: TrackedPod) -> None:
+        """A pod leaves once it is being deleted, so that a job that restarts is a new gang."""
         squad = pod.squad
         if squad is None:
             return
@@ -96,6 +98,7 @@ class Gangs:
             self.placeholders.note_departure(pod)
         else:
             del squad.members[pod]
+            squad.placed -= pod.state in PLACED
             if pod is squad.gang.originator:
                 squad.gang.originator = None
         self._world.cluster.signals.fire(squad)
@@ -194,14 +197,18 @@ class Gangs:
     def _gang_for(self, pod: TrackedPod) -> Gang | None:
         app, submission = pod.owner.app, pod.submission
         if submission.pod_group and not (submission.gang or submission.task_group):
+            gang = self.pod_groups.gang_for(pod)
+            if gang.phase is Phase.RUNNING and not gang.others.members:
+                self.disband(gang, "its PodGroup is in use again")
             return self.pod_groups.gang_for(pod)
-        gang = app.gang
-        if gang and submission.gang and not pod.placeholder and self._is_new_run(gang, pod):
-            self.disband(gang, "its application's ID is in use again")
+        old = app.gang
+        if old and submission.gang and not pod.placeholder and self._is_new_run(old, pod):
+            self.disband(old, "its application's ID is in use again")
         if app.gang is None and submission.gang and not self._is_too_large(pod):
             app.gang = Gang(f"the gang of application {app.id}", pod, submission.gang)
             for other in list(app.pods):
-                if other is not pod and other.squad is None and not other.placeholder:
+                is_free = other.squad is None and other.spec.deleted_at is None
+                if other is not pod and is_free and not other.placeholder:
                     self._add_member(app.gang, other)
         return app.gang
 
@@ -340,6 +347,10 @@ class Gangs:
 
     def _time_out(self, gang: Gang) -> None:
         world, app = self._world, gang.app
+        plan = gang.ticket.plan if gang.ticket else None
+        if plan and any(victim.spec.deleted_at for victim in plan.victims):
+            self.stop_timer(gang)  # Or they would have been evicted for nothing.
+            return
         if seats := sum(not seat.virtual for seat in gang.seats()):
             message = f"{gang.title} releases the placeholders that were not used in time: {seats}"
             self.announce(gang, "PlaceholderTimeOut", message, warning=True)

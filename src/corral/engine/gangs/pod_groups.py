@@ -50,7 +50,9 @@ class PodGroups:
 
     def note_success(self, pod: Pod) -> None:
         """Finished pods count while they exist, or a job's last pods would wait for ever."""
-        if pod.submission and pod.submission.pod_group and pod.uid not in self._succeeded:
+        if pod.deleted_at is not None:
+            self.note_removal(pod.uid)  # It may only have obeyed its SIGTERM.
+        elif pod.submission and pod.submission.pod_group and pod.uid not in self._succeeded:
             key = self._succeeded[pod.uid] = (pod.namespace, pod.submission.pod_group)
             self._success_counts[key] = self._success_counts.get(key, 0) + 1
             if gang := self.gangs.get(key):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from corral.engine.filters.base import Relief
 from corral.engine.filters.fit import Fit
+from corral.engine.gangs.assembly import need_of
 from corral.engine.gangs.gang import Batches
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
@@ -124,14 +125,17 @@ class Preemptor:
             return False
         boundary = laws.fence(lane.queue, ticket.spec.request)
         pods = [pod for batch in batches for pod in batch]
+        if not all(pod.submission.may_preempt for pod in pods):
+            self._decline(lane, "a member's preemptionPolicy is Never")
+            return False
         victims: list[TrackedPod] = []
         with world.ledger.trial():
             for pod in pods:
                 if pod.host is not None:
                     world.ledger.release(pod)
             toll = Toll(world)
-            for batch in batches:
-                if failure := self._make_room(boundary, batch, victims, toll):
+            for batch in _by_queue(batches):
+                if failure := self._make_room(lane.queue, boundary, batch, victims, toll):
                     self._fail(lane, f"there is no room for its whole gang, as {failure}")
                     return False
             hosts = {pod: pod.place for pod in pods}
@@ -261,16 +265,27 @@ class Preemptor:
                 world.reporter.note_lane(lane)
 
     def _make_room(
-        self, boundary: Queue, batch: list[TrackedPod], victims: list[TrackedPod], toll: Toll
+        self,
+        home: Queue,
+        boundary: Queue,
+        batch: list[TrackedPod],
+        victims: list[TrackedPod],
+        toll: Toll,
     ) -> str:
         """Charge a batch in the current trial, releasing victims. Return why not, on failure."""
-        world = self._world
-        ceilings = laws.ceilings(batch[0].owner.app.queue)
+        world, leaf = self._world, batch[0].owner.app.queue
+        law = ""
+        if leaf is not home:  # A PodGroup's member cannot borrow the rights of another queue.
+            need = need_of([batch])
+            law, boundary = laws.disqualification(leaf, need), laws.fence(leaf, need)
+        ceilings = laws.ceilings(leaf)
         shortlist, in_fence, last = None, None, ""
         for pod in batch:
             is_entitled = not world.evictions.overruns(ceilings, pod.spec.request)
             if is_entitled and not world.placer.charge(pod, prefer=pod.spec.nominated_node or last):
                 continue
+            if law:
+                return law
             search = Search(world, pod, boundary, toll)
             search.in_fence = in_fence
             # One survey serves the whole batch, and a new one is made when it runs out.
@@ -306,6 +321,14 @@ class Preemptor:
         cause = f"Preempted by {who}{' with' if claimant.virtual else ''} {claimant.spec}, {reason}"
         claimant.plan = Plan(victims, cause)
         world.evictions.execute(claimant.plan)
+
+
+def _by_queue(batches: Batches) -> Batches:
+    split: dict[tuple[int, Queue], list[TrackedPod]] = {}
+    for number, batch in enumerate(batches):
+        for pod in batch:
+            split.setdefault((number, pod.owner.app.queue), []).append(pod)
+    return list(split.values())
 
 
 def _is_tied_to_a_node(pod: TrackedPod) -> bool:
