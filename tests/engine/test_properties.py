@@ -50,7 +50,8 @@ class Machine(RuleBasedStateMachine):
         self.sim.wait(seconds)
 
     def teardown(self):
-        if self.sim is not None:
+        # A rule that failed has dropped its step's writes, and that would hide its failure.
+        if self.sim is not None and sys.exception() is None:
             self.sim.calm_down()
             self.sim.drain()
 
