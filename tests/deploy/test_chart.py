@@ -187,6 +187,16 @@ def test_yunikorns_image_is_never_run(image, expected):
     assert container_of(objects)["image"] == container_of(objects, "admission")["image"] == expected
 
 
+def test_an_image_can_be_pinned_by_its_digest():
+    pinned = f"example.invalid/corral@sha256:{'0' * 64}"
+    assert container_of(render(image={"repository": pinned}))["image"] == pinned
+
+
+def test_a_port_that_is_given_twice_is_opened_once():
+    service = render(service={"port": 80, "portWeb": 80})["Service/yunikorn-service"]
+    assert [it["port"] for it in service["spec"]["ports"]] == [80]
+
+
 def test_parts_can_be_left_out():
     off = {"enabled": False}
     objects = render(

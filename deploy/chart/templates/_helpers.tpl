@@ -18,7 +18,7 @@ component: {{ . }}
 app.kubernetes.io/name: corral
 {{- end }}
 
-{{/* An image that is YuniKorn's, from an old values file, gives way to the default. */}}
+{{/* An image that is YuniKorn's, from an old values file, gives way to the default. A digest needs no tag. */}}
 {{- define "corral.image" -}}
 {{- $repository := .Values.image.repository }}
 {{- $tag := .Values.image.tag | default "" | toJson | trimAll "\"" }}
@@ -29,7 +29,7 @@ app.kubernetes.io/name: corral
 {{- if or (not $tag) (hasPrefix "scheduler-" $tag) }}
 {{- $tag = .Chart.AppVersion }}
 {{- end }}
-{{- $repository }}:{{ $tag }}
+{{- $repository }}{{ if not (contains "@" $repository) }}:{{ $tag }}{{ end }}
 {{- end }}
 
 {{- define "corral.isYunikornImage" -}}

@@ -37,6 +37,6 @@ spec:
   selector: {{- include "corral.selector" "yunikorn-scheduler" | nindent 4 }}
   ports:
     - {name: yunikorn-core, port: {{ .Values.service.port }}, targetPort: http}
-    {{- if .Values.enableWebService }}
+    {{- if and .Values.enableWebService (ne (int .Values.service.portWeb) (int .Values.service.port)) }}
     - {name: yunikorn-service, port: {{ .Values.service.portWeb }}, targetPort: http}
     {{- end }}
