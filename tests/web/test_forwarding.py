@@ -100,10 +100,11 @@ async def test_a_request_waits_through_a_hand_over(monkeypatch, winner):
         open_replica("itself", other.address) as standby,
         asyncio.TaskGroup() as group,
     ):
-        answer = group.create_task(answered_by(standby))
+        answer = group.create_task(standby.http.post("/ws/v1/any", data="queues"))
         await eventually(lambda: other.asked > 1)
         (standby if winner == "itself" else other).leader = None
-        assert await answer == winner
+        seen = await (await answer).json()
+        assert (seen["by"], seen["body"]) == (winner, "queues")
 
 
 @pytest.mark.usefixtures("impatient")

@@ -16,6 +16,7 @@ from aiohttp.typedefs import Middleware
 from corral.web.context import CONTEXT, Context
 from corral.web.pacing import Pacer
 from corral.web.replies import RequestError, refusal
+from corral.web.uploads import MAX_BODY
 
 TICK_SECONDS = 1.0
 
@@ -31,7 +32,7 @@ def build_application(
     context: Context, more: Iterable[web.RouteDef] = (), middlewares: Iterable[Middleware] = ()
 ) -> web.Application:
     """Serve it with `open_server`, and run `keep_up` beside it."""
-    app = web.Application(middlewares=list(middlewares))
+    app = web.Application(middlewares=list(middlewares), client_max_size=MAX_BODY)
     app[CONTEXT] = context
     app.add_routes(more)
     for prefix, module in _SECTIONS.items():

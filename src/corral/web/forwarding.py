@@ -19,6 +19,7 @@ from yarl import URL
 from corral.web.address import Address
 from corral.web.application import is_api
 from corral.web.replies import RequestError, refusal, write
+from corral.web.uploads import read_body
 
 PATIENCE_SECONDS = 5.0
 
@@ -59,11 +60,9 @@ def forward_to_leader(locate: Locate, session: aiohttp.ClientSession) -> Middlew
         hop = _Hop(request, locate, session)
         while True:
             try:
-                if (leader := locate()) is not None:
-                    return await hop.make(leader)
-                if hop.body is None:
+                if (leader := locate()) is None:
                     break
-                return _unavailable(request, NoLeaderError("the leader has just changed"))
+                return await hop.make(leader)
             except RequestError as error:
                 return refusal(request, error)
             except NoLeaderError as error:
@@ -81,7 +80,6 @@ class _Hop:
     def __init__(
         self, request: web.Request, locate: Locate, session: aiohttp.ClientSession
     ) -> None:
-        self.body: bytes | None = None
         self._request = request
         self._locate = locate
         self._session = session
@@ -92,13 +90,10 @@ class _Hop:
             raise NoLeaderError("the replica at the leader's address is a standby")
         if request.secure and leader.certificate is None:
             raise NoLeaderError("the leader serves no TLS, so this request cannot be sent to it")
-        if self.body is None and request.body_exists:
-            from corral.web.rest.configuration import read_body  # As late as its section.
-
-            self.body = await read_body(request)
+        body = await read_body(request) if request.body_exists else None
         response = web.StreamResponse()
         try:
-            async with self._while_leading(leader), await self._ask(leader) as reply:
+            async with self._while_leading(leader), await self._ask(leader, body) as reply:
                 if _NOT_LEADING in reply.headers:
                     raise NoLeaderError(f"the replica at {leader.address} is not ready to lead")
                 response.set_status(reply.status)
@@ -114,7 +109,7 @@ class _Hop:
                 request.transport.abort()  # Half an answer must not pass for a whole one.
         return response
 
-    async def _ask(self, leader: Leader) -> aiohttp.ClientResponse:
+    async def _ask(self, leader: Leader, body: bytes | None) -> aiohttp.ClientResponse:
         request, scheme = self._request, "https" if leader.certificate else "http"
         headers = {
             name: value.encode("ascii", "replace").decode()
@@ -127,7 +122,7 @@ class _Hop:
                 URL(f"{scheme}://{leader.address}{_target(request)}", encoded=True),
                 headers=headers | {_FORWARDED: "true"},
                 skip_auto_headers=_PASSED_ON,
-                data=self.body,
+                data=body,
                 ssl=_pin(leader.certificate) if leader.certificate else True,
                 allow_redirects=False,
                 auto_decompress=False,

@@ -9,6 +9,7 @@ import yaml
 
 from corral.config.queues import parse_queues
 from corral.web.rest import configuration
+from corral.web.uploads import MAX_BODY
 from tests.engine.harness import queue, tree
 from tests.support.waiting import eventually
 from tests.support.web import WebHarness, open_site
@@ -59,7 +60,7 @@ async def test_validation_answers_200_with_a_verdict(body, reason):
 
 @pytest.mark.parametrize("sent", ["whole", "in chunks", "gzipped"])
 async def test_an_oversized_body_gets_413(sent):
-    body = b"#" * (configuration.MAX_BODY + 1)
+    body = b"#" * (MAX_BODY + 1)
     options = {
         "whole": {"data": pieces(body), "headers": {"Content-Length": str(len(body))}},
         "in chunks": {"data": pieces(body)},

@@ -12,14 +12,13 @@ from corral.config.values import Configuration
 from corral.web.context import context_of
 from corral.web.replies import RequestError, Streamed, send, send_json
 from corral.web.rest.paths import Json, present
+from corral.web.uploads import read_body
 from corral.web.validator import validate
 
 routes = web.RouteTableDef()
 
 T = TypeVar("T")
 
-MAX_BODY = 4 * 2**20
-UPLOAD_SECONDS = 30.0
 VALIDATION_SECONDS = 60.0
 """With the wait for earlier validations, since one runs at a time."""
 
@@ -45,24 +44,6 @@ async def validate_conf(request: web.Request) -> web.StreamResponse:
         cause = str(error) or f"no answer within {VALIDATION_SECONDS:g} s"
         raise RequestError(503, f"the configuration could not be validated: {cause}") from None
     return await send(request, [verdict])
-
-
-async def read_body(request: web.Request) -> bytes:
-    too_large = RequestError(413, f"the body is larger than {MAX_BODY // 2**20} MiB")
-    if (request.content_length or 0) > MAX_BODY:
-        raise too_large
-    body = bytearray()
-    try:
-        async with asyncio.timeout(UPLOAD_SECONDS):
-            async for chunk in request.content.iter_any():
-                body += chunk
-                if len(body) > MAX_BODY:
-                    raise too_large
-    except TimeoutError:
-        raise RequestError(408, f"the body did not arrive within {UPLOAD_SECONDS:g} s") from None
-    except web.RequestPayloadError:
-        raise RequestError(400, "the body is cut short, or wrongly encoded") from None
-    return bytes(body)
 
 
 class _Object(Streamed):
