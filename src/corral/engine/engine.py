@@ -67,6 +67,7 @@ class Engine:
         if not self.world.synced:
             # A standby can stay in this state for months. Nobody is parked yet to be woken.
             self.world.cluster.signals.fired.clear()
+            self.world.outbox.shed()
             self.world.preemptor.settle(is_busy=False)
 
     def decide(self, now: float) -> list[Action]:

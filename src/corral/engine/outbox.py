@@ -96,6 +96,10 @@ class Outbox:
             if errand.failures:
                 self._timers.cancel(errand)
 
+    def shed(self) -> None:
+        """Forget the cancelled writes, as `drain` would."""
+        self._backlog = deque(errand for errand in self._backlog if not errand.cancelled)
+
     def answer(self, reply: WriteFinished, now: float) -> None:
         errand = self._in_flight.pop(reply.write, None)
         if errand is None or errand.cancelled:
