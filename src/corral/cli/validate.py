@@ -61,11 +61,10 @@ def _count(problems: tuple[Problem, ...], noun: str) -> str:
 
 
 def _print_problems(name: str, errors: tuple[Problem, ...], warnings: tuple[Problem, ...]) -> None:
-    """Write them as compilers do, so that editors can jump to the line. Errors stand last."""
+    """Errors stand last, where they are seen."""
     for severity, problems in (("warning", warnings), ("error", errors)):
         for problem in problems:
-            place = f"{name}:{problem.line}" if problem.line else name
-            _print(f"{place}: {severity}: {replace(problem, line=0)}")
+            _print(f"{problem.place_in(name)}: {severity}: {replace(problem, line=0)}")
     if errors or warnings:
         _print("")
 

@@ -33,6 +33,10 @@ class Problem:
             text += f"; did you mean {quote(self.suggestion)}?"
         return printable(text)
 
+    def place_in(self, file: str) -> str:
+        """As compilers write it, so that editors can jump to the line."""
+        return f"{file}:{self.line}" if self.line else file
+
 
 class ConfigError(Exception):
     """A configuration is refused. `warnings` holds those found along with the errors."""

@@ -13,7 +13,7 @@ class Stage(Simulation):
     def __init__(self, now: float) -> None:
         cluster = SimulatedCluster(now)
         company.build(cluster)
-        Teams(cluster)
+        Teams(cluster)  # They live on in the cluster's timers.
         self.context = Context(lambda: cluster.now)
         super().__init__(cluster, self.context.engine)
 

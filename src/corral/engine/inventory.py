@@ -26,10 +26,8 @@ class Inventory:
     def configure(self, configuration: Configuration) -> None:
         world = self._world
         world.configuration = configuration
-        world.options, world.partition = options, partition = (
-            configuration.options,
-            configuration.partition,
-        )
+        world.options = options = configuration.options
+        world.partition = partition = configuration.partition
         world.cluster.preferences = options.preferences
         world.cluster.order.configure(binpacking=partition.binpacking, weights=partition.weights)
         self.quota_version += 1

@@ -11,6 +11,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+_CA_NAME = "corral-sandbox"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Credentials:
@@ -68,9 +70,6 @@ def write_kubeconfig(path: Path, *, server: str, ca_file: Path, token: str) -> P
     }
     _write_private(path, json.dumps(config, indent=2).encode())
     return path
-
-
-_CA_NAME = "corral-sandbox"
 
 
 def _certify(

@@ -6,11 +6,11 @@ ever. So a run also ends once nothing is due to arrive or to finish, and the eng
 many times, over hours, without any pod getting further than it had been.
 """
 
+import dataclasses
 import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -209,7 +209,7 @@ class _Stage(SimulatedCluster):
         self.milestones += 1
         self._recorder.lives[pod.uid] = life
         if pod.deleted_at is not None:
-            self.create(pod, changed(behaviour, duration=None))
+            self.create(pod, dataclasses.replace(behaviour, duration=None))
             self.timers.set((pod.uid, "purge"), pod.deleted_at, lambda: self.purge(pod.uid))
             return
         self.create(pod, behaviour)

@@ -27,9 +27,8 @@ def diagnose(world: World, pod: TrackedPod) -> Finding:
         return _bound(world, pod)
     if state is BINDING:
         tries = pod.errand.failures if pod.errand else 0
-        trouble = (
-            f" The API server has failed {wording.counted(tries, 'attempt')}." if tries else ""
-        )
+        attempts = wording.counted(tries, "attempt")
+        trouble = f" The API server has failed {attempts}." if tries else ""
         return Finding(Cause.BINDING, f"It is being bound to node {pod.place.name}.{trouble}")
     if gang := unstarted_gang(pod):
         return held_back(world, gang)

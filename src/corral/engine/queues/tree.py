@@ -81,7 +81,9 @@ class QueueTree:
 
     def prune(self, queue: Queue) -> None:
         """Remove a dynamic or draining queue that has emptied, then its ancestors likewise."""
-        all(map(self._remove_if_spent, queue.lineage))
+        for each in queue.lineage:
+            if not self._remove_if_spent(each):
+                return
 
     def _add(self, name: str, parent: Queue) -> Queue:
         queue = parent.children[name] = Queue(name, parent)

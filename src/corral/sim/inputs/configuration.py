@@ -6,7 +6,7 @@ from msgspec import field
 
 from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData, load_configuration
 from corral.config.files import load_file
-from corral.config.problems import ConfigError, Problem
+from corral.config.problems import ConfigError
 from corral.config.text import MAX_BYTES
 from corral.config.values import DEFAULT_PARTITION, Configuration, Resolver, Rule, RuleKind
 from corral.engine.explain.wording import counted
@@ -57,17 +57,13 @@ def override(base: Configuration, file: str, notes: Notes) -> Configuration:
     except ConfigError as error:
         first, *others = error.problems
         more = f" (and {counted(len(others), 'more error')}: see corral validate)" if others else ""
-        raise InputError(_place(name, first), f"{replace(first, line=0)}{more}") from None
+        raise InputError(first.place_in(name), f"{replace(first, line=0)}{more}") from None
     for warning in loaded.warnings:
-        notes.add(f"{_place(name, warning)}: {replace(warning, line=0)}")
+        notes.add(f"{warning.place_in(name)}: {replace(warning, line=0)}")
     configuration = loaded.configuration
     if set(configuration.keys) == {"queues.yaml"}:
         configuration = replace(configuration, options=base.options)
     return _noted(configuration, notes)
-
-
-def _place(name: str, problem: Problem) -> str:
-    return f"{name}:{problem.line}" if problem.line else name
 
 
 def _noted(configuration: Configuration, notes: Notes) -> Configuration:

@@ -1,8 +1,8 @@
 """Puts a scenario together from files, and from the objects of a live cluster."""
 
+import dataclasses
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import replace as changed
 
 from msgspec.structs import replace
 
@@ -125,7 +125,7 @@ class _Loader:
                 for arrival in own:
                     self._claim("Pod", maker.namespace, arrival.pod.name, maker.place)
                 for each in existing if own else ():
-                    each[0] = changed(each[0], pace=own[0].pace)
+                    each[0] = dataclasses.replace(each[0], pace=own[0].pace)
         return _with_uids(arrival for own in made for arrival in own)
 
     def _kind(self, document: Document) -> str | None:
@@ -148,10 +148,8 @@ class _Loader:
 
     def _add(self, source: Manifest) -> None:
         if source.kind == "ConfigMap":
-            if source.name not in configuration.NAMES or self._namespace not in (
-                None,
-                source.namespace,
-            ):
+            is_elsewhere = self._namespace not in (None, source.namespace)
+            if is_elsewhere or source.name not in configuration.NAMES:
                 self.notes.count("ignored ConfigMaps that are not the scheduler's", "object")
                 return
             self.config_maps.append(source)
@@ -189,5 +187,7 @@ def _with_uids(arrivals: Iterable[Arrival]) -> list[Arrival]:
             seen.add(uid)
             result.append(arrival)
         else:
-            result.append(changed(arrival, pod=replace(arrival.pod, uid=f"input-{index}")))
+            result.append(
+                dataclasses.replace(arrival, pod=replace(arrival.pod, uid=f"input-{index}"))
+            )
     return result

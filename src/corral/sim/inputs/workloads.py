@@ -3,9 +3,9 @@
 A dump may hold a controller together with its pods. Only those that it lacks are made.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from dataclasses import replace as changed
 from typing import Any
 
 from msgspec import field
@@ -105,7 +105,7 @@ class Expander:
         model = self.pods.read(source, _pod_body(source, spec.template), count)
         behaviour = model.behaviour
         if source.kind != "Job" and behaviour.duration is not None:
-            behaviour = changed(behaviour, duration=None)
+            behaviour = dataclasses.replace(behaviour, duration=None)
             self.notes.count(f"a {source.kind}'s pods restart, so they run for ever", "pod", count)
 
         index = spec.ordinals.start + workload.status.succeeded
@@ -116,7 +116,9 @@ class Expander:
                 if own := _index_labels(source.kind, spec, name, index):
                     pod = replace(pod, labels=FrozenMap(pod.labels | own))
                 made.append(
-                    changed(model, pod=pod, behaviour=behaviour, pace=pace, is_paced=bool(pace))
+                    dataclasses.replace(
+                        model, pod=pod, behaviour=behaviour, pace=pace, is_paced=bool(pace)
+                    )
                 )
             index += 1
         return made
