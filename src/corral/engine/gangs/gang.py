@@ -37,6 +37,7 @@ class Squad:
         "finished",
         "gang",
         "group",
+        "is_broken",
         "members",
         "minimum",
         "owed",
@@ -57,6 +58,8 @@ class Squad:
         self.finished = 0
         self.owed = 0
         """Placements that go ahead of every queue, to complete a partly bound gang."""
+        self.is_broken = False
+        """Preemption has taken it below its minimum, and it has not recovered."""
         self.replaced = 0
         self.timed_out = 0
         self.failed_placeholders = 0
@@ -73,6 +76,8 @@ class Squad:
         self.placed += change
         if change > 0 and self.owed:
             self.owed -= 1
+        if change > 0 and self.surplus >= 0:
+            self.is_broken = False
 
     def any_seat(self) -> TrackedPod | None:
         """Return a seat that a member could take now."""
@@ -122,6 +127,10 @@ class Gang:
     @property
     def is_collecting(self) -> bool:
         return self.phase is Phase.WAITING and not self.is_clearing
+
+    @property
+    def is_broken(self) -> bool:
+        return any(squad.is_broken for squad in self.all_squads)
 
     @property
     def all_squads(self) -> list[Squad]:

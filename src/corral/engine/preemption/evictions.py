@@ -13,6 +13,7 @@ from corral.engine.events import Outcome, WriteFinished
 from corral.engine.outbox import Errand
 from corral.engine.pods import TrackedPod
 from corral.engine.preemption import laws
+from corral.engine.preemption.victims import spare_members, squad_of
 from corral.engine.queues.queue import Queue
 from corral.engine.signals import Change
 from corral.model.resources import Amounts
@@ -63,6 +64,9 @@ class Evictions:
         for pod in plan.victims:
             self._plans[pod], self.unseen[pod] = plan, None
             self.mark_leaving(pod)
+        for squad in dict.fromkeys(filter(None, map(squad_of, plan.victims))):
+            if not squad.is_broken and squad.surplus < len(self.unseen):
+                squad.is_broken = spare_members(squad) < 0
         # One eviction is its own dry run.
         if self._world.options.honour_budgets and len(plan.victims) > 1:
             plan.unchecked = set(plan.victims)
@@ -174,6 +178,8 @@ class Evictions:
         if pod.spec.deleted_at is None:
             self._world.timers.cancel((self, pod))
             self._world.ledger.set_leaving(pod, False)
+            if pod.squad is not None:
+                pod.squad.is_broken = False
             self._world.cluster.signals.fire(Change.DEPARTURES)
 
     def _strike_off(self, pod: TrackedPod) -> None:

@@ -138,7 +138,8 @@ class Holdings:
         for (queue, squad), code in self._class_codes.items():
             if (opening := openings.get(queue)) is not None:
                 highest[code] = min(opening.highest_priority + 2**31, 2**32)
-                surcharge[code] = GANG_CORE if squad and squad.surplus <= 0 else 0
+                if squad and squad.surplus <= 0 and not squad.gang.is_broken:
+                    surcharge[code] = GANG_CORE
                 for name, amount in opening.spare.items():
                     spare.setdefault(name, np.full(size, np.inf))[code] = amount
         eligible = (self._tiers & 2**32 - 1) <= highest[self._classes]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from corral.engine.filters.base import Relief
 from corral.engine.filters.fit import Fit
 from corral.engine.gangs.assembly import need_of
-from corral.engine.gangs.gang import Batches
+from corral.engine.gangs.gang import Batches, Gang
 from corral.engine.line.lanes import Lane
 from corral.engine.nodes.table import Host
 from corral.engine.placer import NoNode, NoQuota
@@ -22,8 +22,8 @@ from corral.engine.preemption.evictions import Plan
 from corral.engine.preemption.holdings import Holdings
 from corral.engine.preemption.promises import Promise
 from corral.engine.preemption.search import Search, lift_held_quota, reprieve
-from corral.engine.preemption.shortlist import Shortlist
-from corral.engine.preemption.victims import Toll
+from corral.engine.preemption.shortlist import Price, Shortlist
+from corral.engine.preemption.victims import Toll, fixed_tier, is_candidate
 from corral.engine.queues.queue import Queue
 from corral.engine.signals import Change, Topic
 from corral.engine.statuses import UNSCHEDULABLE
@@ -299,10 +299,20 @@ class Preemptor:
             search.clear(found.host)
             for victim in found.victims:
                 world.ledger.release(victim)
-                toll.add(victim)
+                if (lost := toll.add(victim)) and shortlist:
+                    self._mark_down(lost, shortlist)
             victims += found.victims
             world.ledger.charge(pod, found.host)
         return ""
+
+    def _mark_down(self, lost: Gang, shortlist: Shortlist) -> None:
+        """Have the rest of a lost gang tried before another gang is broken."""
+        tiers: dict[Host, int] = {}
+        for pod in filter(is_candidate, lost.members()):
+            tier = fixed_tier(self._world, pod)
+            tiers[pod.place] = min(tier, tiers.get(pod.place, tier))
+        for host, tier in tiers.items():
+            shortlist.put_back(host, Price(tier, 1))
 
     def _commit(
         self, claimant: TrackedPod, hosts: dict[TrackedPod, Host], victims: list[TrackedPod]

@@ -18,7 +18,7 @@ from corral.engine.preemption import laws
 from corral.engine.preemption.holdings import FREE_TIER, Opening
 from corral.engine.preemption.neighbours import neighbours
 from corral.engine.preemption.shortlist import Price, Prospect, Shortlist
-from corral.engine.preemption.victims import GANG_CORE, Damage, Toll, fixed_tier, is_candidate
+from corral.engine.preemption.victims import GANG_CORE, Damage, Toll, fixed_tier, is_candidate, rank
 from corral.engine.queues.queue import Queue
 from corral.engine.yielding import can_yield, outranks
 from corral.model.resources import Amounts
@@ -279,8 +279,8 @@ class Search:
             shares = [request[name] / gap for name, gap in gaps.items() if name in request]
             if shares and not (draft.barred and _kind(pod) in draft.barred):
                 covers = sum(min(share, 1) for share in shares)
-                tier |= GANG_CORE * draft.toll.is_core(pod)
-                merit = (tier, -covers) if draft.thrifty else (-covers, tier)
+                cost = rank(tier, draft.toll.would_break(pod))
+                merit = (*cost, -covers) if draft.thrifty else (-covers, *cost)
                 ranked[pod] = (*merit, sum(shares), -pod.spec.created, -pod.serial)
         for pod in sorted(ranked, key=ranked.__getitem__):
             del pool[pod]

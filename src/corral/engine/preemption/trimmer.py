@@ -4,14 +4,15 @@ import math
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
+from corral.engine.gangs.gang import Gang
 from corral.engine.pods import TrackedPod
 from corral.engine.preemption import laws
 from corral.engine.preemption.evictions import Plan
 from corral.engine.preemption.search import reprieve
 from corral.engine.preemption.victims import (
-    GANG_CORE,
     fixed_tier,
     is_candidate,
+    rank,
     spare_members,
     squad_of,
 )
@@ -133,11 +134,17 @@ class Trimmer:
         pods.sort(key=lambda pod: (tiers[pod], -pod.spec.created, -pod.serial))
         squads = dict.fromkeys(squad for pod in pods if (squad := squad_of(pod)))
         spares = Counter({squad: spare_members(squad) for squad in squads})
+        turns: dict[Gang, int] = {}  # All of one gang goes before the next is broken.
+        keys = {}
         for pod in pods:
-            if squad := squad_of(pod):
-                tiers[pod] |= GANG_CORE if spares[squad] <= 0 else 0
+            breaks = None
+            if (squad := squad_of(pod)) and not squad.gang.is_broken:
+                breaks = squad if spares[squad] <= 0 else None
                 spares[squad] -= 1
-        return sorted(pods, key=tiers.__getitem__)[::-1]
+            opted_out, size, tier = rank(tiers[pod], breaks)
+            turn = turns.setdefault(breaks.gang, len(turns)) if breaks else 0
+            keys[pod] = (opted_out, size, turn, tier)
+        return sorted(pods, key=keys.__getitem__)[::-1]
 
 
 def _surplus(leaf: Queue, over: dict[str, int]) -> float:

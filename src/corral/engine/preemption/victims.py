@@ -4,7 +4,7 @@ from collections import Counter
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 
-from corral.engine.gangs.gang import Squad
+from corral.engine.gangs.gang import Gang, Squad
 from corral.engine.pods import BOUND, TrackedPod
 
 if TYPE_CHECKING:
@@ -59,18 +59,28 @@ def squad_of(pod: TrackedPod) -> Squad | None:
     return pod.squad if pod.squad and pod.squad.minimum and not pod.placeholder else None
 
 
+def rank(tier: int, breaks: Squad | None) -> tuple[int, int, int]:
+    """Order single victims as `Damage` orders sets. `breaks` would go below its minimum."""
+    size = sum(each.placed for each in breaks.gang.all_squads) if breaks else 0
+    return tier & OPTED_OUT, size, tier
+
+
 def spare_members(squad: Squad) -> int:
     return squad.surplus - sum(pod.leaving for pod in squad.members)
 
 
 class Toll:
-    """What the victims chosen so far take from disruption budgets and from gangs."""
+    """What the victims chosen so far take from disruption budgets and from gangs.
+
+    A gang is lost only once. From then on its members count as ordinary pods.
+    """
 
     def __init__(self, world: "World") -> None:
         self._world = world
         self.spent = world.protections.spent(world.evictions.unseen)
         self.breaks_a_gang = False
         """Since the last `copy`."""
+        self._broken: frozenset[Gang] = frozenset()
         self._taken: Counter[Squad] = Counter()
         self._spare: dict[Squad, int] = {}
 
@@ -80,19 +90,26 @@ class Toll:
         other.breaks_a_gang = False
         return other
 
-    def add(self, pod: TrackedPod) -> None:
+    def add(self, pod: TrackedPod) -> Gang | None:
+        """Count a victim. Return its gang, if that is lost with it."""
         self.spent.update(self._world.protections.spent([pod]))
+        breaks = self.would_break(pod)
         if squad := squad_of(pod):
-            self.breaks_a_gang |= self._left(squad) <= 0
             self._taken[squad] += 1
+        if breaks is None:
+            return None
+        self.breaks_a_gang = True
+        self._broken |= {breaks.gang}
+        return breaks.gang
 
-    def is_core(self, pod: TrackedPod) -> bool:
-        """Whether taking a pod as well would leave its gang below its minimum."""
-        return (squad := squad_of(pod)) is not None and self._left(squad) <= 0
+    def would_break(self, pod: TrackedPod) -> Squad | None:
+        """Return the squad that taking a pod as well would leave below its minimum."""
+        squad = self._whole_squad(pod)
+        return squad if squad and self._left(squad) <= 0 else None
 
     def damage(self, victims: list[TrackedPod]) -> Damage:
         """Return what these victims would cost on top."""
-        taken = Counter(squad for pod in victims if (squad := squad_of(pod)))
+        taken = Counter(squad for pod in victims if (squad := self._whole_squad(pod)))
         broken = dict.fromkeys(each.gang for each in taken if taken[each] > self._left(each))
         lost = [pod for gang in broken for pod in gang.members() if pod.state is BOUND]
         real = [pod for pod in dict.fromkeys((*victims, *lost)) if not pod.placeholder]
@@ -104,6 +121,10 @@ class Toll:
             real_pods=len(real),
             pods=len(victims),
         )
+
+    def _whole_squad(self, pod: TrackedPod) -> Squad | None:
+        squad = squad_of(pod)
+        return None if not squad or squad.gang in self._broken or squad.gang.is_broken else squad
 
     def _left(self, squad: Squad) -> int:
         if squad not in self._spare:
