@@ -4,7 +4,7 @@ import pytest
 
 from corral.admission.checker import Change, Content, judge
 from corral.admission.policy import PREFIX, load_policy
-from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData
+from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData, load_configuration
 from corral.config.problems import ConfigError
 from corral.config.settings import SETTINGS
 
@@ -22,6 +22,21 @@ def test_a_bad_value_of_any_setting_is_one_error(key):
     [error] = result.errors
     assert error.startswith(f'ConfigMap {DEFAULTS}, key {key}: "(oops" is not ')
     assert result.warnings == []
+
+
+@pytest.mark.parametrize("key", [key for key, each in SETTINGS.items() if each.policy])
+def test_validation_tells_of_whatever_would_stop_the_controller(key):
+    try:
+        [problem] = load_configuration(None, ConfigMapData({key: "(oops"})).warnings
+        assert problem.message.endswith("controller refuses it, and cannot start with it")
+    except ConfigError as error:  # The scheduler reads this key too.
+        [problem] = error.problems
+    assert problem.key == key
+
+
+def test_an_empty_service_name_means_the_default():
+    keys = {PREFIX + "webHook.amServiceName": ""}
+    assert load_policy(None, ConfigMapData(keys))[0] == load_policy(None, None)[0]
 
 
 def test_the_merged_result_is_judged():

@@ -53,7 +53,9 @@ def _problems(change: Change, content: Content) -> tuple[list[Problem], list[Pro
         load_policy(defaults, configs)
     except ConfigError as error:
         errors += [problem for problem in error.problems if problem not in errors]
-    return errors, [warning for warning in warnings if warning not in errors]
+        refused = {problem.key for problem in error.problems}
+        warnings = tuple(warning for warning in warnings if warning.key not in refused)
+    return errors, list(warnings)
 
 
 if __name__ == "__main__":

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-import re2
-
 from corral.config.document import FilterSpec, QueueSpec, RuleSpec, TextList
+from corral.config.expressions import compile_expression
 from corral.config.names import is_group_name, is_queue_name, is_user_name
 from corral.config.problems import Report, closest, quote
 from corral.config.values import NameList, Rule, RuleFilter, RuleKind
@@ -33,18 +32,6 @@ class Placement:
     creates_in: frozenset[str]
     """The configured parents in which the rules are known to create queues."""
     creates_anywhere: bool
-
-
-def compile_expression(expression: str) -> Callable[[str], object]:
-    """Return an unanchored RE2 search. Raises `ValueError`."""
-    options = re2.Options()
-    options.log_errors = False
-    try:
-        search: Callable[[str], object] = re2.compile(expression, options).search
-    except re2.error as error:
-        cause = error.args[0].decode(errors="replace").partition(":")[0]
-        raise ValueError(f"{quote(expression)} is not a regular expression: {cause}") from None
-    return search
 
 
 def read_rules(specs: list[RuleSpec], root: QueueSpec, report: Report) -> Placement:

@@ -7,10 +7,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from corral.config.durations import parse_duration
+from corral.config.expressions import Patterns
 from corral.config.problems import closest, quote
-from corral.config.rules import compile_expression
 from corral.config.values import Options
 from corral.model.values import FrozenMap
+
+_TRUE = ("1", "t", "T", "true", "TRUE", "True")
+_FALSE = ("0", "f", "F", "false", "FALSE", "False")
+_SERVICE_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,22 +34,9 @@ def _text(text: str) -> str | None:
 
 
 def parse_boolean(text: str) -> bool:
-    if text not in (
-        "1",
-        "t",
-        "T",
-        "true",
-        "TRUE",
-        "True",
-        "0",
-        "f",
-        "F",
-        "false",
-        "FALSE",
-        "False",
-    ):
+    if text not in _TRUE + _FALSE:
         raise ValueError(f"{quote(text)} is not true or false")
-    return text[0] in "1tT"
+    return text in _TRUE
 
 
 def _integer(text: str) -> int:
@@ -82,9 +73,10 @@ def _either(on: str, off: str) -> Callable[[str], bool]:
     return read_choice
 
 
-def _expressions(text: str) -> None:
-    for expression in re.findall(r"(?:\\.|\{[0-9]+,[0-9]*\}|[^,])+", text):
-        compile_expression(expression.strip())
+def _service_name(text: str) -> str | None:
+    if text and not _SERVICE_NAME.fullmatch(text):
+        raise ValueError(f"{quote(text)} is not the name of a Service")
+    return text or None
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +90,8 @@ class _Setting:
     """A bad value is an error. Otherwise it is a warning."""
     note: str = ""
     """A warning for whoever sets the key."""
+    policy: str = ""
+    """The field of the admission controller's `Policy`, if there is one."""
 
 
 def _at_start(option: str, read: Callable[[str], Any], note: str = "") -> _Setting:
@@ -106,6 +100,11 @@ def _at_start(option: str, read: Callable[[str], Any], note: str = "") -> _Setti
 
 def _lenient(option: str, read: Callable[[str], Any]) -> _Setting:
     return _Setting(option, read, strict=False)
+
+
+def _admission(policy: str, read: Callable[[str], Any]) -> _Setting:
+    """Only the controller reads these, so a fault in one need not stop the scheduler."""
+    return _Setting("", read, strict=False, policy=policy)
 
 
 def _no_effect(read: Callable[[str], Any], reason: str) -> _Setting:
@@ -148,22 +147,25 @@ SETTINGS: Mapping[str, _Setting] = {
     "corral.reservations.enabled": _Setting("reservations", parse_boolean),
     "corral.reservations.timeout": _Setting("reservation_timeout", _positive(parse_duration)),
     "admissionController.filtering.generateUniqueAppId": _Setting(
-        "unique_application_ids", parse_boolean
+        "unique_application_ids", parse_boolean, policy="unique_ids"
     ),
-    # The admission controller reads the rest. A fault in them need not stop the scheduler.
-    "admissionController.webHook.amServiceName": _lenient("", _text),
+    "admissionController.webHook.amServiceName": _admission("service", _service_name),
     "admissionController.webHook.schedulerServiceAddress": _no_effect(
         _text, "the admission controller validates queues by itself"
     ),
-    "admissionController.filtering.processNamespaces": _lenient("", _expressions),
-    "admissionController.filtering.bypassNamespaces": _lenient("", _expressions),
-    "admissionController.filtering.labelNamespaces": _lenient("", _expressions),
-    "admissionController.filtering.noLabelNamespaces": _lenient("", _expressions),
-    "admissionController.accessControl.bypassAuth": _lenient("", parse_boolean),
-    "admissionController.accessControl.trustControllers": _lenient("", parse_boolean),
-    "admissionController.accessControl.systemUsers": _lenient("", _expressions),
-    "admissionController.accessControl.externalUsers": _lenient("", _expressions),
-    "admissionController.accessControl.externalGroups": _lenient("", _expressions),
+    "admissionController.filtering.processNamespaces": _admission("process", Patterns.parse),
+    "admissionController.filtering.bypassNamespaces": _admission("bypass", Patterns.parse),
+    "admissionController.filtering.labelNamespaces": _admission("label", Patterns.parse),
+    "admissionController.filtering.noLabelNamespaces": _admission("no_label", Patterns.parse),
+    "admissionController.accessControl.bypassAuth": _admission("bypass_auth", parse_boolean),
+    "admissionController.accessControl.trustControllers": _admission(
+        "trust_controllers", parse_boolean
+    ),
+    "admissionController.accessControl.systemUsers": _admission("system_users", Patterns.parse),
+    "admissionController.accessControl.externalUsers": _admission("external_users", Patterns.parse),
+    "admissionController.accessControl.externalGroups": _admission(
+        "external_groups", Patterns.parse
+    ),
 }
 
 _LOG_KEY = re.compile(r"log\.(?:(.+)\.)?level")
@@ -196,7 +198,7 @@ def read_options(
             value = setting.read(keys[key].strip())
         except ValueError as error:
             fatal = setting.strict and not isinstance(error, _UnusableError)
-            outcome = ", so the default applies" if setting.option and not fatal else ""
+            outcome = "" if fatal else _outcome(setting)
             findings.append(Finding(key, f"{error}{outcome}", fatal=fatal))
             continue
         if setting.note:
@@ -208,6 +210,12 @@ def read_options(
         options = _keep_until_restart(options, running, keys, findings)
     findings += _unknown_keys(keys, f"{options.policy_group}.yaml")
     return options, findings
+
+
+def _outcome(setting: _Setting) -> str:
+    if setting.policy:
+        return ", so the admission controller refuses it, and cannot start with it"
+    return ", so the default applies" if setting.option else ""
 
 
 def _read_log_levels(keys: Mapping[str, str], findings: list[Finding]) -> FrozenMap[str, int]:
