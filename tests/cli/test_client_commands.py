@@ -116,7 +116,7 @@ async def test_mistakes_are_named(sim, corral):
         for arguments, message in mistakes.items():
             status, output, errors = await corral(site.url, *arguments)
             assert (status, output) == (1, "")
-            assert errors.startswith(f"corral: {message}")
+            assert errors.startswith(f"error: {message}")
         for server, message in (
             (f"ftp://{site.address}", "must be a URL"),
             (f"{site.url}x", "must be a URL"),
@@ -133,7 +133,7 @@ async def test_an_unreachable_server(corral):
         url = f"http://127.0.0.1:{deaf.getsockname()[1]}"
         status, _, errors = await corral(url, "queues")
     assert status == 1
-    assert errors.startswith(f"corral: cannot reach the scheduler at {url}: nothing is listening")
+    assert errors.startswith(f"error: cannot reach the scheduler at {url}: nothing is listening")
 
 
 @pytest.mark.parametrize(

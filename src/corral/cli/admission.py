@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from collections.abc import Mapping
-from typing import Literal
 
 from corral.admission.settings import (
     DEFAULT_LISTEN,
@@ -14,7 +13,7 @@ from corral.admission.settings import (
     FailurePolicy,
     parse_selector,
 )
-from corral.cli.options import Flag, Repeated
+from corral.cli.options import Flag, LogFormat, Repeated
 from corral.service.settings import DEFAULT_SCHEDULER_NAMES, Settings
 
 
@@ -31,7 +30,7 @@ def admission(
     namespace_selector: str | None = None,
     owner_cluster_role: str | None = None,
     unregister: Flag = False,
-    log_format: Literal["json", "console"] | None = None,
+    log_format: LogFormat = None,
 ) -> None:
     """Run the admission webhook until SIGTERM or SIGINT.
 
@@ -85,21 +84,12 @@ def admission(
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
     for number in (signal.SIGTERM, signal.SIGINT):  # Nothing is open during the slow imports.
         signal.signal(number, lambda received, _: os._exit(128 + received if unregister else 0))
-    from corral.config.problems import ConfigError, printable
-    from corral.kube.errors import KubeError
+    from corral.cli.failures import exit_on_failure
     from corral.service import logs
-    from corral.web.server import ListenError
 
     logs.configure(log_format)
-    message = None
-    try:
+    with exit_on_failure("the settings are invalid"):
         (_unregister if unregister else _run)(settings)
-    except* ConfigError as failure:
-        message = f"the settings are invalid:\n{failure.exceptions[0]}".replace("\n", "\n  ")
-    except* (KubeError, ListenError) as failure:
-        message = printable(str(failure.exceptions[0]))
-    if message:
-        sys.exit(f"error: {message}")
 
 
 def _run(settings: AdmissionSettings) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from corral.cli.client import Client, ClientError, fail
+from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import shorten
 from corral.engine.explain.wording import amounts, duration
@@ -24,7 +25,7 @@ def apps(
     queue: str = "",
     namespace: Annotated[str, Parameter(alias="-n")] = "",
     user: str = "",
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Flag = False,
     client: Client | None = None,
 ) -> int:
     """List applications, the newest first.

@@ -98,7 +98,7 @@ class Client:
             if not _TOKEN.fullmatch(token):
                 raise ClientError("the token has a space or a character that is not ASCII")
             if url.scheme == "http" and url.hostname not in _LOCAL:
-                print("corral: warning: the token is sent unencrypted", file=sys.stderr)
+                print("warning: the token is sent unencrypted", file=sys.stderr)
             headers["Authorization"] = f"Bearer {token}"
         return headers
 
@@ -166,5 +166,5 @@ def _diagnosis(error: Exception, url: SplitResult) -> str:
 
 
 def fail(error: ClientError) -> int:
-    print(f"corral: {printable(str(error))}", file=sys.stderr)
+    print(f"error: {printable(str(error))}", file=sys.stderr)
     return 1

@@ -1,11 +1,9 @@
 """`corral explain`."""
 
 import shutil
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from corral.cli.client import Client, ClientError, fail
+from corral.cli.options import Flag
 from corral.cli.output import show, show_json
 from corral.engine.explain import Explanation, render
 
@@ -16,7 +14,7 @@ def explain(
     pod: str,
     /,
     *,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Flag = False,
     client: Client | None = None,
 ) -> int:
     """Say why a pod is waiting, and what would unblock it.

@@ -1,11 +1,9 @@
 """`corral queues`."""
 
 from collections.abc import Iterator
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from corral.cli.client import Client, ClientError, fail
+from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import printable
 from corral.engine.explain.wording import amount, amounts
@@ -18,7 +16,7 @@ def queues(
     queue: str = "",
     /,
     *,
-    json: Annotated[bool, Parameter(negative=())] = False,
+    json: Flag = False,
     client: Client | None = None,
 ) -> int:
     """Show the queue tree, with what each queue uses, is guaranteed, may use and waits for.

@@ -5,11 +5,9 @@ import os
 import sys
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from cyclopts import Parameter
-
-from corral.cli.options import Repeated
+from corral.cli.options import Flag, LogFormat, Repeated
 from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Auth, Settings
 
 
@@ -19,12 +17,12 @@ def run(
     namespace: str | None = None,
     listen: str = DEFAULT_LISTEN,
     scheduler_name: Repeated = DEFAULT_SCHEDULER_NAMES,
-    leader_elect: Annotated[bool, Parameter(negative="")] = False,
+    leader_elect: Flag = False,
     advertise: str | None = None,
     tls_cert: str | None = None,
     tls_key: str | None = None,
     auth: Auth = "none",
-    log_format: Literal["json", "console"] | None = None,
+    log_format: LogFormat = None,
 ) -> None:
     """Schedule a cluster's pods until SIGTERM or SIGINT.
 
@@ -67,25 +65,14 @@ def run(
         sys.exit(f"error: {error}")
 
     _import_libraries_leanly()
-    from corral.config.problems import ConfigError, printable
-    from corral.kube.errors import KubeError
+    from corral.cli.failures import exit_on_failure
     from corral.service import logs
     from corral.service.process import run_until_signalled
     from corral.service.scheduler import Scheduler
-    from corral.web.certificate import CertificateError
-    from corral.web.server import ListenError
 
     logs.configure(log_format)
-    message = None
-    try:
+    with exit_on_failure("the configuration is invalid"):
         run_until_signalled(Scheduler(settings, on_log_levels=logs.set_levels))
-    except* ConfigError as failure:
-        lines = str(failure.exceptions[0]).splitlines()
-        message = "\n  ".join(["the configuration is invalid:", *lines])
-    except* (KubeError, ListenError, CertificateError) as failure:
-        message = printable(str(failure.exceptions[0]))
-    if message:
-        sys.exit(f"error: {message}")
 
 
 def _import_libraries_leanly() -> None:
