@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
+from aiohttp import web
+
 from corral.demo.narrator import Moment, Narrator
 from corral.demo.stage import Stage
 from corral.service.lifecycle import Scope, Service
@@ -37,7 +39,7 @@ class Demo(Service):
         stage = Stage(clock() - PAST_SECONDS)
         stage.context.more_metrics = _process_metrics
         probes = probe_routes(lambda: [] if self.running else ["playing the past"])
-        app = build_application(stage.context, probes)
+        app = build_application(stage.context, [*probes, web.get("/metrics", _scrape)])
         address = await scope.enter(open_server(self._listen, app))
         await _catch_up(stage, clock())
         scope.spawn(keep_up(stage.context), name="keep records")
@@ -60,7 +62,13 @@ async def _catch_up(stage: Stage, now: float) -> None:
         await asyncio.sleep(0)
 
 
-def _process_metrics() -> bytes:
-    from corral.service.metrics import render  # At the first scrape, not at launch.
+async def _scrape(request: web.Request) -> web.StreamResponse:
+    from corral.web.rest.metrics import metrics
 
-    return render(None)
+    return await metrics(request)
+
+
+def _process_metrics() -> bytes:
+    from corral.service.metrics import render, render_role  # At the first scrape, not at launch.
+
+    return render(None) + render_role(leads=True)
