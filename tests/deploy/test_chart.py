@@ -114,9 +114,7 @@ def test_the_rights_are_those_in_the_manuals(default):
     assert rights(default["ClusterRole/corral-scheduler"]) == needed - reviews
     guarded = render(auth={"mode": "kubernetes"})
     assert rights(guarded["ClusterRole/corral-scheduler"]) == needed | reviews
-    assert rights(default["Role/corral-scheduler"]) == rights(scheduler["Role"]) | {
-        ("coordination.k8s.io", "leases", verb) for verb in ("create", "get", "update")
-    }
+    assert default["Role/corral-scheduler"]["rules"] == scheduler["Role"]["rules"]
 
 
 def test_the_manual_names_every_value():
