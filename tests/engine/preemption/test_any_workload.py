@@ -136,7 +136,7 @@ class Judged(Scene):
             self.wait(self.dice.choice([0, 1, 4, 9]))
             if self.dice.random() < 0.08:
                 self.restart()
-        return self.wait(120 if plain else 2000)  # Only gangs need time to time out.
+        return self.wait(120)
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 60, 10)], ids=str)

@@ -122,6 +122,17 @@ class Assembly:
                     return True
         return False
 
+    def place_anew(self, gang: Gang) -> bool:
+        """Charge a whole gang as if it held no room yet, or change nothing."""
+        ledger = self._world.ledger
+        with ledger.trial() as trial:
+            for pod in gang.held():
+                ledger.release(pod)
+            unbound = [[pod for pod in batch if pod.host is None] for batch in whole_of(gang)]
+            if placed := self.place_all([batch for batch in unbound if batch]):
+                trial.commit()
+        return placed
+
     def place_some(
         self,
         batches: Batches,

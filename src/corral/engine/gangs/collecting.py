@@ -87,7 +87,10 @@ class Collecting:
         assert ticket.squad is not None
         gang = ticket.squad.gang
         if gang.is_clearing:
-            self._await_victims(gang, lane)
+            if self.assembly.place_anew(gang):  # Other room can free up sooner than its victims'.
+                world.gangs.start(gang)
+            else:
+                self._await_victims(gang, lane)
             return
         blocked = self.assembly.barred(gang.lacking()) or world.gangs.pod_groups.barred(gang)
         if isinstance(blocked, NoQuota):
@@ -101,10 +104,16 @@ class Collecting:
             world.placer.park(self._refile(gang), blocked, ticket.spec.request, apps)
         elif self._place_whole(gang):
             world.gangs.start(gang)
-        elif not self._take_turn(gang):
+        elif self._take_turn(gang):
+            if not self._preempt(gang, lane):
+                self._collect(gang)
+        # A plan is for all its room, so it needs no turn. One that just let go is tried anew.
+        elif (
+            gang.complaint.startswith("cannot")
+            or world.gangs.busy
+            or not self._preempt(gang, self._refile(gang))
+        ):
             self._park(gang)
-        elif not self._preempt(gang, lane):
-            self._collect(gang)
 
     def reserve(self, ticket: TrackedPod) -> None:
         """Reserve a node for a member that smaller pods keep from ever finding room."""
@@ -201,11 +210,7 @@ class Collecting:
             # What was collected piecemeal may be a dead end that a fresh plan avoids.
             with ledger.trial() as trial:
                 self._lift_reservation(gang)
-                for pod in held:
-                    ledger.release(pod)
-                unbound = [[p for p in batch if p.host is None] for batch in whole_of(gang)]
-                placed = self.assembly.place_all([batch for batch in unbound if batch])
-                if placed:
+                if placed := self.assembly.place_anew(gang):
                     trial.commit()
         if placed:
             self._hold(gang, [pod for batch in lacking for pod in batch])
@@ -230,6 +235,8 @@ class Collecting:
         world = self._world
         impossibility, _ = self._verdict(gang)
         rivals = [each for each in self.collectors if each is not gang and self._clash(gang, each)]
+        if gang in self.collectors:
+            rivals = [each for each in rivals if not each.is_clearing]  # They want no more room.
         firm = [each for each in rivals if not self._may_displace(gang, each)]
         resting = (gang, "rest") in world.timers
         if not (impossibility or firm or resting) and self._displace(gang, rivals):
@@ -329,7 +336,7 @@ class Collecting:
             return False
         if not world.preemptor.attempt_for_gang(lane, self.assembly.hardest_first(lacking)):
             return False
-        gang.is_clearing = True
+        gang.is_clearing, gang.complaint = True, ""
         self._hold(gang, [pod for batch in lacking for pod in batch])
         self._await_victims(gang, self._refile(gang))
         if gang.is_collecting:  # The plan failed at once, and the same one would be made again.

@@ -343,6 +343,9 @@ class Gangs:
                 world.binder.start(pod)
             elif pod.state is WAITING:
                 world.binder.enqueue(pod)
+            elif pod.virtual:  # From now on it can be preempted, as its placeholder could.
+                pod.bound_to = pod.place.name
+                world.ledger.touch(pod)
         world.effort += len(gang.members()) // 4
 
     def _time_out(self, gang: Gang) -> None:

@@ -61,6 +61,9 @@ class Evictions:
         ]
 
     def execute(self, plan: Plan) -> None:
+        for seat in [pod for pod in plan.victims if pod.virtual]:
+            del plan.victims[seat]
+            self._world.intake.drop(seat, plan.cause)
         for pod in plan.victims:
             self._plans[pod], self.unseen[pod] = plan, None
             self.mark_leaving(pod)

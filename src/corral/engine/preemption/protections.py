@@ -52,7 +52,7 @@ class Protections:
 
     def covering(self, pod: TrackedPod) -> list[DisruptionBudget]:
         budgets = self._budgets.get(pod.spec.namespace)
-        if not budgets or not self._world.options.honour_budgets:
+        if not budgets or pod.virtual or not self._world.options.honour_budgets:
             return []
         return [each for each in budgets.values() if each.selector.matches(pod.spec.labels)]
 

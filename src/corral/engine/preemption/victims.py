@@ -34,8 +34,9 @@ class Damage(NamedTuple):
 
 
 def is_candidate(pod: TrackedPod) -> bool:
+    """That includes room which a running gang holds for a placeholder that was refused."""
     return (
-        pod.state is BOUND
+        (pod.state is BOUND or (pod.virtual and bool(pod.bound_to)))
         and pod.host is not None
         and pod.tenant is not None
         and not (pod.leaving or pod.room_only)
