@@ -362,8 +362,8 @@ async def test_a_missing_permission_to_bind_is_logged(control_plane):
 async def documented_account(cluster, without=None):
     """Return the kubeconfig of a ServiceAccount with the roles in the manual, less a resource."""
 
-    async def may_list(resource):
-        access = {"verb": "list", "resource": resource, "namespace": cluster.namespace}
+    async def may_list(resource, **only):
+        access = {"verb": "list", "resource": resource, "namespace": cluster.namespace, **only}
         user = f"system:serviceaccount:{cluster.namespace}:corral"
         spec = {"user": user, "resourceAttributes": access}
         review = manifest("authorization.k8s.io/v1", "SubjectAccessReview", None, spec=spec)
@@ -378,7 +378,7 @@ async def documented_account(cluster, without=None):
         binding = {"subjects": subjects, "roleRef": {"kind": role["kind"], "name": "corral"}}
         await cluster.create(manifest(RBAC, f"{role['kind']}Binding", "corral", **binding))
     await eventually(lambda: may_list("pods"))
-    await eventually(lambda: may_list("configmaps"))
+    await eventually(lambda: may_list("configmaps", name="yunikorn-configs"))
     return cluster.control_plane.kubeconfig_for("corral", cluster.namespace)
 
 
