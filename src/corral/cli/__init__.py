@@ -4,13 +4,19 @@ from cyclopts import App
 
 from corral import __version__
 
+# The summaries stand here so that `corral --help` need not import every command.
+_COMMANDS = {
+    "admission": "Run the admission webhook until SIGTERM or SIGINT.",
+    "apps": "List applications, the newest first.",
+    "demo": "Watch Corral schedule a busy simulated cluster. It needs no Kubernetes.",
+    "explain": "Say why a pod is waiting, and what would unblock it.",
+    "queues": "Show what each queue uses, is guaranteed, may use and waits for.",
+    "run": "Schedule a cluster's pods until SIGTERM or SIGINT.",
+    "sandbox": "Try Corral on a real local control plane with simulated nodes.",
+    "simulate": "Run the scheduler on a virtual clock, and show what would happen.",
+    "validate": "Check a queues.yaml, ConfigMaps or Helm values. Exits 1 if it is not valid.",
+}
+
 app = App(name="corral", help="A batch scheduler for Kubernetes.", version=__version__)
-app.command("corral.cli.admission:admission", name="admission")
-app.command("corral.cli.apps:apps", name="apps")
-app.command("corral.cli.demo:demo", name="demo")
-app.command("corral.cli.explain:explain", name="explain")
-app.command("corral.cli.queues:queues", name="queues")
-app.command("corral.cli.run:run", name="run")
-app.command("corral.cli.sandbox:sandbox", name="sandbox")
-app.command("corral.cli.simulate:simulate", name="simulate")
-app.command("corral.cli.validate:validate", name="validate")
+for _name, _summary in _COMMANDS.items():
+    app.command(f"corral.cli.{_name}:{_name}", name=_name, help=_summary)
