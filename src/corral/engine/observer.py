@@ -20,8 +20,8 @@ class Observer:
     def pod_told(self, pod: TrackedPod, condition: Condition, now: float) -> None:
         """The cause of a pod's wait changed."""
 
-    def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
-        """An eviction or a deletion was accepted."""
+    def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
+        """An eviction or a deletion was accepted, perhaps to bring `trimmed` to its maximum."""
 
     def reservation_changed(self, pod: TrackedPod, host: Host, held: bool, now: float) -> None:
         pass

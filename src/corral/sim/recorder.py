@@ -87,7 +87,7 @@ class Recorder(Observer):
             life.rejected, life.reason = before is NEW, cause
             life.ended = self.last_change = now
 
-    def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
+    def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
         self.preemptions += 1
         if life := self.lives.get(pod.spec.uid):
             life.preempted_at += (now,)

@@ -30,10 +30,12 @@ LONGEST_WAIT = 600.0
 class Plan:
     """As a topic, it means that its last victim has left, or that it has failed."""
 
-    def __init__(self, victims: list[TrackedPod], cause: str) -> None:
+    def __init__(self, victims: list[TrackedPod], cause: str, trimmed: Queue | None = None) -> None:
         self.victims = dict.fromkeys(victims)
         """Those that are still there."""
         self.cause = cause
+        self.trimmed = trimmed
+        """The queue that it brings down to its maximum, if that is its purpose."""
         self.unchecked: set[TrackedPod] = set()
         self.has_failed = False
 
@@ -134,7 +136,7 @@ class Evictions:
     def _announce(self, plan: Plan, pod: TrackedPod) -> None:
         world = self._world
         world.outbox.post(PostEvent(pod.spec, "Preempted", plan.cause, action="Preempting"))
-        world.observer.pod_preempted(pod, plan.cause, world.now)
+        world.observer.pod_preempted(pod, plan.cause, plan.trimmed, world.now)
         if pod.placeholder:
             world.gangs.leave(pod)
 

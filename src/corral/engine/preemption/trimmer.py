@@ -102,8 +102,9 @@ class Trimmer:
             left = overage(queue)
             victims = reprieve(world, victims, lambda _: overage(queue) == left)
         # No pod waits for these, so one refusal need not call off the others.
+        cause = f"Preempted, as {queue.title} is over its maximum"
         for pod in victims:
-            world.evictions.execute(Plan([pod], f"Preempted, as {queue.title} is over its maximum"))
+            world.evictions.execute(Plan([pod], cause, trimmed=queue))
 
     def _choose(self, queue: Queue) -> list[TrackedPod]:
         """Release victims. Leaves give in proportion to their usage above guarantee."""

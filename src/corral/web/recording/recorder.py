@@ -137,7 +137,7 @@ class Recorder(Observer):
             )
             self._add(Record(held, now, app.id, message=full.describe_slots()))
 
-    def pod_preempted(self, pod: TrackedPod, cause: str, now: float) -> None:
+    def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
         tenant, spec = pod.tenant, pod.spec
         self.memory.note_preemption(pod, cause, now)
         if pod.state is not GONE:
@@ -156,9 +156,8 @@ class Recorder(Observer):
         if counts := self.queues.get(app.queue):
             counts.preempted += 1
         self._add(Record(kinds.POD_NOTE, now, spec.uid, app.id, spec.request, cause))
-        for queue in app.queue.lineage:
-            if f"{queue.title} is over its maximum" in cause:
-                self._add(Record(kinds.QUEUE_TRIMMED, now, queue.path, spec.uid, queue.max, cause))
+        if trimmed is not None:
+            self._add(Record(kinds.QUEUE_TRIMMED, now, trimmed.path, spec.uid, trimmed.max, cause))
 
     def reservation_changed(self, pod: TrackedPod, host: Host, held: bool, now: float) -> None:
         kind = kinds.NODE_RESERVED if held else kinds.NODE_UNRESERVED
