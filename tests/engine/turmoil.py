@@ -88,6 +88,7 @@ class Turmoil(Harness):
         self._latecomers = []
         self._decided = set()
         self._started = set()
+        self._seats_before = {}
         self.fault_rate = 0.0
         super().__init__()
         self.do_reload(self._dice)
@@ -233,6 +234,13 @@ class Turmoil(Harness):
             self._delayed.clear()
             self.restart()
 
+    def step(self):
+        squads = {pod.squad for pod in self.world.pods.values() if pod.squad}
+        self._seats_before = {
+            squad: [*squad.seats.values()] for each in squads for squad in each.gang.all_squads
+        }
+        super().step()
+
     def perform(self, action):
         if isinstance(action, BindPod):
             self._check_quotas(action)
@@ -294,7 +302,12 @@ class Turmoil(Harness):
         self._started.add(name)
         for squad in gang.all_squads:
             have_room = sum(bool(each.host) for each in (*squad.members, *squad.seats.values()))
-            assert have_room + squad.finished >= squad.minimum, gang
+            # Room without a placeholder needs no eviction, so it can go in the step of the start.
+            taken_since = sum(
+                bool(seat.virtual and seat.bound_to) and seat.story[-1][2].startswith("Preempted")
+                for seat in self._seats_before.get(squad, ())
+            )
+            assert have_room + taken_since + squad.finished >= squad.minimum, gang
 
     def _check_waiting_gangs(self):
         """None could start now, and no two that hold room could want the same node."""

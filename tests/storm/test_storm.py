@@ -6,7 +6,7 @@ from tests.storm.storm import play
 
 
 # The named seeds once found a fault.
-@pytest.mark.parametrize("seed", [*range(150), 6875])
+@pytest.mark.parametrize("seed", [*range(150), 6875, 9379])
 def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
     assert not play(seed).world.pods
 
