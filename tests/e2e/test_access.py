@@ -55,7 +55,7 @@ async def ask(scheduler, path, token=None, method="GET", header=None):
         options, scheme = {"ssl": tls, "server_hostname": "localhost"}, "https"
     header = header or (token and f"Bearer {token}")
     async with (
-        open_session(0) as http,
+        open_session() as http,
         http.request(
             method,
             f"{scheme}://{scheduler.address}{path}",

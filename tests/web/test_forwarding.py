@@ -51,7 +51,7 @@ class Replica:
 @asynccontextmanager
 async def open_replica(name, leader=None):
     replica = Replica(name, leader)
-    async with open_session(0) as session:
+    async with open_session() as session:
         app = web.Application(middlewares=[forward_to_leader(replica.locate, session)])
         app.router.add_get("/ws/stream", replica.stream)
         app.router.add_route("*", "/{_:.*}", replica.echo)

@@ -2,26 +2,34 @@
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
-from aiohttp.abc import AbstractStreamWriter
-from multidict import CIMultiDict
 from yarl import URL
 
 from corral.kube.credentials import Credentials, Identity
-from corral.kube.errors import ApiError, KubeError, Unreachable, WithheldError, one_line
-from corral.kube.kubeconfig import Cluster, find_access
+from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
+from corral.kube.kubeconfig import find_access
 from corral.kube.network import open_session
+from corral.kube.pool import Pool, Request, Route, open_pool
 from corral.kube.rate_limit import TokenBucket
 
 Params = Mapping[str, str | int]
+T = TypeVar("T")
 
 _JSON = "application/json"
+_HEADERS = (
+    ("Accept", f"{_JSON}, */*"),
+    ("Accept-Encoding", "identity"),  # Inflating a list costs more than reading it.
+    ("User-Agent", "corral"),
+)
+_VISIBLE = re.compile(r"[!-~]+")
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 _encode = msgspec.json.Encoder().encode
 
@@ -38,22 +46,12 @@ async def open_client(
     access = find_access(kubeconfig)
     credentials = Credentials(access)
     await credentials.current()
-    async with open_session(connections) as requests, open_session(0) as watches:
-        yield Client(access.cluster, credentials, TokenBucket(qps, burst), requests, watches)
-
-
-class _FencedBody(aiohttp.BytesPayload):
-    """Asks the fence after every wait, in the same turn of the loop as the write to the socket."""
-
-    def __init__(self, data: bytes, fence: Callable[[], None]) -> None:
-        super().__init__(data)
-        self._fence = fence
-
-    async def write_with_length(
-        self, writer: AbstractStreamWriter, content_length: int | None
-    ) -> None:
-        self._fence()
-        await super().write_with_length(writer, content_length)
+    cluster = access.cluster
+    server = URL(cluster.server).with_user(None)
+    tls_name = cluster.tls_server_name if server.scheme == "https" else None
+    route = Route(server, tls_name or None, URL(cluster.proxy_url) if cluster.proxy_url else None)
+    async with open_pool(route, connections) as pool, open_session() as watches:
+        yield Client(route, credentials, TokenBucket(qps, burst), pool, watches)
 
 
 class Client:
@@ -61,31 +59,29 @@ class Client:
 
     def __init__(
         self,
-        cluster: Cluster,
+        route: Route,
         credentials: Credentials,
         bucket: TokenBucket,
-        requests: aiohttp.ClientSession,
+        pool: Pool,
         watches: aiohttp.ClientSession,
     ) -> None:
-        self.server = str(URL(cluster.server).with_user(None)).rstrip("/")
+        self.server = str(route.server).rstrip("/")
         self.fence: Callable[[], None] | None = None
         """Called as each request but a GET is about to leave. `WithheldError` stops it."""
-        self._cluster = cluster
-        secure = self.server.startswith("https:")
-        self._tls_name = cluster.tls_server_name if secure and cluster.tls_server_name else None
-        self._proxy = URL(cluster.proxy_url) if cluster.proxy_url else None
+        self._route = route
+        self._root = route.server.raw_path.rstrip("/")
         self._credentials = credentials
         self._bucket = bucket
-        self._requests = requests
+        self._pool = pool
         self._watches = watches
         self._identity: Identity | None = None
-        self._headers: dict[str, CIMultiDict[str]] = {}  # For that identity, by content type.
+        self._headers: dict[str, bytes] = {}  # For that identity, by content type.
 
     @asynccontextmanager
     async def apart(self, *, connections: int, qps: int = 0) -> AsyncIterator["Client"]:
         """Give a client with these credentials, but its own connections and rate, and no fence."""
-        async with open_session(connections) as session:
-            yield Client(self._cluster, self._credentials, TokenBucket(qps, qps), session, session)
+        async with open_pool(self._route, connections) as pool:
+            yield Client(self._route, self._credentials, TokenBucket(qps, qps), pool, self._watches)
 
     def set_rate(self, qps: float, burst: int) -> None:
         """Change the request rate limit at once. `qps <= 0` lifts it."""
@@ -107,19 +103,24 @@ class Client:
         the request. Raises `ApiError` for any status but 2xx, and `Unreachable` if the outcome is
         unknown. Nothing is sent twice, except after a 401 if there are fresh credentials.
         """
-        data = body if body is None or isinstance(body, bytes) else _encode(body)
+        data = b"" if body is None else body if isinstance(body, bytes) else _encode(body)
+        target = self._root + _with_query(path, params)
+        if not _VISIBLE.fullmatch(target):
+            raise KubeError(f"cannot ask the API server for {path!r}: it is not a valid path")
+
+        async def attempt(identity: Identity) -> bytes:
+            fence = None if method == "GET" else self.fence
+            if fence is not None:
+                fence()  # Spares the wait for a connection.
+            request = Request(method, target, self._header_lines(identity, content_type), data)
+            reply = await self._pool.exchange(request, identity.tls, fence)
+            if 200 <= reply.status < 300:
+                return reply.body
+            raise ApiError.from_reply(f"{method} {path}", *reply)
+
         if not self._bucket.try_take():
             await self._bucket.take()
-        try:
-            async with asyncio.timeout(timeout):
-                response = await self._send(
-                    self._requests, method, path, params, data, content_type
-                )
-                return await response.read()
-        except _NETWORK_ERRORS as error:
-            if isinstance(error.__cause__, WithheldError):
-                raise error.__cause__ from None
-            raise self._unreachable(error, timeout) from error
+        return await self._authenticated(attempt, timeout)
 
     async def json(
         self,
@@ -150,12 +151,8 @@ class Client:
         the stream. It raises `Unreachable` if the stream breaks, or is still open after `timeout`.
         """
         deadline = asyncio.get_running_loop().time() + timeout
-        open_timeout = min(open_timeout, timeout)
-        try:
-            async with asyncio.timeout(open_timeout):
-                response = await self._send(self._watches, "GET", path, params, None, _JSON)
-        except _NETWORK_ERRORS as error:
-            raise self._unreachable(error, open_timeout) from error
+        attempt = partial(self._open_stream, path, params)
+        response = await self._authenticated(attempt, min(open_timeout, timeout))
 
         async def batches() -> AsyncGenerator[list[bytes]]:
             unfinished: list[bytes] = []
@@ -179,58 +176,49 @@ class Client:
         finally:
             response.close()
 
-    async def _send(
-        self,
-        session: aiohttp.ClientSession,
-        method: str,
-        path: str,
-        params: Params | None,
-        data: bytes | None,
-        content_type: str,
-    ) -> aiohttp.ClientResponse:
-        url = URL(self.server + path, encoded=True)
-        if params:
-            url = url.with_query(params)
-        may_retry = True
-        while True:
-            identity = await self._credentials.current()
-            if session.closed:
-                raise Unreachable(f"the client for {self.server} is closed")
-            body: bytes | _FencedBody | None = data
-            if self.fence is not None and method != "GET":
-                self.fence()  # Spares the wait for a connection.
-                body = _FencedBody(data or b"{}", self.fence)
-            response = await session.request(
-                method,
-                url,
-                data=body,
-                headers=self._headers_for(identity, content_type),
-                ssl=identity.tls,
-                server_hostname=self._tls_name,
-                proxy=self._proxy,
-                allow_redirects=False,
-            )
-            if 200 <= response.status < 300:
-                return response
-            reply = await response.read()
-            if response.status == 401 and may_retry and await self._credentials.replace(identity):
-                may_retry = False
-                continue
-            raise ApiError.from_reply(
-                f"{method} {path}", response.status, reply, response.headers.get("Retry-After")
-            )
+    async def _authenticated(
+        self, attempt: Callable[[Identity], Awaitable[T]], timeout: float
+    ) -> T:
+        """Make an attempt, and one more if it gets a 401 and there are fresh credentials."""
+        try:
+            async with asyncio.timeout(timeout):
+                identity = await self._credentials.current()
+                try:
+                    return await attempt(identity)
+                except ApiError as error:
+                    if error.status != 401 or not await self._credentials.replace(identity):
+                        raise
+                return await attempt(await self._credentials.current())
+        except _NETWORK_ERRORS as error:
+            raise self._unreachable(error, timeout) from error
 
-    def _headers_for(self, identity: Identity, content_type: str) -> CIMultiDict[str]:
+    async def _open_stream(
+        self, path: str, params: Params | None, identity: Identity
+    ) -> aiohttp.ClientResponse:
+        if self._watches.closed:
+            raise aiohttp.ClientConnectionError("the client is closed")
+        response = await self._watches.get(
+            URL(self.server + _with_query(path, params), encoded=True),
+            headers=[*identity.headers, *_HEADERS],
+            ssl=identity.tls,
+            server_hostname=self._route.tls_name,
+            proxy=self._route.proxy,
+            allow_redirects=False,
+        )
+        if 200 <= response.status < 300:
+            return response
+        body, retry_after = await response.read(), response.headers.get("Retry-After")
+        raise ApiError.from_reply(f"GET {path}", response.status, body, retry_after)
+
+    def _header_lines(self, identity: Identity, content_type: str) -> bytes:
         if identity is not self._identity:
             self._identity, self._headers = identity, {}
-        headers = self._headers.get(content_type)
-        if headers is None:
-            headers = self._headers[content_type] = CIMultiDict(identity.headers)
-            headers["Accept"] = f"{_JSON}, */*"
-            headers["Accept-Encoding"] = "identity"  # Inflating a list costs more than reading it.
-            headers["Content-Type"] = content_type
-            headers["User-Agent"] = "corral"
-        return headers
+        lines = self._headers.get(content_type)
+        if lines is None:
+            headers = (*identity.headers, *_HEADERS, ("Content-Type", content_type))
+            lines = "".join(f"{name}: {value}\r\n" for name, value in headers).encode()
+            self._headers[content_type] = lines
+        return lines
 
     def _unreachable(self, error: Exception, timeout: float) -> Unreachable:
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -251,3 +239,7 @@ class Client:
         else:
             cause = str(error) or type(error).__name__
         return Unreachable(f"cannot reach the API server at {self.server}: {one_line(cause)}")
+
+
+def _with_query(path: str, params: Params | None) -> str:
+    return f"{path}?{URL.build(query=params).raw_query_string}" if params else path

@@ -14,6 +14,8 @@ from aiohttp.connector import Connection
 
 from corral.kube.process import run_program
 
+IDLE_SECONDS = 30  # Well before the server or a load balancer drops an idle connection.
+
 # A silent peer is given up after 15 + 3 * 5 seconds. Not every platform has every option.
 _KEEPALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPALIVE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
@@ -32,21 +34,28 @@ for family, _, _, _, address in found:
 
 
 @asynccontextmanager
-async def open_session(connections: int) -> AsyncIterator[aiohttp.ClientSession]:
-    """Pool at most so many connections, or any number for 0, and close them all after the block."""
-    session = aiohttp.ClientSession(
-        connector=_Connector(connections),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),
-    )
-    # aiohttp has no public switch for this, or for `_factory`; the client's tests pin both.
-    session._retry_connection = False  # It would repeat a PUT or DELETE whose connection broke.
+async def open_connector() -> AsyncIterator[aiohttp.BaseConnector]:
+    """Open any number of connections, and close them all after the block."""
     try:
-        async with session:
-            yield session
+        async with _Connector() as connector:
+            yield connector
     finally:
         for _ in range(_TURNS_TO_CLOSE):
             await asyncio.sleep(0)
+
+
+@asynccontextmanager
+async def open_session() -> AsyncIterator[aiohttp.ClientSession]:
+    """Give a session for replies that are streamed. Its callers set their own deadlines."""
+    async with (
+        open_connector() as connector,
+        aiohttp.ClientSession(
+            connector=connector,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+        ) as session,
+    ):
+        yield session
 
 
 def keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
@@ -66,13 +75,14 @@ class _Connector(aiohttp.TCPConnector):
     The pool never learns of it. It would stay open, or make uvloop log a fatal error.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self) -> None:
         super().__init__(
-            limit=limit,
-            keepalive_timeout=30,  # Well before the server or a load balancer drops an idle one.
+            limit=0,
+            keepalive_timeout=IDLE_SECONDS,
             resolver=_ProcessResolver(),
             socket_factory=keepalive_socket,
         )
+        # aiohttp has no public way to do this; the client's tests pin it.
         self._factory = self._make_handler  # type: ignore[assignment]
         self._unpooled: dict[asyncio.Task[Any] | None, _AbortingHandler] = {}
 

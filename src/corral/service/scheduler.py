@@ -100,7 +100,7 @@ class Scheduler(Service):
         if settings.auth == "kubernetes":
             middlewares.append(require_tokens(doorkeeper.judge))
         if settings.leader_elect:
-            middlewares.append(forward_to_leader(self._locate, await scope.enter(open_session(0))))
+            middlewares.append(forward_to_leader(self._locate, await scope.enter(open_session())))
         routes = [*probe_routes(self._obstacles), web.get("/metrics", self._scrape)]
         app, wanted = (
             build_application(context, routes, middlewares),
