@@ -2,6 +2,7 @@
 
 import pytest
 
+from corral.engine import admission
 from corral.engine.actions import PostEvent, ResolveGroups
 from corral.engine.events import GroupsResolved
 from tests.engine.harness import Harness, amounts, queue, tree
@@ -143,6 +144,21 @@ def test_a_restart_admits_a_driver_before_an_executor_of_the_same_second():
     sim.restart()
 
     assert sim.settle().application("executor").queue.path == "root.private"
+
+
+def test_a_first_list_that_is_sorted_over_several_steps_is_admitted_by_seniority(monkeypatch):
+    monkeypatch.setattr(admission, "SORTED_PER_STEP", 2)
+    sim = cluster(tree(queue("a"), queue("b")))
+    for number in range(5):
+        sim.pod(f"waiting-{number}", app="etl", queue="root.a", cpu=1000)
+    sim.pod("gone", app="etl", queue="root.a", node="n1")
+    sim.pod("running", app="etl", queue="root.b", node="n1")
+    sim.restart()
+    sim.step()
+    assert not sim.engine.ready
+    sim.delete("gone")
+
+    assert sim.settle().application("waiting-0").queue.path == "root.b"
 
 
 def test_a_pod_is_warned_if_its_application_overrides_the_queue_that_it_names():

@@ -352,16 +352,34 @@ async def test_an_unreachable_server_is_shown_and_retried(control_plane):
             assert (informer.trouble, scene.story) == (None, ["+a"])
 
 
-async def test_a_busy_handler_holds_back_the_next_page(control_plane):
+async def test_a_busy_handler_holds_back_all_but_the_next_page(control_plane):
     async with open_scene(control_plane) as scene:
-        await scene.create("a", "b", "c")
+        await scene.create(*"abcdefg")
+
+        def pages():
+            return len(scene.proxy.seen("GET", "configmaps"))
 
         async def count_requests(changes):
+            await eventually(lambda: pages() >= min(len(scene.batches) + 2, 4))
             await scene.client.request("GET", "/version")
-            scene.batches.append(len(scene.proxy.seen("GET", "configmaps")))
+            scene.batches.append(pages())
 
         async with scene.following(handler=count_requests):
-            assert scene.batches == [1, 2]
+            assert scene.batches == [2, 3, 4, 4]
+
+
+async def test_a_page_that_fails_does_not_lose_the_one_being_handled(control_plane):
+    async with open_scene(control_plane) as scene:
+        await scene.create("a", "b", "c")
+        failure = scene.proxy.inject(Answer(500), "GET", "continue=")
+
+        async def outlast_the_failure(changes):
+            await eventually(lambda: failure.hits)
+            await scene.client.request("GET", "/version")
+            scene.batches.append(changes)
+
+        async with scene.following(handler=outlast_the_failure):
+            assert scene.story == ["+a", "+b", "+c"]
 
 
 async def test_the_handlers_error_is_not_mistaken_for_the_servers(control_plane):

@@ -5,8 +5,10 @@ if the rules would give its own user that same queue; it then counts against its
 limits. The exception is a pod that the application made itself, such as a Spark executor.
 """
 
+import heapq
 import json
 from collections import OrderedDict
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from corral.config.names import is_user_name
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from corral.engine.world import World
 
 ADMISSIONS_PER_STEP = 1000
+SORTED_PER_STEP = 10_000
 NAMESPACE_PATIENCE = 2.0
 """How long a pod that was seen before its namespace waits for it."""
 
@@ -40,10 +43,20 @@ def application_id(pod: Pod, *, unique: bool) -> str:
     return generated[:63]
 
 
+def _seniority(pod: TrackedPod) -> tuple[bool, bool, float, bool]:
+    """Running pods go first, so that one of them speaks for its application."""
+    has_owner = pod.submission.owner_pod is not None  # Times are in whole seconds.
+    return pod.placeholder, pod.state is NEW, pod.spec.created, has_owner
+
+
 class Admission:
     def __init__(self, world: "World") -> None:
         self._world = world
         self.arrivals: OrderedDict[TrackedPod, None] = OrderedDict()
+        self._unsorted: list[TrackedPod] = []
+        self._runs: list[list[TrackedPod]] = []
+        self._seniors: Iterable[TrackedPod] = ()
+        """What is left of the first list, in order."""
         self._awaiting_groups: dict[str, list[TrackedPod]] = {}
         self._awaiting_namespace: dict[str, list[TrackedPod]] = {}
         self._absent_namespaces: set[str] = set()
@@ -62,13 +75,8 @@ class Admission:
         self.unbilled.discard(pod)
 
     def sort_first_list(self) -> None:
-        """Running pods go first, so that one of them speaks for its application."""
-
-        def seniority(pod: TrackedPod) -> tuple[bool, bool, float, bool]:
-            has_owner = pod.submission.owner_pod is not None  # Times are in whole seconds.
-            return pod.placeholder, pod.state is NEW, pod.spec.created, has_owner
-
-        self.arrivals = OrderedDict.fromkeys(sorted(self.arrivals, key=seniority))
+        """Have the pods that are there now admitted by seniority. `work` does the sorting."""
+        self._unsorted = list(self.arrivals)
 
     def note_groups(self, answer: GroupsResolved) -> None:
         self._answers[answer.user] = answer
@@ -81,12 +89,26 @@ class Admission:
         self._resume(self._awaiting_namespace.pop(name, []))
 
     def work(self) -> None:
+        if self._unsorted:
+            self._runs.append(sorted(self._unsorted[:SORTED_PER_STEP], key=_seniority))
+            del self._unsorted[:SORTED_PER_STEP]
+            if self._unsorted:
+                return
+            self._seniors, self._runs = heapq.merge(*self._runs, key=_seniority), []
         for _ in range(min(len(self.arrivals), ADMISSIONS_PER_STEP)):
-            self._admit(self.arrivals.popitem(last=False)[0])
+            self._admit(self._next_arrival())
         if not self.arrivals:
+            self._seniors = ()
             self._answers.clear()
             if not self._awaiting_groups:  # Or a pod would go from one wait to the other for ever.
                 self._absent_namespaces.clear()
+
+    def _next_arrival(self) -> TrackedPod:
+        for pod in self._seniors:
+            if pod in self.arrivals:
+                del self.arrivals[pod]
+                return pod
+        return self.arrivals.popitem(last=False)[0]
 
     def _resume(self, pods: list[TrackedPod]) -> None:
         for pod in pods:

@@ -24,6 +24,7 @@ from corral.kube.errors import ApiError, CredentialsError, KubeError
 from corral.kube.listing import (
     Bookmark,
     BrokenWatchError,
+    ListMetadata,
     Metadata,
     Reader,
     Removed,
@@ -33,6 +34,7 @@ from corral.kube.listing import (
 
 __all__ = ["Deleted", "Informer", "Metadata", "Tuning", "Undecodable", "key_of"]
 
+_TURNS_TO_SEND = 2  # Of the loop, from making a request's task to its bytes leaving.
 _CATCH_UP_LOOKS = 10
 _CATCH_UP_PAUSE = 0.02
 _ORDERED = re.compile(r"[0-9]{1,40}")  # Other versions cannot be compared.
@@ -74,8 +76,9 @@ class Informer(Generic[T]):
     """Delivers the collection at `path`, decoded as `kind`, for as long as `run` runs.
 
     The handler gets non-empty batches of changes, in order: an object that was added or changed,
-    `Undecodable` in place of one that does not fit `kind`, or `Deleted`. Nothing more is read
-    until it returns. An `optional` collection counts as empty while it is absent or forbidden.
+    `Undecodable` in place of one that does not fit `kind`, or `Deleted`. Until it returns, at
+    most one more page is read. An `optional` collection counts as empty while it is absent or
+    forbidden.
     """
 
     def __init__(
@@ -217,26 +220,48 @@ class Informer(Generic[T]):
         async with self._handling:
             self._lists += 1
             self._version = self.latest = None
-            await self._list_pages()
+            unseen = set(self._known)
+            try:
+                async with asyncio.TaskGroup() as ahead:
+                    version = await self._list_pages(ahead, unseen)
+            except ExceptionGroup as failures:
+                raise failures.exceptions[0] from failures.exceptions[0].__cause__
+            await self._forget(unseen)
+            self._version = self.latest = version
 
-    async def _list_pages(self) -> None:
-        unseen = set(self._known)
-        params: dict[str, str | int] = {**self._selector, "limit": self._tuning.page_size}
-        while True:
-            objects, position = self._reader.page(
-                await self._client.request(
-                    "GET", self.path, params=params, timeout=self._tuning.page_timeout
-                )
-            )
+    async def _list_pages(self, ahead: asyncio.TaskGroup, unseen: set[str]) -> str:
+        """Have the server work on each page while the handler works on the one before."""
+        page = await self._page(None)
+        while not isinstance(page, KubeError):
+            objects, position = page
+            if position.next_page:
+                following = ahead.create_task(self._page(position.next_page))
+                for _ in range(_TURNS_TO_SEND):
+                    await asyncio.sleep(0)
             changes: list[T | Undecodable | Deleted] = []
             for item in objects:
                 unseen.discard(self._note(item, changes))
             await self._deliver(changes)
             if not position.next_page:
-                break
-            params["continue"] = position.next_page
-        await self._forget(unseen)
-        self._version = self.latest = position.resource_version
+                return position.resource_version
+            page = await following
+        raise page
+
+    async def _page(
+        self, token: str | None
+    ) -> tuple[list[T | Undecodable], ListMetadata] | KubeError:
+        """Return a failure, since raising it would cancel the delivery of the page before."""
+        params: dict[str, str | int] = {**self._selector, "limit": self._tuning.page_size}
+        if token:
+            params["continue"] = token
+        try:
+            return self._reader.page(
+                await self._client.request(
+                    "GET", self.path, params=params, timeout=self._tuning.page_timeout
+                )
+            )
+        except KubeError as error:
+            return error
 
     async def _forget(self, keys: set[str]) -> None:
         while keys:

@@ -92,7 +92,7 @@ class Health:
         world = self._world
         state = (world.ledger.version, world.cluster.nodes.version, self._recorder.history.end)
         if state != self._verified:
-            pacer = Pacer()
+            pacer = Pacer(share=0.1)  # A binding takes several turns, and waits a slice in each.
             for check, subject, verify in self._verifications():
                 try:
                     verify()

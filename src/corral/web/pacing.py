@@ -12,14 +12,16 @@ _ITEMS_PER_LOOK = 1000
 
 
 class Pacer:
-    def __init__(self) -> None:
-        self._until = perf_counter() + SLICE_SECONDS
+    def __init__(self, share: float = 1.0) -> None:
+        """Work that nobody waits for takes a smaller `share` of the usual slice."""
+        self._seconds = share * SLICE_SECONDS
+        self._until = perf_counter() + self._seconds
 
     async def breathe(self) -> None:
         """Let the loop turn if this slice is spent. The engine may have changed afterwards."""
         if perf_counter() >= self._until:
             await asyncio.sleep(0)
-            self._until = perf_counter() + SLICE_SECONDS
+            self._until = perf_counter() + self._seconds
 
 
 async def paced_filter(items: Iterable[T], is_wanted: Callable[[T], object]) -> list[T]:
