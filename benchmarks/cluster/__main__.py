@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     runs: Runs = {}
     failed = False
     with open_process_group() as scratch:
+        races = []
         for shape in options.shapes:
             started = time.monotonic()
             workload = SHAPES[shape](options.size)
@@ -31,16 +32,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 continue
             state = saved_state(workload, options.state_dir or scratch.directory)
             _say(f"{shape}: cluster ready in {time.monotonic() - started:.1f} s")
-            # In turn, so that a slow spell on the machine falls on all of them.
-            for contender in contenders * options.repeats:
-                try:
-                    result = race(contender, workload, state, options.timeout)
-                except (SandboxError, KubeError) as error:
-                    _say(f"{shape}: FAILED: {error}")
-                    failed = True
-                else:
-                    _say(f"{shape}: {contender} took {result.last_binding.seconds:.2f} s")
-                    runs.setdefault((shape, contender), []).append(result)
+            races += [(shape, contender, workload, state) for contender in contenders]
+        # In turn, so that a slow spell on the machine falls on all of them.
+        for shape, contender, workload, state in races * options.repeats:
+            try:
+                result = race(contender, workload, state, options.timeout)
+            except (SandboxError, KubeError) as error:
+                _say(f"{shape}: FAILED: {error}")
+                failed = True
+            else:
+                _say(f"{shape}: {contender} took {result.last_binding.seconds:.2f} s")
+                runs.setdefault((shape, contender), []).append(result)
     print(render(runs, options.size, options.format))
     return int(failed)
 

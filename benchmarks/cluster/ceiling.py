@@ -27,7 +27,9 @@ PROBES = 300
 _MERGE = "application/merge-patch+json"
 
 
-async def measure(contender: str, control_plane: ControlPlane, workload: Workload) -> None:
+async def measure(
+    contender: str, control_plane: ControlPlane, workload: Workload, launch_only: bool
+) -> None:
     def report(what: str, figure: str) -> None:
         print(f"{contender:16}{what:48}{figure}", flush=True)
 
@@ -36,6 +38,8 @@ async def measure(contender: str, control_plane: ControlPlane, workload: Workloa
         with launch(contender, control_plane, workload) as subject:
             await observer.wait_for_binding(client, name_of(workload.pending[-1]))
             report("first binding", f"{time.monotonic() - subject.launch:.1f} s after launch")
+            if launch_only:
+                return
             report("CPU in the next minute", f"{await subject.load(SECONDS):.1%} of a core")
             if contender == "corral":  # kube-scheduler would need hours to try each pod once.
                 while await subject.load(5) > 0.05:
@@ -106,15 +110,16 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=5000, help="there are 30 pods for each")
     parser.add_argument("--contenders", nargs="*", default=["corral", "kube-scheduler"])
     parser.add_argument("--state-dir", type=Path, help="keep the built cluster here")
+    parser.add_argument("--launches", type=int, help="only time so many first bindings, in turn")
     options = parser.parse_args()
     workload = crowded(options.nodes, running=10 * options.nodes, blocked=20 * options.nodes)
     with open_process_group() as scratch:
         state = saved_state(workload, options.state_dir or scratch.directory)
-        for contender in options.contenders:
+        for contender in options.contenders * (options.launches or 1):
             with open_control_plane(
                 controller_manager=False, saved_state=state, ready_timeout=300
             ) as control_plane:
-                uvloop.run(measure(contender, control_plane, workload))
+                uvloop.run(measure(contender, control_plane, workload, bool(options.launches)))
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def numbered(template: Manifest, number: int) -> Manifest:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.cluster.soak", description=__doc__)
-    parser.add_argument("--minutes", type=int, default=30, help="the histories fill in about 8")
+    parser.add_argument("--minutes", type=int, default=30, help="the histories fill in about 10")
     parser.add_argument("--rate", type=float, default=40, help="pods a second")
     options = parser.parse_args()
     with open_control_plane(controller_manager=False) as control_plane:
