@@ -21,12 +21,14 @@ import time
 from collections.abc import Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from corral.kube.network import open_session
 from corral.sandbox.credentials import write_kubeconfig
 
 
@@ -138,14 +140,14 @@ class _Watch:
 
 
 class Proxy:
-    def __init__(self, upstream, session, server, kubeconfig):
+    def __init__(self, upstream, send_upstream, server, kubeconfig):
         self.server = server
         self.kubeconfig = kubeconfig
         self.requests = []
         self.writes_in_flight = 0
         self._arrivals = []
         self._upstream = upstream
-        self._session = session
+        self._send_upstream = send_upstream
         self._rules = []
         self._watches = set()
         self._handlers = set()
@@ -239,7 +241,7 @@ class Proxy:
             case Delay(seconds):
                 await asyncio.sleep(seconds)
 
-        async with self._session.request(
+        async with self._send_upstream(
             incoming.method,
             URL(self._upstream + request.target, encoded=True),
             data=request.body or None,
@@ -311,10 +313,10 @@ async def open_proxy(control_plane, *, token=None):
             ca_file=control_plane.ca_file,
             token=token or control_plane.token,
         )
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=0), timeout=aiohttp.ClientTimeout()
-        ) as session:
-            proxy = Proxy(control_plane.server, session, address, kubeconfig)
+        # A plain session would keep its sockets until the server has answered TLS's farewell.
+        async with open_session() as session:
+            send = partial(session.request, ssl=tls)
+            proxy = Proxy(control_plane.server, send, address, kubeconfig)
             server = web.Server(proxy._serve, access_log=None)
             listener = await asyncio.get_running_loop().create_server(
                 server, sock=sock.dup(), backlog=1024
