@@ -145,7 +145,7 @@ class Recorder:
     async def _watch(self):
         """Follow one watch. Return False if the server cannot go back as far as is needed."""
         params = {"watch": "true", "resourceVersion": self.version, "allowWatchBookmarks": "true"}
-        async with self._session.get(PODS, params=params) as reply:
+        async with self._session.get(PODS, params=params) as reply, _dropping(reply):
             async for line in reply.content:
                 if not line.endswith(b"\n"):
                     break
@@ -181,6 +181,16 @@ def _limits(parent, kind, prefix=""):
         if limit := queue.get("resources", {}).get(kind):
             yield prefix + queue["name"], amounts(limit)
         yield from _limits(queue, kind, f"{prefix}{queue['name']}.")
+
+
+@asynccontextmanager
+async def _dropping(reply):
+    """Close a stream's socket with the block. TLS's farewell would keep it open for a while."""
+    try:
+        yield
+    finally:
+        if reply.connection and reply.connection.transport:
+            reply.connection.transport.abort()
 
 
 @asynccontextmanager
