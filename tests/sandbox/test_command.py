@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from corral.sandbox.programs import OLDEST, RELEASES
 from tests.sandbox.leftovers import still_running
 
 COMMAND = [Path(sys.executable).with_name("corral"), "sandbox"]
@@ -46,6 +47,15 @@ def running_sandbox(home, *flags):
     assert not Path(export.partition("=")[2]).parent.exists()
 
 
+def test_the_example_runs_on_the_oldest_kubernetes(tmp_path):
+    flags = f"--kubernetes-version={OLDEST}", "--listen=127.0.0.1:0"
+    with running_sandbox(tmp_path, *flags) as (sandbox, kubectl):
+        assert f'"gitVersion": "v{RELEASES[OLDEST]}"' in kubectl("get --raw /version")
+        kubectl("wait job/example --for=condition=Complete --timeout=100s")
+        sandbox.terminate()
+        assert sandbox.wait(60) == 0
+
+
 def test_a_program_that_dies_ends_the_sandbox_with_its_log(tmp_path):
     with running_sandbox(tmp_path, "--no-scheduler", "--nodes=2") as (sandbox, kubectl):
         assert kubectl("get nodes").count(" Ready ") == 2
@@ -79,6 +89,7 @@ def test_a_signal_during_the_start_leaves_nothing(tmp_path, number):
     ("flag", "message"),
     [
         ("--listen=9080", "cannot listen on '9080': give HOST:PORT"),
+        ("--kubernetes-version=1.29", "--kubernetes-version must be one of 1.30, 1.31, "),
         ("--bin-dir=/no/such/place", "/no/such/place/kubectl does not exist"),
     ],
 )

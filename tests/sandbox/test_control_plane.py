@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from corral.kube.client import open_client
 from corral.sandbox.control_plane import open_control_plane
 from corral.sandbox.errors import SandboxError
 from corral.sandbox.programs import Programs
@@ -52,9 +53,20 @@ def test_everything_listens_on_loopback(control_plane):
 
 def test_the_other_programs_are_at_hand(control_plane):
     assert os.access(control_plane.helm, os.X_OK)
-    assert "v1.34" in subprocess.check_output(
-        [control_plane.kube_scheduler, "--version"], text=True
-    )
+    scheduler = subprocess.check_output([control_plane.kube_scheduler, "--version"], text=True)
+    assert f"v{Programs().release}" in scheduler
+
+
+@pytest.mark.parametrize("start", [{}, {"resourceVersion": "0"}], ids=["from now", "from any"])
+async def test_a_watch_with_bookmarks_needs_no_list_first(control_plane, start):
+    """Spark's and Flink's client watches in this way."""
+    query = {"watch": "true", "allowWatchBookmarks": "true", **start}
+    async with (
+        open_client(control_plane.kubeconfig) as client,
+        client.stream("/api/v1/namespaces", params=query, timeout=30) as batches,
+    ):
+        first = json.loads((await anext(batches))[0])
+    assert (first["type"], first["object"]["kind"]) == ("ADDED", "Namespace")
 
 
 def test_a_service_account_has_no_rights_of_its_own(control_plane):

@@ -64,6 +64,22 @@ def test_concurrent_and_later_callers_share_one_download(downloads):
     assert downloads() == ["conda-forge"]
 
 
+def test_each_version_has_its_own_installation(downloads, monkeypatch):
+    newest, oldest = Programs().find("etcd"), Programs(version="1.30").find("etcd")
+    assert newest != oldest
+    assert Programs(version="v1.30.3").find("etcd") == oldest
+    monkeypatch.setenv(programs.VERSION_VARIABLE, "1.30")
+    assert (Programs().find("etcd"), Programs(version="1.34").find("etcd")) == (oldest, newest)
+    assert len(downloads()) == 2
+
+
+def test_an_unknown_version_is_blamed_on_its_variable(monkeypatch, cache):
+    monkeypatch.setenv(programs.VERSION_VARIABLE, "1.3")
+    with pytest.raises(SandboxError, match=r"^\$CORRAL_\w+ must be one of 1.30, .*, not '1.3'$"):
+        Programs().find("etcd")
+    assert not cache.exists()
+
+
 def test_a_failed_download_says_why_and_leaves_nothing(downloads, cache, monkeypatch, capfd):
     monkeypatch.setenv("FAULT", "network")
     with pytest.raises(SandboxError, match=r"could not install.*--bin-dir"):

@@ -35,6 +35,7 @@ def sandbox(
     nodes: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 3,
     listen: str = DEFAULT_LISTEN,
     scheduler: bool = True,
+    kubernetes_version: str | None = None,
     bin_dir: _Binary = None,
     etcd: _Binary = None,
     kube_apiserver: _Binary = None,
@@ -47,6 +48,7 @@ def sandbox(
         nodes: How many nodes to simulate, each with 8 cores and 32Gi.
         listen: HOST:PORT of the scheduler's HTTP server.
         scheduler: Run the scheduler. Without it, pods wait for one that you start.
+        kubernetes_version: The version to install and run, from 1.30 to 1.34. Default: 1.34.
         bin_dir: A directory with all the programs below. Nothing is then installed.
         etcd: The path of etcd.
         kube_apiserver: The path of kube-apiserver.
@@ -59,7 +61,8 @@ def sandbox(
         "kube-controller-manager": kube_controller_manager,
         "kubectl": kubectl,
     }
-    programs = Programs(bin_dir, {name: path for name, path in named.items() if path})
+    own = {name: path for name, path in named.items() if path}
+    programs = Programs(bin_dir, own, kubernetes_version)
     try:
         Address.parse(listen)
     except ValueError as error:

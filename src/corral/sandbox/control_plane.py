@@ -164,6 +164,9 @@ class ControlPlane:
             f"--service-account-issuer={self.server}",
             "--authorization-mode=RBAC",
             "--endpoint-reconciler-type=none",
+            # Streamed lists need a newer etcd than conda-forge has. With them on, the server takes
+            # a watch that asks for bookmarks and names no version for one, and answers 500.
+            "--feature-gates=WatchList=false",
             # On loopback, since the API server dials a webhook's cluster IP.
             "--service-cluster-ip-range=127.77.0.0/24",
             # Each of these waits on a controller that is not running.
@@ -181,7 +184,7 @@ class ControlPlane:
             "--leader-elect=false",
             "--kube-api-qps=1000",
             "--kube-api-burst=1000",
-            # This etcd cannot stream lists, and each attempt would log an error.
+            # The API server streams no lists, and each attempt would log an error.
             "--feature-gates=WatchListClient=false",
             "--pvclaimbinder-sync-period=1s",
             f"--flex-volume-plugin-dir={self.directory / 'volume-plugins'}",

@@ -8,18 +8,22 @@ import platform
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from corral.sandbox.errors import SandboxError
 
-PACKAGES = (
-    "kubernetes-server ==1.34.3",
-    "kubernetes-client ==1.34.3",
-    "kubernetes-helm ==4.2.0",
-    "etcd ==3.4.16",
-)
+RELEASES = {
+    "1.30": "1.30.3",
+    "1.31": "1.31.4",
+    "1.32": "1.32.3",
+    "1.33": "1.33.4",
+    "1.34": "1.34.3",
+}
+"""The tested release of each version of Kubernetes, from the oldest to the newest."""
+OLDEST, *_, NEWEST = RELEASES
+VERSION_VARIABLE = "CORRAL_SANDBOX_KUBERNETES_VERSION"
 DIRECTORY_VARIABLE = "CORRAL_SANDBOX_BIN_DIR"
 _INSTALL_TIMEOUT = 30 * 60
 _ALTERNATIVE = f"name a directory of your own binaries with --bin-dir or ${DIRECTORY_VARIABLE}"
@@ -30,11 +34,22 @@ class Programs:
     """Where to look for etcd, kube-apiserver, kubectl and the rest.
 
     The first of these wins: `named`, a variable such as `$CORRAL_SANDBOX_KUBE_APISERVER`,
-    `directory`, `$CORRAL_SANDBOX_BIN_DIR`, and the cache.
+    `directory`, `$CORRAL_SANDBOX_BIN_DIR`, and the cache, which has each version of Kubernetes.
     """
 
     directory: Path | None = None
     named: Mapping[str, Path] = field(default_factory=dict)
+    version: str | None = None
+
+    @property
+    def release(self) -> str:
+        """What the cache supplies: `version`, else what the variable names, else the newest."""
+        wanted = self.version or os.environ.get(VERSION_VARIABLE) or NEWEST
+        for version, release in RELEASES.items():
+            if wanted.removeprefix("v") in (version, release):
+                return release
+        place = "--kubernetes-version" if self.version else f"${VERSION_VARIABLE}"
+        raise SandboxError(f"{place} must be one of {', '.join(RELEASES)}, not {wanted!r}")
 
     def find(self, name: str) -> Path:
         """Return a program's path. Only a program that nothing names causes an installation."""
@@ -42,8 +57,8 @@ class Programs:
         if named := self.named.get(name) or os.environ.get(variable):
             path = Path(named)
         else:
-            directory = self.directory or os.environ.get(DIRECTORY_VARIABLE) or install()
-            path = Path(directory, name)
+            directory = self.directory or os.environ.get(DIRECTORY_VARIABLE)
+            path = Path(directory or install(self.release), name)
         if not (path.is_file() and os.access(path, os.X_OK)):
             problem = "is not an executable file" if path.exists() else "does not exist"
             raise SandboxError(f"cannot run {name}: {path} {problem}")
@@ -56,12 +71,18 @@ def cache_directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "corral")
 
 
-def install() -> Path:
+def install(release: str = RELEASES[NEWEST]) -> Path:
     """Return the cached directory of programs, after installing them if they are not there.
 
     An installation is built aside and renamed into place, so one that exists is whole.
     """
-    identity = repr((PACKAGES, sys.platform, platform.machine())).encode()
+    packages = (
+        f"kubernetes-server =={release}",
+        f"kubernetes-client =={release}",
+        "kubernetes-helm ==4.2.0",
+        "etcd ==3.4.16",
+    )
+    identity = repr((packages, sys.platform, platform.machine())).encode()
     prefix = cache_directory() / f"control-plane-{hashlib.sha256(identity).hexdigest()[:12]}"
     if not prefix.exists():
         if importlib.util.find_spec("rattler") is None:
@@ -70,7 +91,7 @@ def install() -> Path:
                 f"run `pip install py-rattler`, or {_ALTERNATIVE}"
             )
         try:
-            _install_once(prefix)
+            _install_once(prefix, packages)
         except OSError as error:
             raise SandboxError(
                 f"cannot install the control plane in {prefix.parent}: {error}. "
@@ -79,7 +100,7 @@ def install() -> Path:
     return prefix / "bin"
 
 
-def _install_once(prefix: Path) -> None:
+def _install_once(prefix: Path, packages: Sequence[str]) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_suffix(".lock").open("w") as lock:
         try:
@@ -93,18 +114,18 @@ def _install_once(prefix: Path) -> None:
         staging = prefix.with_suffix(".partial")
         shutil.rmtree(staging, ignore_errors=True)
         try:
-            _download(staging / "prefix", staging / "downloads", lock.fileno())
+            _download(staging / "prefix", staging / "downloads", packages, lock.fileno())
             (staging / "prefix").rename(prefix)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-def _download(prefix: Path, downloads: Path, lock: int) -> None:
+def _download(prefix: Path, downloads: Path, packages: Sequence[str], lock: int) -> None:
     # A process of its own, since py-rattler's threads cannot be stopped. It shares the lock,
     # so that if it outlives us nobody else writes to the same directory.
     command = [sys.executable, "-m", "corral.sandbox.download", str(prefix), str(downloads)]
     try:
-        subprocess.run([*command, *PACKAGES], pass_fds=[lock], timeout=_INSTALL_TIMEOUT, check=True)
+        subprocess.run([*command, *packages], pass_fds=[lock], timeout=_INSTALL_TIMEOUT, check=True)
     except subprocess.SubprocessError as error:
         raise SandboxError(
             f"could not install the control plane from conda-forge: try again, or {_ALTERNATIVE}"
