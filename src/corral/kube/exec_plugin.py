@@ -5,9 +5,9 @@ from datetime import datetime
 
 import msgspec
 
+from corral.children import run_program
 from corral.kube.errors import CredentialsError, one_line
 from corral.kube.kubeconfig import Access, Plugin
-from corral.kube.process import run_program
 from corral.kube.tls import read_authority
 
 PLUGIN_SECONDS = 25.0  # Inside a request's usual deadline, so that the plugin gets the blame.

@@ -12,7 +12,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
-from corral.kube.process import run_program
+from corral.children import run_program
 
 IDLE_SECONDS = 30  # Well before the server or a load balancer drops an idle connection.
 

@@ -9,8 +9,6 @@ children. The resolver starts no task. All work happens in the tasks of those wh
 import asyncio
 import json
 import math
-import socket
-import subprocess
 import sys
 import time
 from collections import OrderedDict
@@ -19,6 +17,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
+from corral.children import Child
 from corral.config.problems import ConfigError, printable, quote
 from corral.config.values import Resolver
 from corral.engine.events import GroupsResolved
@@ -29,46 +28,9 @@ KEEP_FAILURES = 30.0
 _TURNS_TO_WAIT = 6
 """How many deadlines long a lookup may wait for a free child."""
 
+_LOOKUP = (sys.executable, "-P", str(Path(__file__).with_name("lookup.py")))
+
 _Key = tuple[Resolver, str]
-
-
-class _Child:
-    def __init__(self) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            try:
-                # Its own session keeps a terminal's Ctrl-C from it.
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", Path(__file__).with_name("lookup.py")],
-                    stdin=theirs.fileno(),
-                    stdout=theirs.fileno(),
-                    start_new_session=True,
-                )
-            except OSError:
-                self._socket.close()
-                raise
-        self._writer: asyncio.StreamWriter | None = None
-
-    async def ask(self, request: dict[str, Any]) -> Any:
-        if self._writer is None:
-            self._reader, self._writer = await asyncio.open_unix_connection(
-                sock=self._socket, limit=2**24
-            )
-        self._writer.write(json.dumps(request).encode() + b"\n")
-        if not (line := await self._reader.readline()):
-            raise OSError("the lookup process ended")
-        return json.loads(line)
-
-    def kill(self) -> None:
-        self._process.kill()
-
-    def close(self) -> None:
-        self.kill()
-        self._process.wait()
-        if self._writer:
-            self._writer.transport.abort()
-        else:
-            self._socket.close()
 
 
 class GroupResolver:
@@ -83,8 +45,8 @@ class GroupResolver:
         self._cache: OrderedDict[_Key, tuple[float, GroupsResolved]] = OrderedDict()
         self._slots = asyncio.Semaphore(concurrency)
         self._under_way: dict[_Key, asyncio.Event] = {}
-        self._busy: set[_Child] = set()
-        self._idle: list[_Child] = []
+        self._busy: set[Child] = set()
+        self._idle: list[Child] = []
         self._closed = False
 
     def check(self, resolver: Resolver) -> None:
@@ -144,11 +106,11 @@ class GroupResolver:
         return GroupsResolved(user, tuple(reply["groups"]))
 
     async def _ask(self, request: dict[str, Any]) -> Any:
-        child = self._idle.pop() if self._idle else _Child()
+        child = self._idle.pop() if self._idle else Child(_LOOKUP)
         self._busy.add(child)
         try:
             async with asyncio.timeout(self._timeout):
-                reply = await child.ask(request)
+                reply = json.loads(await child.ask(json.dumps(request).encode()))
         except BaseException:
             child.close()
             raise
@@ -164,7 +126,6 @@ class GroupResolver:
         # Each caller now sees its child end, or its turn refused, and cleans up after itself.
         for done in list(self._under_way.values()):
             await done.wait()
-        await asyncio.sleep(0)  # An aborted transport closes its socket on the loop's next turn.
 
 
 def _failure(key: _Key, cause: str) -> GroupsResolved:
