@@ -9,18 +9,17 @@ import inspect
 import hypothesis
 import pytest
 import uvloop
-from hypothesis.internal.conjecture import providers
-from hypothesis.internal.constants_ast import Constants
 
 from tests.support.leaks import no_leaks
 
 pytest_plugins = ["tests.support.control_plane"]
 
-hypothesis.settings.register_profile("corral", derandomize=True, deadline=None, database=None)
+# Examples also draw on the constants of whichever modules have been imported, so they can differ
+# with the choice of tests. The printed blob repeats a failure regardless.
+hypothesis.settings.register_profile(
+    "corral", derandomize=True, deadline=None, database=None, print_blob=True
+)
 hypothesis.settings.load_profile("corral")
-# Hypothesis would also draw on the constants of whichever modules earlier tests have imported.
-assert providers._get_local_constants
-providers._get_local_constants = Constants
 
 
 @pytest.hookimpl(tryfirst=True)
