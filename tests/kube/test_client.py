@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 import uuid
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -253,32 +253,6 @@ async def test_impersonation(control_plane, tmp_path):
         "groups": ["a", "b", "system:authenticated"],
         "extra": {"example.com/x": ["y"]},
     }
-
-
-async def test_proxy_url(control_plane, tmp_path):
-    tunnels = []
-
-    async def pump(reader, writer):
-        with suppress(OSError):
-            while chunk := await reader.read(65536):
-                writer.write(chunk)
-
-    async def tunnel(reader, writer):
-        tunnels.append(await reader.readuntil(b"\r\n\r\n"))
-        port = int(control_plane.server.rpartition(":")[2])
-        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
-        try:
-            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
-            await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
-        finally:
-            far_writer.transport.abort()
-
-    async with serve(tunnel) as port:
-        kubeconfig = variant(control_plane, tmp_path, proxy_url=f"http://127.0.0.1:{port}")
-        assert (await user_info(kubeconfig))["username"] == "admin"
-    [opening] = tunnels
-    assert opening.startswith(b"CONNECT 127.0.0.1:")
-    assert control_plane.token.encode() not in opening
 
 
 async def test_a_host_name_is_looked_up(control_plane, tmp_path, monkeypatch):

@@ -3,26 +3,35 @@
 import asyncio
 import base64
 import json
+import time
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
+from structlog.testing import capture_logs
 
 from corral.kube import credentials, exec_plugin, kubeconfig
 from corral.kube.client import open_client
-from corral.kube.errors import ApiError, CredentialsError
+from corral.kube.errors import ApiError, CredentialsError, Unreachable
+from corral.kube.lease import Election
+from tests.support.cluster import open_cluster
+from tests.support.replicas import LEASE
+from tests.support.running import running
 from tests.support.tls_server import kubeconfig_with, open_who_am_i, self_signed
 from tests.support.waiting import eventually
 
 VERSION = "client.authentication.k8s.io/v1"
 NOWHERE = {"server": "https://127.0.0.1:1"}
 PAST = "2001-01-01T00:00:00Z"
+SCRIPT = 'echo "$KUBERNETES_EXEC_INFO" >>runs; while test -e stall; do sleep 0.01; done; cat grant'
 
 
 class Plugin:
     """An exec plugin that prints whatever was last granted, and counts its runs."""
 
-    def __init__(self, folder, script='echo "$KUBERNETES_EXEC_INFO" >>runs; cat grant', **fields):
+    def __init__(self, folder, script=SCRIPT, **fields):
         self.folder = folder
+        self.stall = folder / "stall"  # A run does not end while this file exists.
         self.user = {
             "exec": {
                 "apiVersion": VERSION,
@@ -89,7 +98,8 @@ async def test_a_token_file_is_read_again_and_a_failed_read_changes_nothing(tmp_
 )
 async def test_a_token_never_crosses_a_network_in_the_clear(tmp_path, server, sent):
     path = kubeconfig_with(tmp_path, {"server": server}, {"token": "secret"})
-    identity = await credentials.Credentials(kubeconfig.find_access(path)).current()
+    async with credentials.open_credentials(kubeconfig.find_access(path)) as loaded:
+        identity = await loaded.current()
     assert ("Authorization" in dict(identity.headers)) == sent
 
 
@@ -121,6 +131,130 @@ async def test_certificate_files_rotate(tmp_path):
         assert await caller(client) == "new"
 
 
+async def watcher(client):
+    async with client.stream("/", timeout=30):
+        return "anybody"
+
+
+@pytest.mark.parametrize("use", [caller, watcher])
+@pytest.mark.parametrize("kind", ["token", "plugin"])
+async def test_the_authority_is_read_again_once_the_server_is_not_trusted(tmp_path, kind, use):
+    plugin, authority = Plugin(tmp_path), tmp_path / "ca.crt"
+    plugin.grant(token="anybody")
+    authority.write_text(self_signed("api.test")[0])
+    user = plugin.user if kind == "plugin" else {"token": "anybody"}
+    async with open_who_am_i(tmp_path) as server:
+        cluster = server.cluster | {"certificate-authority": "ca.crt"}
+        async with open_client(kubeconfig_with(tmp_path, cluster, user)) as client:
+            for unfinished in (authority.read_text(), "", "-----BEGIN CERT"):
+                authority.write_text(unfinished)
+                with pytest.raises(Unreachable, match="its certificate is not trusted"):
+                    await use(client)
+            authority.write_text((tmp_path / "server.crt").read_text())
+            assert await use(client) == "anybody"
+
+
+async def test_an_authority_that_was_withdrawn_is_no_longer_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr(credentials, "REREAD_SECONDS", 0)
+    token = tmp_path / "token"
+    token.write_text("first")
+    async with (
+        open_who_am_i(tmp_path) as server,
+        open_client(kubeconfig_with(tmp_path, server.cluster, {"tokenFile": "token"})) as client,
+    ):
+        (tmp_path / "server.crt").unlink()
+        token.write_text("second")
+        assert await caller(client) == "second"
+        (tmp_path / "server.crt").write_text(self_signed("api.test")[0])
+        with pytest.raises(Unreachable, match="its certificate is not trusted"):
+            await caller(client)
+
+
+async def test_a_plugin_outlasts_a_caller_that_gives_up(tmp_path):
+    plugin = Plugin(tmp_path)
+    plugin.grant(token="first")
+    async with (
+        open_who_am_i(tmp_path) as server,
+        open_client(kubeconfig_with(tmp_path, server.cluster, plugin.user)) as client,
+    ):
+        plugin.stall.touch()
+        plugin.grant(token="second")
+        server.refused.add("first")
+        while len(plugin.runs) < 2:
+            with pytest.raises(Unreachable, match="no answer within"):
+                await client.request("GET", "/", timeout=0.1)
+        plugin.stall.unlink()
+        assert await caller(client) == "second"
+    assert len(plugin.runs) == 2
+
+
+async def test_nobody_waits_for_a_renewal_before_the_expiry(tmp_path, monkeypatch):
+    async def is_renewed():
+        return await caller(client) == "second"
+
+    plugin, expiry = Plugin(tmp_path), datetime.now(UTC) + timedelta(hours=1)
+    plugin.grant(token="first", expirationTimestamp=expiry.isoformat())
+    async with (
+        open_who_am_i(tmp_path) as server,
+        open_client(kubeconfig_with(tmp_path, server.cluster, plugin.user)) as client,
+    ):
+        plugin.grant()
+        monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 20)
+        with capture_logs() as logs:
+            assert await caller(client) == "first"
+            await eventually(lambda: logs)
+        assert logs[0]["event"] == "keeping the previous credentials"
+        assert await caller(client) == "first"
+
+        plugin.stall.touch()
+        plugin.grant(token="second")
+        monkeypatch.setattr(time, "time", lambda: expiry.timestamp() - 5)
+        assert await caller(client) == "first"
+        plugin.stall.unlink()
+        await eventually(is_renewed)
+    assert len(plugin.runs) == 3
+
+
+async def test_closing_the_client_ends_a_renewal(tmp_path):
+    plugin, before = Plugin(tmp_path), psutil.Process().children()
+    plugin.grant(token="first")
+    async with (
+        open_who_am_i(tmp_path) as server,
+        open_client(kubeconfig_with(tmp_path, server.cluster, plugin.user)) as client,
+    ):
+        plugin.stall.touch()
+        server.refused.add("first")
+        while len(plugin.runs) < 2:
+            with pytest.raises(Unreachable):
+                await client.request("GET", "/", timeout=0.1)
+    with pytest.raises(CredentialsError, match="is closed"):
+        await caller(client)
+    assert psutil.Process().children() == before
+
+
+async def test_the_lease_holds_while_a_plugin_takes_five_seconds(control_plane, tmp_path):
+    """With the real timing, in which a request for the Lease is given up after four."""
+    plugin = Plugin(tmp_path, "echo {} >>runs; test -e slow && sleep 5; cat grant")
+    plugin.grant(token=control_plane.token, expirationTimestamp=PAST)
+    server = {"server": control_plane.server, "certificate-authority": str(control_plane.ca_file)}
+    async with (
+        open_cluster(control_plane, kubelet=False) as cluster,
+        open_client(kubeconfig_with(tmp_path, server, plugin.user)) as client,
+    ):
+        election = Election(client, cluster.namespace, dict)
+        await election.enter()
+        first = await cluster.get(LEASE)
+        (tmp_path / "slow").touch()
+
+        async def is_renewed():
+            election.check()
+            return await cluster.get(LEASE) != first
+
+        async with running(election):
+            await eventually(is_renewed)
+    assert len(plugin.runs) >= 2
+
+
 async def test_a_plugin_runs_once_for_all_who_are_refused(tmp_path):
     plugin = Plugin(tmp_path)
     plugin.grant(token="first")
@@ -140,7 +274,7 @@ async def test_a_plugin_runs_once_for_all_who_are_refused(tmp_path):
 async def test_a_plugin_that_cannot_help_is_not_run_for_each_request(
     tmp_path, monkeypatch, grant, error
 ):
-    monkeypatch.setattr(credentials, "PAUSE_SECONDS", 600)
+    monkeypatch.setattr(exec_plugin, "PAUSE_SECONDS", 600)
     plugin = Plugin(tmp_path)
     plugin.grant(token="bad")
     async with (
@@ -156,7 +290,7 @@ async def test_a_plugin_that_cannot_help_is_not_run_for_each_request(
 
 
 async def test_an_expired_certificate_is_replaced_on_a_new_connection(tmp_path, monkeypatch):
-    monkeypatch.setattr(credentials, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(exec_plugin, "PAUSE_SECONDS", 0)
     plugin, old, new = Plugin(tmp_path), self_signed("old"), self_signed("new")
     plugin.grant(clientCertificateData=old[0], clientKeyData=old[1], expirationTimestamp=PAST)
     async with (

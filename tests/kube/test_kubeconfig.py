@@ -136,7 +136,7 @@ async def test_a_malformed_file(tmp_path, text, cause):
     [
         ({"server": None}, {}, "cluster 'one': server is not set"),
         ({"server": "https://localhost:port"}, {}, "server must be an http"),
-        ({"proxy-url": "socks5://me:secret@localhost:1"}, {}, "proxy-url must be an http"),
+        ({"proxy-url": "socks4://me:secret@localhost:1"}, {}, "proxy-url must be an http"),
         ({"certificate-authority": "absent"}, {}, "absent: No such file"),
         ({"certificate-authority-data": "-----BEGIN"}, {}, "authority-data is not base64"),
         ({"certificate-authority-data": "AAAA"}, {}, "holds no PEM certificate"),

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
@@ -13,11 +14,12 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from corral.kube.credentials import Credentials, Identity
+from corral.kube.credentials import Credentials, Identity, open_credentials
 from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
 from corral.kube.kubeconfig import find_access
 from corral.kube.network import open_session
 from corral.kube.pool import Pool, Request, Route, open_pool
+from corral.kube.proxies import find_proxy
 from corral.kube.rate_limit import TokenBucket
 
 Params = Mapping[str, str | int]
@@ -44,13 +46,17 @@ async def open_client(
     until the first request. Watches count against neither the rate nor `connections`.
     """
     access = find_access(kubeconfig)
-    credentials = Credentials(access)
-    await credentials.current()
     cluster = access.cluster
     server = URL(cluster.server).with_user(None)
     tls_name = cluster.tls_server_name if server.scheme == "https" else None
-    route = Route(server, tls_name or None, URL(cluster.proxy_url) if cluster.proxy_url else None)
-    async with open_pool(route, connections) as pool, open_session() as watches:
+    proxy = find_proxy(cluster)
+    socks = proxy if proxy and proxy.scheme.startswith("socks") else None
+    route = Route(server, tls_name or None, None if socks else proxy, socks)
+    async with (
+        open_credentials(access) as credentials,
+        open_pool(route, connections) as pool,
+        open_session(socks) as watches,
+    ):
         yield Client(route, credentials, TokenBucket(qps, burst), pool, watches)
 
 
@@ -179,16 +185,22 @@ class Client:
     async def _authenticated(
         self, attempt: Callable[[Identity], Awaitable[T]], timeout: float
     ) -> T:
-        """Make an attempt, and one more if it gets a 401 and there are fresh credentials."""
+        """Make an attempt, and one more if either side is not trusted and there is news."""
         try:
             async with asyncio.timeout(timeout):
                 identity = await self._credentials.current()
                 try:
                     return await attempt(identity)
                 except ApiError as error:
-                    if error.status != 401 or not await self._credentials.replace(identity):
+                    if error.status != 401:
                         raise
-                return await attempt(await self._credentials.current())
+                    if (renewed := await self._credentials.replace(identity)) == identity:
+                        raise
+                except ssl.SSLCertVerificationError:
+                    # The authority may have been rotated. Nothing has been sent yet.
+                    if (renewed := self._credentials.reread()).tls is identity.tls:
+                        raise
+                return await attempt(renewed)
         except _NETWORK_ERRORS as error:
             raise self._unreachable(error, timeout) from error
 
@@ -221,13 +233,15 @@ class Client:
         return lines
 
     def _unreachable(self, error: Exception, timeout: float) -> Unreachable:
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            reason = getattr(error.certificate_error, "verify_message", error.certificate_error)
-            cause = f"its certificate is not trusted: {reason}"
+        if isinstance(error, ssl.SSLCertVerificationError):
+            found = getattr(error, "certificate_error", error)  # aiohttp wraps it.
+            cause = f"its certificate is not trusted: {getattr(found, 'verify_message', found)}"
         elif isinstance(error, aiohttp.ClientSSLError):
             cause = f"the TLS handshake failed: {error.os_error}"
         elif isinstance(error, aiohttp.ClientHttpProxyError):
             cause = f"the proxy answered {error.status} {error.message}"
+        elif isinstance(error, aiohttp.ClientProxyConnectionError):
+            cause = f"the proxy {error.host}:{error.port} failed: {os.strerror(error.errno or 0)}"
         elif isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientPayloadError):
             cause = "the connection closed before the answer was complete"
         elif isinstance(error, aiohttp.ClientConnectorError) and error.errno:

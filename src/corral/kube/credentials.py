@@ -1,14 +1,14 @@
 """Keeps a user's credentials current.
 
-An `Identity` is what a request presents: headers and a TLS context. It is replaced when it expires
-or the server refuses it. Files are then read again, since tokens and certificates rotate in place,
-and an exec plugin is run again.
+An `Identity` is what a request presents: headers and a TLS context. Tokens, client certificates
+and the authority all rotate in place, so their files are read again every minute, and as soon as
+the server and Corral fail to trust each other.
 """
 
-import asyncio
-import ipaddress
 import ssl
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
@@ -17,113 +17,114 @@ import structlog
 from yarl import URL
 
 from corral.kube.errors import CredentialsError
-from corral.kube.exec_plugin import run_plugin
+from corral.kube.exec_plugin import Grant, GrantKeeper
 from corral.kube.kubeconfig import Access, User
-from corral.kube.tls import make_context, read_pem
+from corral.kube.proxies import is_loopback
+from corral.kube.tls import make_context, read_authority, read_pem
 
 REREAD_SECONDS = 60.0
-PAUSE_SECONDS = 1.0  # Between runs of a plugin that fails, or whose grants are no good.
+
+Headers = tuple[tuple[str, str], ...]
 
 log = structlog.get_logger()
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Identity:
-    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    headers: Headers = field(repr=False)
     tls: ssl.SSLContext
-    expires: float  # On the wall clock, which plugins use and which runs on during a suspend.
 
 
-class Credentials:
-    """Supplies the current `Identity`, with one refresh at a time however many callers ask."""
-
-    def __init__(self, access: Access) -> None:
-        user = access.user
-        static = any(
-            (user.token, user.token_file, user.client_certificate, user.client_certificate_data)
-        )
-        self._plugin = None if static else user.exec
-        if (user.auth_provider or user.username) and not (static or user.exec):
+@asynccontextmanager
+async def open_credentials(access: Access) -> AsyncIterator["Credentials"]:
+    """Load the credentials, or raise `CredentialsError`. No plugin runs on after the block."""
+    user = access.user
+    static = any(
+        (user.token, user.token_file, user.client_certificate, user.client_certificate_data)
+    )
+    if static or not user.exec:
+        if (user.auth_provider or user.username) and not static:
             raise CredentialsError(
                 f"{access.user_source}: auth-provider and passwords are not supported; "
                 "use a token, a client certificate or an exec plugin"
             )
+        yield Credentials(access, None, None)
+        return
+    plugin = GrantKeeper(user.exec, access)
+    try:
+        yield Credentials(access, plugin, await plugin.current())
+    finally:
+        await plugin.close()
+
+
+class Credentials:
+    """Supplies the current `Identity`. Get one from `open_credentials`."""
+
+    def __init__(self, access: Access, plugin: GrantKeeper | None, grant: Grant | None) -> None:
         self._access = access
-        self._identity: Identity | None = None
-        self._key_pair = (b"", b"")
-        self._refreshing = asyncio.Lock()
-        self._failure = ""
-        self._failed_at = self._refused_at = float("-inf")
+        self._plugin, self._grant = plugin, grant
+        self._pems = self._read_pems()
+        self._identity = Identity(self._read_headers(), make_context(access, *self._pems))
+        self._read_at = time.time()  # The wall clock runs on during a suspend.
 
     async def current(self) -> Identity:
         """Return an identity that has not expired, or raise `CredentialsError`."""
-        identity = self._identity
-        if identity is not None and time.time() < identity.expires:
-            return identity
-        async with self._refreshing:
-            if self._identity is None or self._identity is identity:
-                self._identity = await self._refresh()
-            return self._identity
+        grant = await self._plugin.current() if self._plugin else None
+        if grant is not self._grant or not 0 <= time.time() - self._read_at < REREAD_SECONDS:
+            self._grant = grant
+            self.reread()
+        return self._identity
 
-    async def replace(self, refused: Identity) -> bool:
-        """Refresh after a 401. Returns whether there is now something else to try."""
-        too_soon = self._plugin and time.monotonic() < self._refused_at + PAUSE_SECONDS
-        if refused is self._identity and not too_soon:
-            self._refused_at = time.monotonic()
-            refused.expires = 0
-        identity = await self.current()
-        return identity.headers != refused.headers or identity.tls is not refused.tls
+    async def replace(self, refused: Identity) -> Identity:
+        """Renew what the server answered with a 401. The result may be the same again."""
+        if refused == self._identity:
+            if self._plugin:
+                self._plugin.discard(self._grant)
+            self.reread()
+        return await self.current()
 
-    async def _refresh(self) -> Identity:
-        if self._plugin is None:
-            return self._reread()
-        if time.monotonic() < self._failed_at + PAUSE_SECONDS:
-            raise CredentialsError(self._failure)
+    def reread(self) -> Identity:
+        """Read the files again. Whatever cannot be read, as in mid-rotation, stays as it was."""
+        headers, tls = self._identity.headers, self._identity.tls
         try:
-            grant = await run_plugin(self._plugin, self._access)
-            expiry = grant.expiration_timestamp
-            return self._build(
-                grant.token or "",
-                (grant.client_certificate_data or "").encode(),
-                (grant.client_key_data or "").encode(),
-                max(expiry.timestamp(), time.time() + PAUSE_SECONDS) if expiry else float("inf"),
-            )
+            headers = self._read_headers()
         except CredentialsError as error:
-            self._failure, self._failed_at = str(error), time.monotonic()
-            raise
-
-    def _reread(self) -> Identity:
-        user, source = self._access.user, self._access.user_source
-        expires = time.time() + REREAD_SECONDS
+            log.warning("keeping the previous token", cause=str(error))
         try:
+            # Connections are pooled by context, so new certificates never use an old connection.
+            if (pems := self._read_pems()) != self._pems:
+                tls, self._pems = make_context(self._access, *pems), pems
+        except CredentialsError as error:
+            log.warning("keeping the previous certificates", cause=str(error))
+        self._identity, self._read_at = Identity(headers, tls), time.time()
+        return self._identity
+
+    def _read_headers(self) -> Headers:
+        user, source = self._access.user, self._access.user_source
+        token = (self._grant.token or "" if self._grant else _read_token(user, source)).strip()
+        headers, server = _impersonation(user), URL(self._access.cluster.server)
+        # A token travels only under TLS or within this machine.
+        if token and (server.scheme == "https" or is_loopback(server)):
+            headers.append(("Authorization", f"Bearer {token}"))
+        if not all(value.isprintable() for _, value in headers):
+            raise CredentialsError(f"{source}: the token or user name holds a control character")
+        return tuple(headers)
+
+    def _read_pems(self) -> tuple[bytes, bytes, bytes]:
+        """Return the authority, the client's certificate and its key."""
+        user, source = self._access.user, self._access.user_source
+        if grant := self._grant:
+            certificate = (grant.client_certificate_data or "").encode()
+            key = (grant.client_key_data or "").encode()
+        else:
             certificate = read_pem(
                 user.client_certificate_data,
                 user.client_certificate,
                 f"{source}: client-certificate",
             )
             key = read_pem(user.client_key_data, user.client_key, f"{source}: client-key")
-            return self._build(_read_token(user, source), certificate, key, expires)
-        except CredentialsError as error:
-            if self._identity is None:
-                raise
-            log.warning("keeping the previous credentials", cause=str(error))
-            return Identity(self._identity.headers, self._identity.tls, expires)
-
-    def _build(self, token: str, certificate: bytes, key: bytes, expires: float) -> Identity:
-        headers = _impersonation(self._access.user)
-        if (token := token.strip()) and _keeps_secrets(self._access.cluster.server):
-            headers.append(("Authorization", f"Bearer {token}"))
-        if not all(value.isprintable() for _, value in headers):
-            raise CredentialsError(
-                f"{self._access.user_source}: the token or user name holds a control character"
-            )
-        # Connections are pooled by context, so a new certificate never uses an old connection.
-        if self._identity is not None and (certificate, key) == self._key_pair:
-            tls = self._identity.tls
-        else:
-            tls = make_context(self._access, certificate, key)
-            self._key_pair = (certificate, key)
-        return Identity(tuple(headers), tls, expires)
+        is_checked = not self._access.cluster.insecure_skip_tls_verify
+        return read_authority(self._access) if is_checked else b"", certificate, key
 
 
 def _read_token(user: User, source: str) -> str:
@@ -145,14 +146,3 @@ def _impersonation(user: User) -> list[tuple[str, str]]:
     for name, values in user.as_user_extra.items():
         headers += [(f"Impersonate-Extra-{quote(name, safe='')}", value) for value in values]
     return [(name, value) for name, value in headers if value]
-
-
-def _keeps_secrets(server: str) -> bool:
-    """A token travels only under TLS or within this machine."""
-    url = URL(server)
-    if url.scheme == "https" or url.host == "localhost":
-        return True
-    try:
-        return ipaddress.ip_address(url.host or "").is_loopback
-    except ValueError:
-        return False

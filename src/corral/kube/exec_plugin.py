@@ -1,9 +1,13 @@
 """Asks a kubeconfig's exec plugin for a token or a client certificate."""
 
+import asyncio
+import math
 import os
+import time
 from datetime import datetime
 
 import msgspec
+import structlog
 
 from corral.children import run_program
 from corral.kube.errors import CredentialsError, one_line
@@ -11,6 +15,10 @@ from corral.kube.kubeconfig import Access, Plugin
 from corral.kube.tls import read_authority
 
 PLUGIN_SECONDS = 25.0  # Inside a request's usual deadline, so that the plugin gets the blame.
+PAUSE_SECONDS = 1.0  # Between runs of a plugin that fails, or whose grants are no good.
+EARLY_SECONDS = 30.0  # A renewal starts this long before the expiry, so that nobody waits for it.
+
+log = structlog.get_logger()
 
 
 class Grant(msgspec.Struct, rename="camel"):
@@ -25,6 +33,67 @@ class Grant(msgspec.Struct, rename="camel"):
 class _ExecCredential(msgspec.Struct, rename="camel"):
     api_version: str
     status: Grant
+
+
+class GrantKeeper:
+    """Runs a plugin when its grant needs renewing, once for all who ask. It must be closed.
+
+    A run is the keeper's task and not a caller's. So a caller whose deadline is shorter than the
+    run, as the Lease's may be, leaves it going and finds the new grant on its next attempt.
+    """
+
+    def __init__(self, plugin: Plugin, access: Access) -> None:
+        self._plugin, self._access = plugin, access
+        self._grant: Grant | None = None
+        self._failure = ""
+        self._run: asyncio.Task[None] | None = None
+        self._closed = False
+        # These are on the wall clock, which plugins use.
+        self._expires = self._renew_at = self._discarded_at = -math.inf
+
+    async def current(self) -> Grant:
+        """Return a grant that has not expired, or raise `CredentialsError`."""
+        now = time.time()
+        if self._run is None and now >= self._renew_at and not self._closed:
+            self._run = asyncio.create_task(self._renew(), name="run the exec plugin")
+        if now >= self._expires:
+            self._grant = None
+            if run := self._run:
+                await asyncio.wait([run])
+                if not run.cancelled():
+                    run.result()  # A bug in it must reach somebody.
+        if self._grant is None:
+            raise CredentialsError("the client is closed" if self._closed else self._failure)
+        return self._grant
+
+    def discard(self, refused: Grant | None) -> None:
+        """Let a grant expire now, unless the one before it has only just been refused too."""
+        if refused is self._grant and time.time() >= self._discarded_at + PAUSE_SECONDS:
+            self._expires = self._renew_at = self._discarded_at = time.time()
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._run:
+            self._run.cancel()
+            await asyncio.wait([self._run])
+
+    async def _renew(self) -> None:
+        try:
+            self._grant = grant = await run_plugin(self._plugin, self._access)
+        except CredentialsError as error:
+            self._failure = str(error)
+            if self._grant:
+                log.warning("keeping the previous credentials", cause=self._failure)
+        else:
+            expiry = grant.expiration_timestamp
+            self._expires = max(
+                expiry.timestamp() if expiry else math.inf, time.time() + PAUSE_SECONDS
+            )
+        # A plugin may hand out the same grant until its very end, so halve the time that is left.
+        now = time.time()
+        left = self._expires - now
+        self._renew_at = now + max(left - EARLY_SECONDS, left / 2, PAUSE_SECONDS)
+        self._run = None
 
 
 async def run_plugin(plugin: Plugin, access: Access) -> Grant:

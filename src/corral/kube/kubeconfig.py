@@ -2,6 +2,9 @@
 
 An explicit kubeconfig is used alone. Otherwise the first of these that is present wins: the files
 in `$KUBECONFIG`, the pod's service account, `~/.kube/config`.
+
+The official client's loader misreads files that Corral has always read, and it copies private keys
+to the disk. `tests/kube/test_released_kubeconfigs.py` has those files, so this reader stays.
 """
 
 import os
@@ -156,7 +159,7 @@ def _from_files(paths: Sequence[Path]) -> Access:
         cluster.server = "https://" + cluster.server
     _check_url(cluster.server, f"{cluster_source}: server")
     if cluster.proxy_url:
-        _check_url(cluster.proxy_url, f"{cluster_source}: proxy-url")
+        check_proxy_url(cluster.proxy_url, f"{cluster_source}: proxy-url")
     if not context.user:
         return Access(cluster, User(), cluster_source, context_source)
 
@@ -223,12 +226,17 @@ def _resolve(folder: Path, name: str) -> str:
     return str((folder / name).absolute()) if name else ""
 
 
-def _check_url(text: str, source: str) -> None:
+def check_proxy_url(text: str, source: str) -> None:
+    _check_url(text, source, ("http", "https", "socks5", "socks5h"))
+
+
+def _check_url(text: str, source: str, schemes: Sequence[str] = ("http", "https")) -> None:
     try:
         url = URL(text)
-        valid = url.scheme in ("http", "https") and url.host and url.port and " " not in text
+        valid = url.scheme in schemes and url.host and url.port != 0 and " " not in text
     except ValueError:
         valid = False
     if not valid:
         shown = text.rpartition("@")[2]  # Leave out a password.
-        raise CredentialsError(f"{source} must be an http:// or https:// URL, not {shown!r}")
+        kinds = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise CredentialsError(f"{source} must be an {kinds} URL, not {shown!r}")

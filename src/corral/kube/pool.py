@@ -1,8 +1,9 @@
 """Whole requests and replies over kept-alive connections. Every binding goes this way.
 
 aiohttp opens each connection, with its lookups, proxies and TLS, and httptools parses the replies.
-A `ClientSession` between the two would triple the cost of a request, for features that we never
-use: cookies, redirects, retries and streamed bodies.
+A `ClientSession` between the two would triple the CPU of a request, for features that we never use:
+cookies, redirects, retries and streamed bodies. This file stays only for as long as
+`python -m benchmarks.client` shows that.
 """
 
 import asyncio
@@ -27,6 +28,8 @@ class Route(NamedTuple):
     server: URL
     tls_name: str | None
     proxy: URL | None
+    """One that speaks HTTP."""
+    socks: URL | None
 
 
 class Request(NamedTuple):
@@ -47,7 +50,7 @@ class Reply(NamedTuple):
 @asynccontextmanager
 async def open_pool(route: Route, size: int) -> AsyncIterator["Pool"]:
     """Keep at most `size` connections, and close them all after the block."""
-    async with open_connector() as connector:
+    async with open_connector(route.socks) as connector:
         yield Pool(connector, route, size)
 
 
@@ -91,7 +94,7 @@ class Pool:
     async def _connect(self, tls: ssl.SSLContext) -> "_Line":
         if self._connector.closed:
             raise aiohttp.ClientConnectionError("the client is closed")
-        server, tls_name, proxy = self._route
+        server, tls_name, proxy, _ = self._route
         loop = asyncio.get_running_loop()
         opening = aiohttp.ClientRequest(
             "GET", server, loop=loop, ssl=tls, server_hostname=tls_name, proxy=proxy
@@ -138,6 +141,7 @@ class _Line(asyncio.Protocol):
 
     def close(self, error: Exception | None = None) -> None:
         self.is_free = False
+        self._transport.abort()  # A hung server would not answer TLS's farewell.
         self._connection.close()
         reply, self._reply = self._reply, None
         if error and reply and not reply.done():

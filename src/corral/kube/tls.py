@@ -32,7 +32,9 @@ def read_authority(access: Access) -> bytes:
     )
 
 
-def make_context(access: Access, certificate: bytes, key: bytes) -> ssl.SSLContext:
+def make_context(
+    access: Access, authority: bytes, certificate: bytes, key: bytes
+) -> ssl.SSLContext:
     """Build a context that checks the server, and presents `certificate` if there is one."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # The authority need not be a root.
@@ -41,7 +43,7 @@ def make_context(access: Access, certificate: bytes, key: bytes) -> ssl.SSLConte
         context.verify_mode = ssl.CERT_NONE
     elif access.cluster.certificate_authority or access.cluster.certificate_authority_data:
         try:
-            context.load_verify_locations(cadata=read_authority(access).decode("ascii", "ignore"))
+            context.load_verify_locations(cadata=authority.decode("ascii", "ignore"))
         except (ssl.SSLError, ValueError):
             raise CredentialsError(
                 f"{access.cluster_source}: certificate-authority holds no PEM certificate"
