@@ -128,7 +128,8 @@ class Cluster:
         path = await self._collection(api_version, kind, namespace)
         selectors = {"labelSelector": labels, "fieldSelector": fields}
         reply = await self.client.json("GET", path, params=selectors)
-        return [{"apiVersion": api_version, "kind": kind, **item} for item in reply["items"] or ()]
+        items = reply.get("items") or ()  # Kubernetes 1.30 leaves it out of some empty lists.
+        return [{"apiVersion": api_version, "kind": kind, **item} for item in items]
 
     async def patch(self, target, patch, *, subresource=None, content_type=MERGE_PATCH):
         path = await self.path_of(target) + (f"/{subresource}" if subresource else "")
@@ -242,7 +243,10 @@ class Cluster:
                     await asyncio.gather(*map(self._remove, objects))
 
     async def _leftovers(self):
-        lists = await asyncio.gather(*(self.list(kind, namespace="") for kind in WIPED))
+        groups = (await self.client.json("GET", "/apis"))["groups"]
+        served = {"v1"} | {it["groupVersion"] for group in groups for it in group["versions"]}
+        kinds = [kind for kind, version in WIPED.items() if version in served]
+        lists = await asyncio.gather(*(self.list(kind, namespace="") for kind in kinds))
         lists = [[it for it in objects if not _is_built_in(it)] for objects in lists]
         return [objects for objects in lists if objects]
 
