@@ -6,15 +6,15 @@ import sys
 import uvloop
 
 from corral.sandbox.control_plane import open_control_plane
-from tests.differential.comparison import CASES_PER_CLUSTER, Report, open_comparison
+from tests.differential.comparison import CASES_PER_CLUSTER, Report, minor_version, open_comparison
 from tests.differential.generator import generate
 
 
 async def run(control_plane, first_seed, cases):
-    report = Report()
+    report, minor = Report(), minor_version(control_plane)
     async with open_comparison(control_plane) as compare:
         for seed, done in enumerate(range(0, cases, CASES_PER_CLUSTER), first_seed):
-            scenario = generate(seed, min(CASES_PER_CLUSTER, cases - done))
+            scenario = generate(seed, min(CASES_PER_CLUSTER, cases - done), minor)
             report.add(scenario, *await compare(scenario))
             print(f"seed {seed}: {len(report.differences)} differences so far", file=sys.stderr)
     return report

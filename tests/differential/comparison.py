@@ -1,6 +1,7 @@
 """Both schedulers' verdicts on the same cluster, side by side."""
 
 import json
+import subprocess
 from collections import Counter
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,12 @@ from tests.differential.scenario import clear, install
 from tests.support.cluster import Cluster
 
 CASES_PER_CLUSTER = 200
+
+
+def minor_version(control_plane):
+    """The 34 of kube-scheduler 1.34.3."""
+    said = subprocess.check_output([control_plane.kube_scheduler, "--version"], timeout=60)
+    return int(said.split(b".")[1])
 
 
 @asynccontextmanager

@@ -25,13 +25,17 @@ _REQUESTS = {
 _RARE_REQUESTS = {_GPU: ("0", "1", "2"), _HUGE: ("2Mi", "4Mi"), "ephemeral-storage": ("1Gi", "6Gi")}
 
 
-def generate(seed, cases):
-    """Return the same cluster for the same seed, with `cases` pods to judge."""
-    return _Generator(seed).build(cases)
+def generate(seed, cases, minor):
+    """Return the same cluster for the same seed, with `cases` pods to judge.
+
+    It has only what kube-scheduler 1.`minor` takes into account.
+    """
+    return _Generator(seed, minor).build(cases)
 
 
 class _Generator:
-    def __init__(self, seed):
+    def __init__(self, seed, minor):
+        self.has_resizing, self.has_sidecar_ports = minor >= 33, minor >= 34
         self.dice = dice = Dice(seed)
         self.scenario = Scenario(f"seed {seed}")
         # Named for the seed, since admission may remember an earlier namesake as deleted.
@@ -94,7 +98,7 @@ class _Generator:
         status = None
         if dice.chance(0.08):
             status = {"phase": dice.choice(("Succeeded", "Failed"))}
-        elif dice.chance(0.15):
+        elif dice.chance(0.15) and self.has_resizing:
             status = self._resizing(spec)
         self.scenario.add(pod, status=status, patch=self._relabelling(), deleted=dice.chance(0.15))
 
@@ -158,6 +162,8 @@ class _Generator:
                 | dice.maybe(0.5, restartPolicy="Always")
                 for number in range(dice.randint(1, 3))
             ]
+            if not self.has_sidecar_ports and "restartPolicy" in spec["initContainers"][0]:
+                spec["initContainers"][0].pop("ports", None)
         containers = (*spec["containers"], *spec.get("initContainers", ()))
         if dice.chance(0.12):
             self._set_pod_level_request(spec, containers)

@@ -5,7 +5,7 @@ import pytest
 from corral.engine.filters.base import Filter
 from corral.sandbox.control_plane import open_control_plane
 from tests.differential.candidate import OBSTACLE
-from tests.differential.comparison import Report, open_comparison
+from tests.differential.comparison import Report, minor_version, open_comparison
 from tests.differential.dice import HOST
 from tests.differential.generator import NAMESPACE_NAME, REQUIRED, generate
 from tests.differential.scenario import SCHEDULER, Scenario
@@ -28,10 +28,10 @@ def every_filter(base=Filter):
 
 
 async def test_no_verdict_differs_on_random_clusters(bare_control_plane):
-    report = Report()
+    report, minor = Report(), minor_version(bare_control_plane)
     async with open_comparison(bare_control_plane) as compare:
         for seed in range(CLUSTERS):
-            scenario = generate(seed, CASES)
+            scenario = generate(seed, CASES, minor)
             report.add(scenario, *await compare(scenario))
     assert not report.differences, str(report)
 
@@ -42,7 +42,7 @@ async def test_no_verdict_differs_on_random_clusters(bare_control_plane):
 
 
 async def test_a_purely_negative_namespace_selector_excludes_its_namespaces(bare_control_plane):
-    """kube-scheduler 1.34.3 takes such a selector to cover every namespace."""
+    """kube-scheduler 1.34.3 takes such a selector to cover every namespace. Older ones do not."""
     scenario = Scenario("negative selector")
     for name in ("excluded", "included"):
         scenario.add(manifests.namespace(name))
@@ -63,8 +63,11 @@ async def test_a_purely_negative_namespace_selector_excludes_its_namespaces(bare
         theirs, ours = await compare(scenario)
 
     assert (ours["near"].nodes, ours["apart"].nodes) == ({"has-included"}, {"has-excluded"})
-    assert theirs["near"].nodes == {"has-included", "has-excluded"}
-    assert theirs["apart"].nodes == set()
+    verdicts = theirs["near"].nodes, theirs["apart"].nodes
+    if minor_version(bare_control_plane) >= 34:
+        assert verdicts == ({"has-included", "has-excluded"}, set())
+    else:
+        assert verdicts == ({"has-included"}, {"has-excluded"})
 
 
 async def test_a_claim_that_a_pod_names_twice_needs_one_volume(bare_control_plane):
