@@ -325,12 +325,17 @@ async def test_a_static_token_takes_precedence(tmp_path):
 @pytest.mark.parametrize(
     ("script", "fields", "cause"),
     [
-        ("echo 'Please\nlog in' >&2; exit 3", {}, "exited with status 3: Please log in"),
-        ("echo Welcome", {}, "did not print an ExecCredential"),
-        ("cat grant", {"apiVersion": "v0"}, "instead of 'v0'"),
+        ("echo 'Please\nlog in' >&2; exit 3", {}, "returned 3: Please log in"),
+        ("echo Welcome", {}, "failed to decode process output"),
+        ("cat grant", {"apiVersion": "v0"}, "does not match v0"),
+        ("echo 1", {}, "failed: "),
         ("cat grant", {}, "gave neither a token nor a certificate"),
         ("", {"interactiveMode": "Always"}, "needs a terminal"),
-        ("", {"command": "./absent", "installHint": "Get it."}, r"No such file.*\(Get it.\)"),
+        (
+            "",
+            {"command": "./absent", "installHint": "Get it."},
+            "No such file or directory: Get it.",
+        ),
     ],
 )
 async def test_a_broken_plugin(tmp_path, script, fields, cause):
@@ -363,10 +368,11 @@ async def test_cancelling_kills_a_plugin_and_its_children(tmp_path):
         except psutil.NoSuchProcess:
             return True
 
+    before = psutil.Process().children()
     async with asyncio.TaskGroup() as group:
         task = group.create_task(connect())
         await eventually((tmp_path / "pids").exists)
         shell, child = (psutil.Process(int(pid)) for pid in (tmp_path / "pids").read_text().split())
         task.cancel()
-    assert not shell.is_running()
-    await eventually(lambda: is_dead(child))
+    assert psutil.Process().children() == before
+    await eventually(lambda: is_dead(shell) and is_dead(child))

@@ -2,9 +2,10 @@
 
 import asyncio
 import math
-import os
+import sys
 import time
 from datetime import datetime
+from pathlib import Path
 
 import msgspec
 import structlog
@@ -18,6 +19,8 @@ PLUGIN_SECONDS = 25.0  # Inside a request's usual deadline, so that the plugin g
 PAUSE_SECONDS = 1.0  # Between runs of a plugin that fails, or whose grants are no good.
 EARLY_SECONDS = 30.0  # A renewal starts this long before the expiry, so that nobody waits for it.
 
+_CHILD = (sys.executable, "-P", str(Path(__file__).with_name("exec_child.py")))
+
 log = structlog.get_logger()
 
 
@@ -30,9 +33,9 @@ class Grant(msgspec.Struct, rename="camel"):
     expiration_timestamp: datetime | None = None
 
 
-class _ExecCredential(msgspec.Struct, rename="camel"):
-    api_version: str
-    status: Grant
+class _Answer(msgspec.Struct):
+    status: Grant | None = None
+    error: str = ""
 
 
 class GrantKeeper:
@@ -101,48 +104,36 @@ async def run_plugin(plugin: Plugin, access: Access) -> Grant:
     source = f"{access.user_source}: exec plugin {plugin.command}"
     if plugin.interactive_mode == "Always":
         raise CredentialsError(f"{source} needs a terminal, and Corral runs unattended")
-    env = os.environ | {variable.name: variable.value for variable in plugin.env}
-    env["KUBERNETES_EXEC_INFO"] = _exec_info(plugin, access)
+    cluster = _describe_cluster(access) if plugin.provide_cluster_info else {}
+    request = msgspec.json.encode({"exec": plugin, "cluster": cluster})
     try:
-        result = await run_program([plugin.command, *plugin.args], env=env, timeout=PLUGIN_SECONDS)
+        result = await run_program(_CHILD, stdin=request, timeout=PLUGIN_SECONDS)
+        answer = msgspec.json.decode(result.stdout or b'{"error": "no answer"}', type=_Answer)
     except TimeoutError:
         raise CredentialsError(f"{source} did not finish in {PLUGIN_SECONDS:g} s") from None
-    except OSError as error:
-        hint = f" ({one_line(plugin.install_hint)})" if plugin.install_hint else ""
-        raise CredentialsError(f"{source} cannot be run: {error.strerror}{hint}") from None
-    except ValueError as error:
-        raise CredentialsError(f"{source} cannot be run: {error}") from None
-    if result.returncode:
-        said = one_line(result.stderr.decode(errors="replace")) or "it printed no reason"
-        raise CredentialsError(f"{source} exited with status {result.returncode}: {said}")
-
-    try:
-        reply = msgspec.json.decode(result.stdout, type=_ExecCredential)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise CredentialsError(f"{source} did not print an ExecCredential: {error}") from None
-    if reply.api_version != plugin.api_version:
-        raise CredentialsError(
-            f"{source} answered in {reply.api_version!r} instead of {plugin.api_version!r}"
-        )
-    grant = reply.status
+    except (OSError, msgspec.DecodeError) as error:
+        raise CredentialsError(f"{source} failed: {error}") from None
+    if answer.error:
+        said = result.stderr.decode(errors="replace").strip()
+        hint = plugin.install_hint if "cannot be run" in answer.error else ""
+        cause = ": ".join(filter(None, (answer.error, said, hint)))
+        raise CredentialsError(f"{source} failed: {one_line(cause)}")
+    grant = answer.status or Grant()
     if not grant.token and not (grant.client_certificate_data and grant.client_key_data):
         raise CredentialsError(f"{source} gave neither a token nor a certificate with its key")
     return grant
 
 
-def _exec_info(plugin: Plugin, access: Access) -> str:
-    spec: dict[str, object] = {"interactive": False}
-    if plugin.provide_cluster_info:
-        cluster = access.cluster
-        extensions = {each.name: each.extension for each in cluster.extensions}
-        fields = {
-            "server": cluster.server,
-            "tls-server-name": cluster.tls_server_name,
-            "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
-            "certificate-authority-data": read_authority(access),
-            "proxy-url": cluster.proxy_url,
-            "config": extensions.get("client.authentication.k8s.io/exec"),
-        }
-        spec["cluster"] = {name: value for name, value in fields.items() if value}
-    info = {"apiVersion": plugin.api_version, "kind": "ExecCredential", "spec": spec}
-    return msgspec.json.encode(info).decode()
+def _describe_cluster(access: Access) -> dict[str, object]:
+    """The library would pass on the kubeconfig's entry as it is, with a path for the authority."""
+    cluster = access.cluster
+    extensions = {each.name: each.extension for each in cluster.extensions}
+    fields = {
+        "server": cluster.server,
+        "tls-server-name": cluster.tls_server_name,
+        "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
+        "certificate-authority-data": read_authority(access),
+        "proxy-url": cluster.proxy_url,
+        "config": extensions.get("client.authentication.k8s.io/exec"),
+    }
+    return {name: value for name, value in fields.items() if value}
