@@ -10,7 +10,7 @@ from sys import intern
 import structlog
 from msgspec import Raw, field
 
-from corral.kube.decode import names
+from corral.kube.decode import bounds, names
 from corral.kube.decode.requests import Quantities, read_quantity, read_resources, to_resources
 from corral.kube.decode.selectors import WireSelector, label_selector
 from corral.kube.decode.wire import (
@@ -145,12 +145,13 @@ def decode_budget(wire: WireBudget) -> DisruptionBudget:
 
 
 def decode_pod_group(wire: WirePodGroup) -> PodGroup:
+    seconds = min(max(wire.spec.schedule_timeout_seconds, 0), bounds.MAX_INT32)
     return PodGroup(
         namespace=intern(wire.metadata.namespace or "default"),
         name=wire.metadata.name,
         min_member=max(wire.spec.min_member, 0),
         min_resources=read_resources(wire.spec.min_resources, "spec.minResources"),
-        timeout=float(max(wire.spec.schedule_timeout_seconds, 0) or _POD_GROUP_TIMEOUT),
+        timeout=float(seconds or _POD_GROUP_TIMEOUT),
     )
 
 
@@ -164,7 +165,11 @@ def _limits(metadata: _Metadata, annotation: str) -> Resources | None:
     if not (text := metadata.annotations.get(annotation)):
         return None
     try:
-        return _read_limits(_parse_quantities(text.encode()))
+        quantities = _parse_quantities(bounds.annotation_bytes(text, "the text"))
+        for name in [name for name in quantities if not names.is_label_key(name)]:
+            _ignore(metadata, f"{annotation}: {quote(name)}", "not a valid resource name")
+            del quantities[name]  # No pod can request it, and the other limits must still hold.
+        return _read_limits(quantities)
     except DecodeError as error:
         _ignore(metadata, annotation, str(error))
         return None

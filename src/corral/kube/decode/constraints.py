@@ -31,8 +31,9 @@ from corral.model.constraints import (
 from corral.model.nodes import Effect, Toleration
 from corral.model.selectors import NOTHING, Operator, Selector
 
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+MAX_WEIGHT = 100
 _TOLERATED_BY_DEFAULT = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -50,8 +51,8 @@ class WirePreferredNodes(Wire):
 
 
 class WireNodeAffinity(Wire):
-    required: WireNodeSelector | None = field(default=None, name=_REQUIRED)
-    preferred: tuple[WirePreferredNodes, ...] = field(default=(), name=_PREFERRED)
+    required: WireNodeSelector | None = field(default=None, name=REQUIRED)
+    preferred: tuple[WirePreferredNodes, ...] = field(default=(), name=PREFERRED)
 
 
 class WirePodTerm(Wire):
@@ -69,8 +70,8 @@ class WirePreferredPods(Wire):
 
 
 class WirePodAffinity(Wire):
-    required: tuple[WirePodTerm, ...] = field(default=(), name=_REQUIRED)
-    preferred: tuple[WirePreferredPods, ...] = field(default=(), name=_PREFERRED)
+    required: tuple[WirePodTerm, ...] = field(default=(), name=REQUIRED)
+    preferred: tuple[WirePreferredPods, ...] = field(default=(), name=PREFERRED)
 
 
 class WireAffinity(Wire):
@@ -144,7 +145,7 @@ class PlacementReader:
         apart = affinity.pod_anti_affinity or _NO_POD_AFFINITY
         hard_spread, soft_spread = self._spreads(wire.topology_spread_constraints)
         preferences = Preferences(
-            nodes=_preferred_nodes(nodes.preferred),
+            nodes=self._preferred_nodes(nodes.preferred),
             pods=in_order(
                 self._preferred(near, "podAffinity", 1)
                 + self._preferred(apart, "podAntiAffinity", -1)
@@ -183,8 +184,26 @@ class PlacementReader:
         return [
             (sign * each.weight, term)
             for each in wire.preferred
-            if each.weight and (term := self._term(each.pod_affinity_term, kind))
+            if self._counts(each.weight, kind)
+            if (term := self._term(each.pod_affinity_term, kind))
         ]
+
+    def _preferred_nodes(
+        self, wires: Sequence[WirePreferredNodes]
+    ) -> tuple[tuple[int, Selector], ...]:
+        return in_order(
+            (each.weight, term)
+            for each in wires
+            if self._counts(each.weight, "nodeAffinity")
+            if each.preference and (term := node_term(each.preference)) != NOTHING
+        )
+
+    def _counts(self, weight: int, kind: str) -> bool:
+        """A manifest for the simulator can have any weight, since no API server has seen it."""
+        if not 0 <= weight <= MAX_WEIGHT:
+            cause = f"weight must be between 1 and {MAX_WEIGHT}"
+            self.problem = self.problem or f"affinity.{kind}: {cause}"
+        return 0 < weight <= MAX_WEIGHT
 
     def _term(self, wire: WirePodTerm, kind: str) -> AffinityTerm | None:
         extra = []
@@ -234,11 +253,3 @@ class PlacementReader:
             honour_affinity=wire.node_affinity_policy != "Ignore",
             honour_taints=wire.node_taints_policy == "Honor",
         )
-
-
-def _preferred_nodes(wires: Sequence[WirePreferredNodes]) -> tuple[tuple[int, Selector], ...]:
-    return in_order(
-        (each.weight, term)
-        for each in wires
-        if each.weight and each.preference and (term := node_term(each.preference)) != NOTHING
-    )

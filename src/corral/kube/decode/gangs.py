@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from corral.kube.decode import names
+from corral.kube.decode import bounds, names
 from corral.kube.decode.constraints import PlacementReader, WirePlacement
 from corral.kube.decode.requests import Quantities, read_resources
 from corral.kube.decode.wire import DecodeError, Parser, freeze_labels, quote
@@ -38,7 +38,7 @@ _GROUPS_SHAPE = msgspec.inspect.type_info(list[WireTaskGroup])
 
 def parse_task_groups(source: str) -> list[WireTaskGroup]:
     """Parse the annotation, whose keys YuniKorn matches in any case."""
-    document = _parse_any(source.encode(), _FIELD)
+    document = _parse_any(bounds.annotation_bytes(source, _FIELD), _FIELD)
     if document is None:
         return []
     return _parse_groups(msgspec.json.encode(_respelled(document, _GROUPS_SHAPE)), _FIELD)
@@ -56,9 +56,10 @@ def read_gang(
     if not groups:
         return None, []
     given = dict(pair.partition("=")[::2] for pair in parameters.split())
+    seconds = max(parse_int64(given.get(_TIMEOUT, "")) or 0, 0)
     gang = GangSpec(
         groups=groups,
-        timeout=float(max(parse_int64(given.get(_TIMEOUT, "")) or 0, 0) or DEFAULT_TIMEOUT),
+        timeout=float(min(seconds, bounds.MAX_INT32) or DEFAULT_TIMEOUT),
         hard=given.get(_STYLE) == "Hard",
         source=source,
         parameters=parameters,
@@ -104,9 +105,7 @@ def _read_group(wire: WireTaskGroup, namespace: str, own_labels: Mapping[str, st
     for key in wire.annotations or ():
         if not names.is_label_key(key.lower()):
             raise DecodeError(f"annotations: {quote(key)} is not a valid key")
-    for key, value in (wire.node_selector or {}).items():
-        if not (names.is_label_key(key) and names.is_label_value(value)):
-            raise DecodeError(f"nodeSelector: {quote(f'{key}={value}')} is not a valid label")
+    bounds.check_placement(wire)
     labels = _valid_labels(wire.labels or {})
     reader = PlacementReader(
         namespace, _valid_labels({**labels, **own_labels}), apply_defaults=True
@@ -128,10 +127,7 @@ def _valid_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def _member_request(quantities: Quantities) -> Resources:
-    for name in quantities:
-        native = name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
-        if not ((native or "/" in name) and names.is_label_key(name)):
-            raise DecodeError(f"minResource: a container cannot request {quote(name)}")
+    bounds.check_requests(quantities, "minResource")
     return FrozenMap({**read_resources(quantities, "minResource"), "pods": 1})
 
 
@@ -139,8 +135,10 @@ def _parameter_flaws(given: Mapping[str, str]) -> Iterator[str]:
     known = {_TIMEOUT.lower(): _TIMEOUT, _STYLE.lower(): _STYLE}
     for key, value in given.items():
         if key == _TIMEOUT:
-            if parse_int64(value) is None:
+            if (seconds := parse_int64(value)) is None:
                 yield f"{key} must be a whole number, not {quote(value)}; using the default"
+            elif seconds > bounds.MAX_INT32:
+                yield f"{key} must be at most {bounds.MAX_INT32}; using that"
         elif key == _STYLE:
             if value not in ("Hard", "Soft"):
                 yield f"{key} must be Hard or Soft, not {quote(value)}; using Soft"

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from corral.kube.decode import names
+from corral.kube.decode import bounds, names
 from corral.kube.decode.gangs import read_gang
 from corral.kube.decode.wire import DecodeError, Parser, quote
 from corral.model.pods import NOBODY, Identity, Remark, Submission
@@ -112,7 +112,8 @@ def _first(what: str, remarks: list[Remark], *sources: tuple[str, str | None]) -
 
 @lru_cache(maxsize=128)
 def _identity(text: str) -> Identity:
-    info = {key.lower(): value for key, value in _parse_object(text.encode(), "user.info").items()}
+    written = _parse_object(bounds.annotation_bytes(text, "user.info"), "user.info")
+    info = {key.lower(): value for key, value in written.items()}
     user, groups = info.get("user"), info.get("groups")
     if not isinstance(user, str | None):
         raise DecodeError("user.info.user: expected a string")
