@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from corral import children
-from corral.children import Child, run_program
+from corral.children import Child, ask_module, run_program
 from tests.sandbox.leftovers import still_running
 from tests.support.waiting import eventually
 
@@ -55,6 +55,12 @@ async def test_closing_kills_the_children_too():
     with closing(Child(["sh", "-c", "trap '' TERM; sleep 600 & echo $!; wait"])) as child:
         grandchild = psutil.Process(int(await child.ask(b"")))
     await eventually(lambda: not still_running([grandchild]))
+
+
+async def test_a_module_answers_or_says_why_not():
+    assert await ask_module("json.tool", b" 1") == b"1\n"
+    with pytest.raises(OSError, match=r"ended with status 1 Expecting value"):
+        await ask_module("json.tool", b"one")
 
 
 async def test_a_conversation_and_its_end():

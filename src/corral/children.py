@@ -10,6 +10,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 
@@ -37,6 +38,22 @@ async def run_program(
             return await child.finish(stdin)
 
 
+async def ask_module(module: str, request: bytes) -> bytes:
+    """Run one of our modules as a program, and return its output. The deadline is the caller's.
+
+    Raises `OSError` if it fails.
+    """
+    result = await run_program([sys.executable, "-P", "-m", module], stdin=request, timeout=None)
+    if result.returncode:
+        raise _ended(result.returncode, result.stderr)
+    return result.stdout
+
+
+def _ended(status: int, stderr: bytes | bytearray) -> OSError:
+    last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    return OSError(f"the child process ended with status {status} {last_words}".strip())
+
+
 class Child:
     """A running program, without a shell or a terminal. Its owner must `close` it."""
 
@@ -61,9 +78,7 @@ class Child:
         await self._read_until(lambda: b"\n" in self._stdout)
         answer, is_whole, self._stdout[:] = self._stdout.partition(b"\n")
         if not is_whole:
-            last_words = self._stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            status = self._process.returncode
-            raise OSError(f"the child process ended with status {status} {last_words}".strip())
+            raise _ended(self._process.returncode, self._stderr)
         return bytes(answer)
 
     async def finish(self, stdin: bytes) -> Finished:

@@ -1,20 +1,17 @@
 """Reviews changes to the two ConfigMaps."""
 
 import asyncio
-import subprocess
-import sys
-from contextlib import suppress
 
 import msgspec
 
 from corral.admission.checker import Change, Content, Verdict
 from corral.admission.reviews import Allowed, DeniedError, Request
+from corral.children import ask_module
 from corral.config.configmaps import CONFIGS, DEFAULTS
 from corral.kube.client import Client
 from corral.kube.decode.wire import DecodeError, Parser
-from corral.kube.errors import ApiError, KubeError, one_line
+from corral.kube.errors import ApiError, KubeError
 from corral.kube.informer import Metadata
-from corral.service.lifecycle import wait_out
 
 CHECK_SECONDS = 25
 _MOST_WARNINGS = 20  # The API server passes on 4 kB of them.
@@ -74,24 +71,5 @@ class Validator:
 
 
 async def _judge(change: Change) -> Verdict:
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "corral.admission.checker"),
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
-    async with asyncio.TaskGroup() as group:
-        # Killing the program ends this, with its pipes drained and closed. Cancelling would not.
-        exchange = group.create_task(process.communicate(msgspec.json.encode(change)))
-        try:
-            await asyncio.wait([exchange])
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await wait_out(exchange)
-    output, complaint = exchange.result()
-    if process.returncode:
-        cause = complaint.decode(errors="replace").strip().rpartition("\n")[2]
-        raise OSError(one_line(f"the checker ended with status {process.returncode} {cause}"))
+    output = await ask_module("corral.admission.checker", msgspec.json.encode(change))
     return msgspec.json.decode(output, type=Verdict)

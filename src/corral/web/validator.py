@@ -1,7 +1,7 @@
 """Judges a `queues.yaml` in a process of its own.
 
 A large file takes seconds. A thread would compete with the scheduler for the interpreter all that
-time, and could not be cancelled. asyncio's own subprocesses would leave a watcher thread behind.
+time, and could not be cancelled.
 """
 
 import json
@@ -12,28 +12,9 @@ _MOST_PROBLEMS = 20
 
 async def validate(text: bytes) -> bytes:
     """Return the verdict as JSON. Raises `OSError`. Cancellation ends the process."""
-    import asyncio  # Not at the top: the child has no use for these.
-    import socket
-    import subprocess
-    from functools import partial
+    from corral.children import ask_module  # Not at the top: the child has no use for asyncio.
 
-    loop = asyncio.get_running_loop()
-    ours, theirs = socket.socketpair()
-    start = partial(subprocess.Popen, stdin=theirs.fileno(), stdout=theirs.fileno())
-    with ours, theirs, start([sys.executable, "-P", "-m", __name__]) as child:
-        try:
-            theirs.close()
-            ours.setblocking(False)
-            await loop.sock_sendall(ours, text)
-            ours.shutdown(socket.SHUT_WR)
-            verdict = b""
-            while not verdict.endswith(b"\n"):
-                if not (more := await loop.sock_recv(ours, 65536)):
-                    raise OSError("the validating process ended without an answer")
-                verdict += more
-            return verdict
-        finally:
-            child.kill()
+    return await ask_module(__name__, text)
 
 
 def _judge(text: bytes) -> dict[str, object]:
