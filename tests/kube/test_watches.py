@@ -1,13 +1,15 @@
 import base64
+from contextlib import suppress
 
 import pytest
 
 from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData
 from corral.engine import events
 from corral.kube.client import open_client
-from corral.kube.errors import KubeError
+from corral.kube.errors import ApiError, KubeError
 from corral.kube.informer import Tuning
 from corral.kube.watches import ClusterWatch, ConfigMapWatch
+from corral.model.policies import guarding
 from tests.support import manifests
 from tests.support.cluster import open_cluster
 from tests.support.decoding import OURS
@@ -91,6 +93,50 @@ async def test_a_pod_has_a_version_only_while_it_waits(control_plane):
         brief = await seen.pod(lambda pod: pod.name == "brief")
         await eventually(lambda: events.PodRemoved(brief.uid) in seen)
         assert watch.pod_version(brief) is None
+
+
+@pytest.mark.parametrize(
+    ("policy", "least", "copies", "evictable"),
+    [
+        ("AlwaysAllow", 2, 1, {"starting", "failing", "silent"}),
+        ("IfHealthyBudget", 2, 1, {"starting"}),
+        ("IfHealthyBudget", 1, 1, {"starting", "failing", "silent"}),
+        ("AlwaysAllow", 2, 2, {"starting"}),
+    ],
+)
+async def test_spent_budgets_guard_the_pods_that_the_eviction_api_refuses(
+    control_plane, policy, least, copies, evictable
+):
+    statuses = {
+        "healthy": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
+        "failing": {"phase": "Running", "conditions": [{"type": "Ready", "status": "False"}]},
+        "starting": {"phase": "Pending", "conditions": [{"type": "Ready", "status": "False"}]},
+        "silent": {"phase": "Running"},
+    }
+    spec = {"minAvailable": least, "unhealthyPodEvictionPolicy": policy}
+    async with open_cluster(control_plane, kubelet=False) as cluster:
+        for name, status in statuses.items():
+            await cluster.create(manifests.pod(name, labels={"a": "1"}, nodeName="n1"))
+            await cluster.patch(name, {"status": status}, subresource="status")
+        for copy in range(copies):
+            budget = await cluster.create(
+                manifests.disruption_budget(f"b{copy}", {"a": "1"}, **spec)
+            )
+            await cluster.wait_for(budget, lambda it: it["status"]["currentHealthy"] == 1)
+        seen = Recorder()
+        async with running(seen.watch(cluster.client)) as watch:
+            await watch.synced()
+        pods, budgets = seen.values(events.PodChanged), seen.values(events.BudgetChanged)
+        assert {pod.name for pod in pods if not guarding(pod, budgets)} == evictable
+
+        accepted = set()
+        for name in statuses:
+            eviction = manifests.manifest("policy/v1", "Eviction", name)
+            path = f"{await cluster.path_of(name)}/eviction?dryRun=All"
+            with suppress(ApiError):
+                await cluster.client.request("POST", path, body=eviction)
+                accepted.add(name)
+        assert accepted == evictable
 
 
 async def test_pod_groups_may_come_later_and_a_bad_one_affects_only_itself(control_plane):

@@ -40,11 +40,13 @@ class Spread(Value, frozen=True, cache_hash=True):
 
 
 class NodeRules(Value, frozen=True, kw_only=True, cache_hash=True):
-    """The demands whose verdict depends only on the node's own labels and taints."""
+    """The demands whose verdict depends only on the node's own labels, taints and features."""
 
     selector: Selector = EVERYTHING
     affinity: NodeTerms | None = None
     tolerations: tuple[Toleration, ...] = ()
+    features: tuple[str, ...] = ()
+    """The node must declare every one of these."""
 
 
 class Preferences(Value, frozen=True, kw_only=True, cache_hash=True):

@@ -47,3 +47,5 @@ class Node(Value, frozen=True, kw_only=True):
     labels: Labels = EMPTY
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
+    features: frozenset[str] = frozenset()
+    """What its kubelet declares that it supports, in `status.declaredFeatures`."""

@@ -75,6 +75,8 @@ class Pod(Value, frozen=True, kw_only=True):
     """None for a foreign pod: one that belongs to another scheduler."""
     node: str | None = None
     phase: Phase = Phase.PENDING
+    unready: bool = False
+    """Its kubelet has reported on it, and not that it is ready."""
     gated: bool = False
     static: bool = False
     """Owned by its node."""

@@ -1,5 +1,8 @@
 """Cluster objects that set the rules under which pods run."""
 
+from collections.abc import Iterable
+
+from corral.model.pods import Phase, Pod
 from corral.model.resources import Resources
 from corral.model.selectors import Selector
 from corral.model.values import EMPTY, Labels, Value
@@ -27,3 +30,20 @@ class DisruptionBudget(Value, frozen=True, kw_only=True):
     """Zero while the status lags behind the spec, as the Eviction API would have it."""
     disrupted: frozenset[str] = frozenset()
     """Names of the pods whose eviction `allowed` already counts."""
+    always_allows_unready: bool = False
+    is_met: bool = False
+    """It wants some healthy pods, and has as many."""
+
+
+def guarding(pod: Pod, budgets: Iterable[DisruptionBudget]) -> list[DisruptionBudget]:
+    """Return those of its namespace's budgets that the Eviction API would hold a pod to.
+
+    An eviction takes one from a single budget's `allowed`, and is refused if there are several.
+    """
+    if pod.unready and pod.phase is Phase.PENDING:
+        return []
+    match [each for each in budgets if each.selector.matches(pod.labels)]:
+        case [only] if pod.unready and (only.always_allows_unready or only.is_met):
+            return []
+        case covering:
+            return covering

@@ -139,6 +139,8 @@ class StorageClass(StorageObject, frozen=True, kw_only=True):
 
 
 class CsiNode(StorageObject, frozen=True, kw_only=True):
+    drivers: tuple[str, ...] = ()
+    """Those that have registered on the node, with or without a limit."""
     limits: FrozenMap[str, int] = EMPTY
     """How many volumes each driver can attach. One that is not listed has no limit."""
     migrated_plugins: tuple[str, ...] = ()
@@ -146,6 +148,8 @@ class CsiNode(StorageObject, frozen=True, kw_only=True):
 
 class CsiDriver(StorageObject, frozen=True, kw_only=True):
     reports_capacity: bool = False
+    required_on_node: bool = False
+    """A pod with one of its volumes may go only to a node whose `CsiNode` lists it."""
 
 
 class StorageCapacity(StorageObject, frozen=True, kw_only=True):

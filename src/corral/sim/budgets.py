@@ -20,7 +20,7 @@ class _Tally:
     """Pods of controllers that have a scale."""
     unscaled: int = 0
     correction: int | None = None
-    """What the input's own status differs by, for reasons such as pods that are not ready."""
+    """What the input's own status differs by, for reasons such as pods that the input lacks."""
 
     def spare(self) -> int:
         least, most = self.budget.min_available, self.budget.max_unavailable
@@ -58,7 +58,7 @@ class BudgetController:
             return
         for tally in self._tallies[pod.namespace]:
             if tally.budget.status.selector.matches(pod.labels):
-                tally.healthy += sign * (pod.node is not None)
+                tally.healthy += sign * (pod.node is not None and not pod.unready)
                 if owner_kind in _WITHOUT_SCALE:
                     tally.unscaled += sign
                 elif owner_kind:

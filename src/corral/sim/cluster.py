@@ -11,7 +11,7 @@ from corral.engine.events import Event, Outcome, WriteFinished
 from corral.engine.timers import Timers
 from corral.model.nodes import Node
 from corral.model.pods import Condition, Phase, Pod
-from corral.model.policies import DisruptionBudget
+from corral.model.policies import DisruptionBudget, guarding
 from corral.model.resources import Totals, add
 from corral.sim.storage import SimulatedStorage
 
@@ -190,7 +190,7 @@ class SimulatedCluster:
 
     def _evict(self, write: actions.EvictPod, pod: Pod) -> WriteFinished:
         is_exempt = pod.deleted_at is not None or pod.ended
-        budgets = [] if is_exempt else self._covering(pod)
+        budgets = [] if is_exempt else guarding(pod, self._covering(pod))
         if len(budgets) > 1:
             return WriteFinished(write.id, Outcome.REFUSED, "several budgets cover the pod")
         if budgets and budgets[0].allowed < 1:

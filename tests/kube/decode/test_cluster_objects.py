@@ -34,6 +34,12 @@ def test_node():
     )
 
 
+@pytest.mark.parametrize("declared", [None, ["A", "B"]])
+def test_a_nodes_declared_features(declared):
+    found = decode.decode_node(wire(decode.WireNode, status={"declaredFeatures": declared}))
+    assert found.features == set(declared or ())
+
+
 def test_a_node_manifest_may_give_only_capacity_or_nothing():
     found = decode.decode_node(wire(decode.WireNode, status={"capacity": {"cpu": 8}}))
     assert found.allocatable == {"cpu": 8000}

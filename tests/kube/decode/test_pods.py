@@ -50,6 +50,23 @@ def edited(path, value):
     return json.dumps(manifest).encode()
 
 
+@pytest.mark.parametrize(
+    ("phase", "ready", "live", "in_a_manifest"),
+    [
+        ("Pending", None, False, False),
+        ("Pending", "False", True, True),
+        ("Running", None, True, False),
+        ("Running", "Unknown", True, True),
+        ("Running", "True", False, False),
+    ],
+)
+def test_whether_a_pod_is_unready(phase, ready, live, in_a_manifest):
+    conditions = [{"type": "Ready", "status": ready}] if ready else []
+    manifest = manifests.pod("p") | {"status": {"phase": phase, "conditions": conditions}}
+    assert decode_pod(manifest).unready == live
+    assert decode_pod(manifest, apply_defaults=True).unready == in_a_manifest
+
+
 def test_a_pods_own_fields():
     manifest = manifests.pod("p", priority=7, schedulingGates=[{"name": "g"}])
     manifest["metadata"] |= {

@@ -89,6 +89,13 @@ def test_only_a_driver_with_a_count_has_a_limit():
     assert read("CSINode", spec={"drivers": None}).limits == {}
 
 
+def test_a_driver_may_have_to_be_on_the_node():
+    assert read("CSIDriver", spec={"preventPodSchedulingIfMissing": True}).required_on_node
+    assert not read("CSIDriver", spec={}).required_on_node
+    drivers = [{"name": "b"}, {"name": "a", "allocatable": {"count": 0}}]
+    assert read("CSINode", spec={"drivers": drivers}).drivers == ("a", "b")
+
+
 def test_the_maximum_volume_size_overrides_the_capacity():
     assert read("CSIStorageCapacity", capacity="9", maximumVolumeSize="0").size == 0
     capacity = read("CSIStorageCapacity", capacity="9")

@@ -59,6 +59,7 @@ class _NodeSpec(Wire):
 class _NodeStatus(Wire):
     allocatable: Raw = NULL
     capacity: Raw = NULL
+    declared_features: tuple[str, ...] = ()
 
 
 class WireNode(WireObject):
@@ -68,11 +69,14 @@ class WireNode(WireObject):
 
 class _BudgetSpec(Wire):
     selector: WireSelector | None = None
+    unhealthy_pod_eviction_policy: str = ""
 
 
 class _BudgetStatus(Wire):
     observed_generation: int = 0
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
     disrupted_pods: dict[str, Raw] = field(default_factory=dict)
 
 
@@ -105,6 +109,7 @@ def decode_node(wire: WireNode) -> Node:
         labels=freeze_labels(wire.metadata.labels),
         taints=in_order({Taint(each.key, each.value, each.effect) for each in wire.spec.taints}),
         cordoned=wire.spec.unschedulable,
+        features=_shared_features(wire.status.declared_features),
     )
 
 
@@ -141,6 +146,8 @@ def decode_budget(wire: WireBudget) -> DisruptionBudget:
         selector=selector,
         allowed=max(wire.status.disruptions_allowed, 0) if current else 0,
         disrupted=frozenset(wire.status.disrupted_pods),
+        always_allows_unready=wire.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        is_met=wire.status.current_healthy >= wire.status.desired_healthy > 0,
     )
 
 
@@ -153,6 +160,11 @@ def decode_pod_group(wire: WirePodGroup) -> PodGroup:
         min_resources=read_resources(wire.spec.min_resources, "spec.minResources"),
         timeout=float(seconds or _POD_GROUP_TIMEOUT),
     )
+
+
+@lru_cache(maxsize=64)
+def _shared_features(declared: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(declared)
 
 
 @lru_cache(maxsize=256)

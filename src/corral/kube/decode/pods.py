@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from corral.kube.decode import submission
 from corral.kube.decode.constraints import PlacementReader, WireAffinity, WirePlacement, read_ports
 from corral.kube.decode.disks import WireSources, read_disks
+from corral.kube.decode.features import read_features
 from corral.kube.decode.requests import RequestReader, WireContainer, WireContainerStatus
 from corral.kube.decode.submission import WireAnnotations, read_submission
 from corral.kube.decode.wire import (
@@ -77,6 +78,7 @@ class _Spec(Wire):
     resources: Raw = NULL
     overhead: Raw = NULL
     host_network: bool = False
+    host_users: bool = True
     node_selector: Raw = NULL
     tolerations: Raw = NULL
     affinity: Raw = NULL
@@ -124,10 +126,11 @@ class _Manifest(Wire):
 
 
 class _Footprint(Value, frozen=True):
-    """What a pod's containers take of a node."""
+    """What a pod's containers take of a node, and need of it."""
 
     request: Resources
     ports: tuple[HostPort, ...]
+    features: tuple[str, ...]
     problem: str | None
 
 
@@ -191,12 +194,13 @@ class PodDecoder:
             created=created.timestamp() if created else 0.0,
             labels=labels,
             constraints=self._read_constraints(
-                metadata, spec, labels, footprint.ports, problem or footprint.problem
+                metadata, spec, labels, footprint, problem or footprint.problem
             ),
             priority=spec.priority,
             submission=submitted,
             node=intern(spec.node_name) or None,
             phase=_PHASES.get(status.phase, Phase.PENDING),
+            unready=self._is_unready(status),
             gated=bool(spec.scheduling_gates),
             static="Node" in owners,
             deleted_at=deleted.timestamp() if deleted else None,
@@ -234,7 +238,7 @@ class PodDecoder:
             statuses,
             pod_status,
         )
-        key = fingerprint((parts, infeasible, spec.host_network))
+        key = fingerprint((parts, infeasible, spec.host_network, spec.host_users))
         if footprint := self._footprints.get(key):
             return footprint
         reader = RequestReader(apply_defaults=self._apply_defaults, resize_infeasible=infeasible)
@@ -246,21 +250,29 @@ class PodDecoder:
             ports = read_ports((*spec.containers, *sidecars), publish_all=publish_all)
         except DecodeError as error:
             ports, problem = (), problem or str(error)
-        return self._footprints.keep(key, _Footprint(request, ports, problem))
+        features = read_features(
+            spec.containers + spec.init_containers,
+            host_network=spec.host_network,
+            host_users=spec.host_users,
+        )
+        return self._footprints.keep(key, _Footprint(request, ports, features, problem))
 
     def _read_constraints(
         self,
         metadata: _Metadata,
         spec: _Spec,
         labels: Labels,
-        ports: tuple[HostPort, ...],
+        footprint: _Footprint,
         problem: str | None,
     ) -> Constraints:
         claims = _claims(metadata, spec) if spec.volumes else ()
         disks = read_disks(spec.volumes) if spec.volumes else ()
         placement = _placement(spec)
         devices = bool(spec.resource_claims)
-        key = fingerprint((placement, metadata.namespace, ports, claims, disks, devices, problem))
+        ports, features = footprint.ports, footprint.features
+        key = fingerprint(
+            (placement, metadata.namespace, ports, features, claims, disks, devices, problem)
+        )
         if b"atchLabelKeys" in key:  # Only then do the pod's own labels matter.
             key += metadata.labels
         if constraints := self._constraints.get(key):
@@ -277,7 +289,7 @@ class PodDecoder:
             unsupported = f"the pod cannot be read: {problem}"
         constraints = replace(
             constraints,
-            node_rules=self._shared(constraints.node_rules),
+            node_rules=self._shared(replace(constraints.node_rules, features=features)),
             ports=ports,
             claims=claims,
             disks=disks,
@@ -319,6 +331,13 @@ class PodDecoder:
                 pull_secrets=tuple(each.name for each in spec.image_pull_secrets if each.name),
             ),
         )
+
+    def _is_unready(self, status: _Status) -> bool:
+        for each in status.conditions:
+            if each.type == "Ready":
+                return each.status != "True"
+        # To the API server, no condition means not ready. In a manifest it is only brevity.
+        return status.phase == "Running" and not self._apply_defaults
 
     def _read_condition(self, status: _Status) -> Condition | None:
         for each in status.conditions:

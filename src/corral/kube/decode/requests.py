@@ -20,11 +20,21 @@ Quantities = dict[str, Quantity]
 _MILLI = 10**6
 
 
+class _RestartRule(Wire):
+    action: str = ""
+
+
+class _Mount(Wire):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class WireContainer(Wire):
     name: str = ""
     resources: Raw = NULL
     ports: Raw = NULL
     restart_policy: str = ""
+    restart_policy_rules: tuple[_RestartRule, ...] = ()
+    volume_mounts: tuple[_Mount, ...] = ()
 
     @property
     def is_sidecar(self) -> bool:

@@ -147,6 +147,7 @@ class _CsiNode(_Object):
 
 class _DriverSpec(Wire):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class _Driver(_Object):
@@ -243,13 +244,18 @@ def _csi_node(wire: _CsiNode) -> CsiNode:
     counts = {intern(each.name): each.allocatable.count for each in wire.spec.drivers or ()}
     return CsiNode(
         name=intern(wire.metadata.name),
+        drivers=tuple(sorted(counts)),
         limits=FrozenMap({name: count for name, count in counts.items() if count is not None}),
         migrated_plugins=tuple(plugin for plugin in _CSI_ZONE_LABELS if plugin in plugins),
     )
 
 
 def _csi_driver(wire: _Driver) -> CsiDriver:
-    return CsiDriver(name=wire.metadata.name, reports_capacity=wire.spec.storage_capacity)
+    return CsiDriver(
+        name=wire.metadata.name,
+        reports_capacity=wire.spec.storage_capacity,
+        required_on_node=wire.spec.prevent_pod_scheduling_if_missing,
+    )
 
 
 def _capacity(wire: _Capacity) -> StorageCapacity:
