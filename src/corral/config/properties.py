@@ -25,6 +25,7 @@ class QueueProperties:
     backoff_after: int = 0
     """Zero is off."""
     backoff_delay: float = 30.0
+    jobs_are_gangs: bool = False
 
 
 def inherit(parent_effective: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
@@ -96,5 +97,6 @@ READERS: Mapping[str, Callable[[str], dict[str, Any]]] = {
     },
     "application.unschedasks.backoff": lambda text: {"backoff_after": _integer(text, 0, 2**64 - 1)},
     "application.unschedasks.backoff.delay": lambda text: {"backoff_delay": _delay(text)},
+    "corral.gang.jobs": lambda text: {"jobs_are_gangs": _keyword(text, "true", "false") == "true"},
 }
 """For each known key, the fields that a value sets. A bad value raises `ValueError`."""

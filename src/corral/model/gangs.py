@@ -1,6 +1,7 @@
 """How a workload declares that its pods must start together."""
 
 from corral.model.constraints import UNCONSTRAINED, Constraints
+from corral.model.dialects import Dialect
 from corral.model.resources import Resources
 from corral.model.values import EMPTY, Labels, Value
 
@@ -29,9 +30,49 @@ class GangSpec(Value, frozen=True, kw_only=True, cache_hash=True):
     """Likewise the scheduling policy parameters."""
 
 
-class PodGroup(Value, frozen=True, kw_only=True):
-    """A `scheduling.x-k8s.io` PodGroup."""
+class Template(Value, frozen=True, kw_only=True):
+    """What the members of a role will look like, as their owner describes them."""
 
+    request: Resources
+    labels: Labels = EMPTY
+    """Only those that its own rules select, so that no Service or controller takes it for real."""
+    constraints: Constraints = UNCONSTRAINED
+    placement: str = "{}"
+    """The fields behind `constraints` as JSON, since placeholders repeat them."""
+
+
+class Role(Value, frozen=True, kw_only=True):
+    """The members of a group that do the same job."""
+
+    name: str
+    min_member: int
+    gang: int = 0
+    """Roles with the same number start together. Those of different numbers are separate gangs."""
+    template: Template | None = None
+    """Set if its members are created only after others have started, so room is held for them."""
+    leaders: int = 0
+    """How many of such a role's members are created at once all the same."""
+    follows: str = ""
+    """A node label, if its members will be pinned to the domain that their leader is bound in."""
+
+
+class PodGroup(Value, frozen=True, kw_only=True):
+    """What an object of any dialect declares about the pods that name it."""
+
+    dialect: Dialect = Dialect.COSCHEDULING
+    uid: str = ""
+    roles: tuple[Role, ...] = ()
+    """Each has its own minimum. What `min_member` asks beyond their sum can be of any role."""
+    finished: int = 0
+    """Members that have done their part, and whose pods may be gone."""
+    queue: str = ""
+    asked: bool | None = None
+    """The object's own answer to whether its pods are a gang."""
+    disrupts_gang: bool | None = None
+    flaw: str = ""
+    """Names the field that cannot be read, and the cause. Its pods then wait."""
+    ignored: tuple[str, ...] = ()
+    """The fields that ask for something which Corral does not do."""
     namespace: str
     name: str
     min_member: int

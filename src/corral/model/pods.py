@@ -3,8 +3,10 @@
 from enum import StrEnum
 
 from corral.model.constraints import UNCONSTRAINED, Constraints
+from corral.model.dialects import Membership
 from corral.model.gangs import GangSpec
 from corral.model.resources import Resources
+from corral.model.selectors import parse_int64
 from corral.model.values import EMPTY, Labels, Value
 
 NOBODY = "nobody"
@@ -46,6 +48,8 @@ class Submission(Value, frozen=True, kw_only=True):
     gang: GangSpec | None = None
     task_group: str = ""
     pod_group: str = ""
+    groups: tuple[Membership, ...] = ()
+    """The groups that it names, then its owners from the outermost in. At most one is its gang."""
     placeholder: bool = False
     owner_pod: str | None = None
     """The uid of the pod that owns this one, as a Spark driver owns its executors."""
@@ -88,6 +92,11 @@ class Pod(Value, frozen=True, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED
+
+    def rank(self, membership: Membership) -> tuple[int, ...]:
+        """Return its place within its role, or nothing if its labels do not number it."""
+        numbers = [parse_int64(self.labels.get(key, "")) for key in membership.rank_labels]
+        return tuple(number for number in numbers if number is not None)
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"

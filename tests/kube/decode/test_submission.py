@@ -1,5 +1,6 @@
 import pytest
 
+from corral.model.dialects import Membership
 from corral.model.pods import Identity, Submission
 from tests.support import manifests
 from tests.support.decoding import decode_pod
@@ -113,6 +114,7 @@ def test_the_remaining_fields():
         imagePullSecrets=[{"name": "registry"}],
     ) == Submission(
         pod_group="mpi",
+        groups=(Membership(name="mpi"),),
         task_group="workers",
         may_preempt=False,
         priority_class="high",

@@ -18,6 +18,8 @@ LEGACY_APP_ID = "applicationId"
 LEGACY_QUEUE = "queue"
 SPARK_APP_ID = "spark-app-selector"
 POD_GROUP = "scheduling.x-k8s.io/pod-group"
+GANG = "corral.io/gang"
+HOLDS_ROOM_FOR = "corral.io/holds-room-for"
 
 NAMESPACE_QUOTA = _PREFIX + "namespace.quota"
 NAMESPACE_GUARANTEED = _PREFIX + "namespace.guaranteed"

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from corral.kube.decode import submission
 from corral.kube.decode.constraints import PlacementReader, WireAffinity, WirePlacement, read_ports
+from corral.kube.decode.dialects.base import WireOwner, WireSchedulingGroup, WireWorkloadRef
 from corral.kube.decode.disks import WireSources, read_disks
 from corral.kube.decode.features import read_features
 from corral.kube.decode.requests import RequestReader, WireContainer, WireContainerStatus
@@ -42,18 +43,13 @@ _EMPTY_OBJECT = Raw(b"{}")
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 
 
-class _Owner(Wire):
-    kind: str = ""
-    uid: str = ""
-
-
 class _Metadata(Metadata):
     namespace: str = "default"
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None
     labels: Raw = NULL
     annotations: WireAnnotations = WireAnnotations()
-    owner_references: tuple[_Owner, ...] = ()
+    owner_references: tuple[WireOwner, ...] = ()
 
 
 class _Named(Wire):
@@ -91,6 +87,8 @@ class _Spec(Wire):
     preemption_policy: str = ""
     service_account_name: str = ""
     image_pull_secrets: tuple[_Named, ...] = ()
+    workload_ref: WireWorkloadRef | None = None
+    scheduling_group: WireSchedulingGroup | None = None
 
 
 class _Condition(Wire):
@@ -307,8 +305,10 @@ class PodDecoder:
     ) -> Submission:
         owner_pod = owners.get("Pod")
         required_node = _required_node(spec) if "DaemonSet" in owners else None
+        references = (metadata.owner_references, spec.workload_ref, spec.scheduling_group)
         key = labels_key + fingerprint(
             (
+                references,
                 metadata.namespace,
                 metadata.annotations,
                 owner_pod,
@@ -322,7 +322,7 @@ class PodDecoder:
         return self._submissions.get(key) or self._submissions.keep(
             key,
             replace(
-                read_submission(metadata.namespace, labels, metadata.annotations),
+                read_submission(metadata.namespace, labels, metadata.annotations, references),
                 may_preempt=spec.preemption_policy != "Never",
                 priority_class=intern(spec.priority_class_name),
                 required_node=required_node,

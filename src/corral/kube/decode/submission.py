@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-import msgspec
 from msgspec import field
 
-from corral.kube.decode import bounds, names
+from corral.kube.decode import bounds, dialects, names
+from corral.kube.decode.dialects.base import GangAnnotations, Marks, References
 from corral.kube.decode.gangs import read_gang
 from corral.kube.decode.wire import DecodeError, Parser, quote
 from corral.model.pods import NOBODY, Identity, Remark, Submission
@@ -19,7 +19,7 @@ LABELS = (
     names.QUEUE,
     names.LEGACY_QUEUE,
     names.USER_NAME,
-    names.POD_GROUP,
+    *dialects.LABELS,
 )
 """Every label that can make a difference to a `Submission`."""
 
@@ -29,7 +29,7 @@ _BOOLEANS = {
 }
 
 
-class WireAnnotations(msgspec.Struct, frozen=True, gc=False):
+class WireAnnotations(GangAnnotations, frozen=True):
     app_id: str = field(default="", name=names.APP_ID)
     queue: str = field(default="", name=names.QUEUE)
     user_info: str = field(default="", name=names.USER_INFO)
@@ -45,7 +45,7 @@ _parse_object = Parser(dict[str, Any])
 
 
 def read_submission(
-    namespace: str, labels: Mapping[str, str], annotations: WireAnnotations
+    namespace: str, labels: Mapping[str, str], annotations: WireAnnotations, references: References
 ) -> Submission:
     """Read the part of a submission that comes from labels and annotations."""
     remarks: list[Remark] = []
@@ -82,6 +82,10 @@ def read_submission(
     placeholder = _BOOLEANS.get(
         annotations.placeholder, _BOOLEANS.get(annotations.legacy_placeholder, False)
     )
+    marks = Marks(labels, annotations, *references)
+    groups, ignored = dialects.read_groups(marks, placeholder=placeholder)
+    if not (annotations.task_groups or annotations.task_group_name):  # Those take precedence.
+        remarks += ignored
     return Submission(
         application=application or None,
         queue=queue,
@@ -90,6 +94,7 @@ def read_submission(
         gang=gang,
         task_group=annotations.task_group_name,
         pod_group=labels.get(names.POD_GROUP, ""),
+        groups=groups,
         placeholder=placeholder,
         remarks=() if placeholder else tuple(remarks),  # Its originator has had them.
     )
