@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.checkout import CHECKOUT
 from tests.support.leaks import LeakError, no_leaks
+from tests.support.memory import HEADROOM, memory_capped
 from tests.support.waiting import eventually
 
 
@@ -77,3 +78,13 @@ async def test_eventually_returns_the_first_truthy_value():
 async def test_eventually_reports_the_last_value():
     with pytest.raises(AssertionError, match=r"still gave \[\]"):
         await eventually(list, timeout=0.01)
+
+
+def test_a_capped_test_fails_before_it_exhausts_memory():
+    with pytest.raises(pytest.fail.Exception, match="MemoryError"):
+        memory_capped(lambda: bytearray(2 * HEADROOM))()
+
+
+def test_a_capped_test_reports_its_own_failure():
+    with pytest.raises(pytest.fail.Exception, match="ZeroDivisionError"):
+        memory_capped(lambda divisor: 1 / divisor)(divisor=0)

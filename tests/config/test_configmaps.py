@@ -6,6 +6,7 @@ import pytest
 from corral.config.configmaps import ConfigMapData, load_configuration
 from corral.config.problems import ConfigError
 from corral.config.values import DEFAULT_PARTITION, Options
+from tests.support.memory import memory_capped
 
 
 def queues(name):
@@ -64,6 +65,7 @@ def test_utf16_as_kubectl_stores_it():
         ("queues.yaml.zip", lambda: b"PK..", "must end in .gz"),
     ],
 )
+@memory_capped
 def test_bad_binary_data_never_gives_the_default_queues(key, make, cause):
     with pytest.raises(ConfigError, match=f"^ConfigMap yunikorn-configs, key {key}.*{cause}"):
         load(binary={key: make()})

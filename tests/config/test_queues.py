@@ -21,6 +21,7 @@ from corral.config.values import (
     Template,
 )
 from corral.model.pods import Identity
+from tests.support.memory import memory_capped
 
 FULL = """\
 partitions:
@@ -164,6 +165,7 @@ def test_quantities(written, amounts):
         ("memory: 1e999999", ""),
     ],
 )
+@memory_capped
 def test_near_misses(written, suggestion):
     [problem] = errors(file(f"{{name: a, resources: {{max: {{{written}}}}}}}"))
     assert (problem.line, problem.queue, problem.suggestion) == (3, "root.a", suggestion)
@@ -404,6 +406,7 @@ def aliases(first, each, count):
         (lambda: file("{}," * 5000), "stopped after 1000 errors"),
     ],
 )
+@memory_capped
 def test_limits(make, limit):
     assert limit in errors(make())[-1].message
 

@@ -11,6 +11,7 @@ from corral.model.quantity import (
     to_amount,
 )
 from corral.model.resources import add, excess, format_resources, parse_resources, total
+from tests.support.memory import memory_capped
 
 
 @pytest.mark.parametrize(
@@ -39,6 +40,7 @@ from corral.model.resources import add, excess, format_resources, parse_resource
         ("0." + "0" * 49 + "1e51", 10 * NANO),
     ],
 )
+@memory_capped
 def test_quantities_are_exact(text, nanos):
     assert parse_quantity(text) == nanos
 

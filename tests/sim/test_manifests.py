@@ -10,6 +10,7 @@ from corral.sim.inputs.load import load
 from corral.sim.inputs.problems import InputError
 from tests.sim.runs import at_most, by_name, queues, refusal, scenario_of, simulate, write
 from tests.support.manifests import config_map, daemon_set, job, manifest, node, pod
+from tests.support.memory import memory_capped
 
 NODE = """\
 apiVersion: v1
@@ -179,6 +180,7 @@ REFUSED = [
 @pytest.mark.parametrize(
     ("name", "content", "line", "cause"), REFUSED, ids=[each[3] for each in REFUSED]
 )
+@memory_capped
 def test_a_doubtful_manifest_is_refused_with_its_line(name, content, line, cause):
     message = refusal(name, content)
     assert message.startswith(f"{name}:{line}: ")

@@ -9,6 +9,7 @@ from corral.sim.inputs.columns import GPU
 from corral.sim.inputs.load import load
 from corral.sim.inputs.problems import MAX_FILE_BYTES, MAX_PODS, InputError
 from tests.sim.runs import NODES, by_name, refusal, scenario_of, simulate, write
+from tests.support.memory import memory_capped
 
 GI = 2**30
 CLEAN = """\
@@ -168,11 +169,13 @@ def test_files_that_are_not_text_are_named_for_what_they_are():
     assert refusal("jobs.csv", "\n") == "jobs.csv: the file is empty"
 
 
+@memory_capped
 def test_too_many_rows_are_refused_unread():
     rows = "job,cpu\n" + "x,not a number\n" * (MAX_PODS + 2000)
     assert refusal("t.csv", rows) == "t.csv: the table is past the limit of 1,000,000 rows"
 
 
+@memory_capped
 def test_too_large_a_file_is_refused_unread(tmp_path):
     with (tmp_path / write("t.csv", NODES)).open("ab") as file:
         file.truncate(MAX_FILE_BYTES + 1)

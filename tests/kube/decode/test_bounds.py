@@ -11,6 +11,7 @@ from tests.support import manifests
 from tests.support.cluster import open_cluster
 from tests.support.decoding import decode_pod
 from tests.support.manifests import YUNIKORN as Y
+from tests.support.memory import memory_capped
 
 HARD = "requiredDuringSchedulingIgnoredDuringExecution"
 SOFT = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -146,6 +147,7 @@ async def test_the_api_server_draws_the_same_lines(control_plane):
 
 
 @pytest.mark.parametrize("fields", [liking_nodes(2**63), liking_pods(10**400, "podAntiAffinity")])
+@memory_capped
 def test_a_huge_weight_affects_only_its_own_pod(fields):
     sim = Harness()
     sim.nodes(2, labels={"rack": "r1", "zone": "a"})
@@ -166,6 +168,7 @@ def test_timeouts_are_capped_at_32_bits():
 
 
 @pytest.mark.parametrize("key", ["task-groups", "user.info"])
+@memory_capped
 def test_an_annotation_is_no_longer_than_the_server_allows(key):
     pod = decode_pod(manifests.pod("p", annotations={Y + key: " " * 2**18 + "null"}))
     assert f"{key}: must not be longer than 256 KiB" in pod.submission.remarks[0].message

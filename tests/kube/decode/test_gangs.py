@@ -6,6 +6,7 @@ from corral.model.selectors import Selector
 from tests.support import manifests
 from tests.support.decoding import decode_pod
 from tests.support.manifests import YUNIKORN as Y
+from tests.support.memory import memory_capped
 
 WORKERS = {"name": "workers", "minMember": 2, "minResource": {"cpu": "500m"}}
 
@@ -82,6 +83,7 @@ def test_a_malformed_group_voids_the_gang_and_names_the_field(change, cause):
         pytest.param("[" * 50_000, "it is nested too deeply", id="deep"),
     ],
 )
+@memory_capped
 def test_an_annotation_that_is_no_list_of_groups(source, cause):
     (remark,) = submission(source).remarks
     assert f"task-groups: {cause}" in remark.message

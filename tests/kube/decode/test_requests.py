@@ -2,6 +2,7 @@ import pytest
 
 from corral.model.quantity import MAX_AMOUNT
 from tests.support.decoding import decode_pod
+from tests.support.memory import memory_capped
 
 
 def container(name="main", **requests):
@@ -106,6 +107,7 @@ def test_a_status_without_resources_changes_nothing():
     assert request(status, nodeName="n1", containers=[container(cpu=9)]) == {"cpu": 9000}
 
 
+@memory_capped
 def test_an_absurd_request_fits_in_64_bits():
     huge = [container(name, cpu="1E", memory="7Ei") for name in "ab"]
     assert request(containers=huge) == {"cpu": MAX_AMOUNT, "memory": MAX_AMOUNT}
