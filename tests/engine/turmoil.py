@@ -1,28 +1,26 @@
-"""Random workloads and faults for the simulated cluster, and what must hold throughout.
+"""Random workloads and faults for the simulated cluster.
 
-Each `do_*` method is one kind of event. The checks read the cluster, not the engine's totals.
+Each `do_*` method is one kind of event. The checks are in `tests/storm`.
 """
 
 import random
-from collections import Counter
 from itertools import count
 
 from msgspec.structs import replace
 
 from corral.engine import events
-from corral.engine.actions import BindPod, CreatePlaceholder, PostEvent, Write
+from corral.engine.actions import CreatePlaceholder, Write
 from corral.engine.events import Outcome, WriteFinished
-from corral.engine.filters.fit import Fit
-from corral.engine.gangs.gang import Phase as GangPhase
-from corral.engine.pods import BOUND, WAITING
 from corral.model.constraints import Constraints, HostPort, Spread
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Taint
 from corral.model.policies import DisruptionBudget
-from corral.model.resources import total
 from corral.model.selectors import Selector
 from corral.model.values import FrozenMap
 from tests.engine.harness import Harness, amounts, gang, queue, selecting, task_group, term, tree
+from tests.storm import insides
+from tests.storm.rest import Rest
+from tests.storm.witness import History, Witness
 
 LEAVES = ["root.a", "root.b", "root.p.x", "root.p.y", "root.dyn.one", "root.dyn.two"]
 USERS = {"ada": ["data"], "bo": ["data", "ops"], "cy": ["ops"]}
@@ -86,9 +84,7 @@ class Turmoil(Harness):
         self._names = count()
         self._delayed = []
         self._latecomers = []
-        self._decided = set()
-        self._started = set()
-        self._seats_before = {}
+        self._history = History()
         self.fault_rate = 0.0
         super().__init__()
         self.do_reload(self._dice)
@@ -234,19 +230,10 @@ class Turmoil(Harness):
             self._delayed.clear()
             self.restart()
 
-    def step(self):
-        squads = {pod.squad for pod in self.world.pods.values() if pod.squad}
-        self._seats_before = {
-            squad: [*squad.seats.values()] for each in squads for squad in each.gang.all_squads
-        }
-        super().step()
+    def attach(self, engine):
+        super().attach(Witness(engine, self._history))
 
     def perform(self, action):
-        if isinstance(action, BindPod):
-            self._check_quotas(action)
-            self._check_whole(action.pod)
-        elif isinstance(action, PostEvent) and action.action == "GangReservationComplete":
-            self._check_whole(action.regarding)
         if not isinstance(action, Write) or self._dice.random() >= self.fault_rate:
             super().perform(action)
             return
@@ -262,71 +249,12 @@ class Turmoil(Harness):
         self.cluster.watch.append(WriteFinished(action.id, outcome, fault))
 
     def _is_quiet(self):
-        return not (self._delayed or self.fault_rate or self.world.outbox.in_flight)
+        return not (self._delayed or self.fault_rate or self.engine.has_unsettled_bindings)
 
     def _pick(self, rng, options):
         return rng.choice(list(options)) if options else None
 
     # What must hold.
-
-    def _check_quotas(self, bind):
-        """A binding decided in this very step is within every maximum."""
-        pod = self.world.pods.get(bind.pod.uid)
-        if pod is None or pod.tenant is None or [s for _, s, _ in pod.story[-2:-1]] != [WAITING]:
-            return
-        if bind.id in self._decided or pod.story[-1][0] != self.now or self._delayed:
-            return
-        self._decided.add(bind.id)
-        for quota in pod.tenant.account.quotas:
-            under = [
-                each
-                for each in self.world.pods.values()
-                if each.tenant and quota in each.tenant.account.quotas
-                if each.state in ("Binding", "Bound") and not each.room_only
-            ]
-            used = total(each.spec.request for each in under)
-            assert all(used.get(name, 0) <= most for name, most in quota.max.items()), quota
-
-    def _check_whole(self, member):
-        """A gang has all its room when it starts, unless a timeout has excused it."""
-        pod = self.world.pods.get(member.uid)
-        if pod is None or pod.placeholder:
-            return
-        if pod.squad is None:
-            if pod.tenant and pod.submission.task_group:  # No pod declares its gang yet.
-                self._started.add(pod.tenant.app.id)
-            return
-        gang = pod.squad.gang
-        if (name := gang.pod_group or gang.app.id) in self._started:
-            return
-        self._started.add(name)
-        for squad in gang.all_squads:
-            have_room = sum(bool(each.host) for each in (*squad.members, *squad.seats.values()))
-            # Room without a placeholder needs no eviction, so it can go in the step of the start.
-            taken_since = sum(
-                bool(seat.virtual and seat.bound_to) and seat.story[-1][2].startswith("Preempted")
-                for seat in self._seats_before.get(squad, ())
-            )
-            assert have_room + taken_since + squad.finished >= squad.minimum, gang
-
-    def _check_waiting_gangs(self):
-        """None could start now, and no two that hold room could want the same node."""
-        world = self.world
-        assembly = world.gangs.collecting.assembly
-        gangs = dict.fromkeys(pod.squad.gang for pod in world.pods.values() if pod.squad)
-        claimed = Counter()
-        for each in gangs:
-            assert each.phase is not GangPhase.STARTING, each
-            if not each.is_collecting:
-                continue
-            lacking = each.lacking()
-            with world.ledger.trial():
-                for pod in [pod for batch in lacking for pod in batch if pod.host]:
-                    world.ledger.release(pod)
-                could_start = not assembly.barred(lacking) and assembly.place_all(lacking)
-            assert not could_start, f"{each} could start"
-            claimed.update(assembly.reach(each).nonzero()[0] if each.has_room() else ())
-        assert set(claimed.values()) <= {1}, "two gangs each hold part of what both need"
 
     def calm_down(self):
         """Stop the faults, and require that nothing which could run is left waiting."""
@@ -336,27 +264,7 @@ class Turmoil(Harness):
         self.check_rest()
 
     def check_rest(self):
-        world = self.world
-        for pod in list(world.pods.values()):
-            assert self.cluster.pods[pod.spec.uid].node == (pod.bound_to or None), pod
-            assert pod.state in ("New", "Waiting", "Held", "Bound"), pod
-            is_free = not pod.squad or pod.squad.gang.phase is GangPhase.RUNNING
-            if pod.state is WAITING and is_free:
-                with world.ledger.trial():
-                    if pod.host:
-                        world.ledger.release(pod)
-                    fits = Fit(world.cluster, pod.spec).feasible().any()
-                    assert world.placer.barred(pod) or not fits, f"{pod} could run"
-            if pod.state is not BOUND and not pod.spec.gated:
-                assert self.cluster.pods[pod.spec.uid].condition, f"{pod} is not told why it waits"
-        self._check_waiting_gangs()
-        seats = Counter(
-            (each.submission.application, each.submission.task_group, each.submission.gang)
-            for each in self.placeholders()
-        )
-        for (app, name, spec), number in seats.items():
-            assert number <= next(each.min_member for each in spec.groups if each.name == name)
-            assert any(pod.name.startswith(f"{app}-") for pod in self.live()), f"orphans of {app}"
+        Rest(self.cluster, self.engine).check()
 
     def drain(self):
         """End every pod, and require that the engine is left with nothing."""
@@ -369,20 +277,8 @@ class Turmoil(Harness):
             if pod.uid in self.cluster.pods and pod not in self.placeholders():
                 self.cluster.purge(pod.uid)
         self.wait(4000)
-        world = self.world
         assert not self.placeholders()
-        root = world.tree.root
-        leftovers = {
-            "pods": world.pods,
-            "lanes": world.line.lanes,
-            "applications": world.progress.active,
-            "reservations": world.reservations.held,
-            "collectors": world.gangs.collecting.collectors,
-            "usage": root.used or root.pending or root.apps,
-            "listeners": world.cluster.signals.listeners,
-            "victims": world.evictions.unseen,
-        }
-        assert not (kept := {name: each for name, each in leftovers.items() if each}), kept
+        assert not insides.leftovers(self.engine)
         assert self.deadline is None
 
 

@@ -7,13 +7,12 @@ from msgspec.structs import replace
 from corral.engine import events
 from corral.engine.actions import Write
 from corral.engine.events import Outcome, WriteFinished
-from corral.engine.explain import explain
-from corral.engine.outbox import DOUBT_LASTS
 from corral.model.policies import PriorityClass
 from corral.model.volumes import StorageClass, Volume, VolumeClaim
 from corral.web.context import Context
 from tests.engine.turmoil import Turmoil
 from tests.engine.volumes.rig import DRIVER, mounting, on
+from tests.storm import insides
 from tests.storm.watches import Watches
 
 MOVES = 60
@@ -56,16 +55,12 @@ class Storm(Turmoil):
             self.cluster.perform(write)
 
         self._strays.append(write)
-        when = self.now + self._dice.choice([0.05, 2, DOUBT_LASTS / 2])
+        when = self.now + self._dice.choice([0.05, 2, 150])
         self.cluster.timers.set(object(), when, land)
         self.cluster.watch.append(WriteFinished(write.id, Outcome.UNKNOWN, "timed out"))
 
     def _is_quiet(self):
         return super()._is_quiet() and not (self._strays or self.watches or self.watches.unruly)
-
-    def _check_quotas(self, bind):
-        if not self.watches.unruly:  # A late reload can follow the decision in the same step.
-            super()._check_quotas(bind)
 
     def do_stall_watches(self, rng):
         self._catch_up()
@@ -100,8 +95,9 @@ class Storm(Turmoil):
             self.cluster.update(replace(pod, request=type(pod.request)(pod.request, cpu=1000)))
 
     def do_explain(self, rng):
-        if pod := self._pick(rng, self.world.pods.values()):
-            assert explain(self.world, pod).summary
+        uid = self._pick(rng, self.cluster.pods)
+        if found := insides.explanation(self.engine, uid, self.now):
+            assert found.summary
 
     def _submission(self, rng):
         guarded = {"priority_class": "guarded"} if rng.random() < 0.2 else {}

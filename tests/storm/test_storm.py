@@ -8,7 +8,7 @@ from tests.storm.storm import play
 # The named seeds once found a fault.
 @pytest.mark.parametrize("seed", [*range(150), 6875, 9379])
 def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
-    assert not play(seed).world.pods
+    assert not play(seed).live()
 
 
 def test_a_seed_gives_the_same_actions_every_time():

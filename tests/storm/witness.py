@@ -1,0 +1,197 @@
+"""Judges each binding as it is ordered, by what the engine had been told until then."""
+
+import math
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from corral.engine import events
+from corral.engine.actions import BindPod, DeletePod, FailPod, Write
+from corral.engine.events import Outcome
+from tests.storm import insides
+from tests.storm.limits import Limits
+
+
+def gang_of(pod):
+    """The name that a gang's members and placeholders share, or None."""
+    asked = pod.submission
+    return asked and (asked.application if asked.task_group else asked.pod_group or None)
+
+
+def is_placeholder(pod):
+    return bool(pod.submission and pod.submission.placeholder)
+
+
+class History:
+    """What is known of the workload across restarts of the scheduler."""
+
+    def __init__(self):
+        self.specs = {}
+        """The task groups that each gang has declared."""
+        self.born = {}
+        """When each gang's first pod was created."""
+        self.started = set()
+        self.ran = defaultdict(set)
+        """By application: the identities that have had room."""
+
+
+class Witness:
+    """Stands in for an engine, and passes every call on to it."""
+
+    def __init__(self, engine, history):
+        self.engine = engine
+        self.history = history
+        self.limits = Limits()
+        self._pods = {}
+        self.minimums = {}
+        self._seen = set()
+        self._unsettled = {}
+        """By ID: the writes that have had no answer, or one that calls for another attempt."""
+        self._bound = {}
+        self._dismissed = set()
+        self._upset = -math.inf
+        """When usage last may have passed a limit through no decision of the engine's."""
+
+    def __getattr__(self, name):
+        return getattr(self.engine, name)
+
+    @property
+    def has_unsettled_bindings(self):
+        return any(
+            isinstance(write, BindPod) and self._node_of(write.pod.uid) is None
+            for write in self._unsettled.values()
+            if write.pod.uid in self._pods
+        )
+
+    def apply(self, happened, now):
+        for event in happened:
+            self._note(event, now)
+        self.engine.apply(happened, now)
+
+    def decide(self, now):
+        before = insides.rooms(self.engine)
+        actions = self.engine.decide(now)
+        for room in insides.rooms(self.engine):
+            self._note_room(room.pod)
+        writes = [each for each in actions if isinstance(each, Write)]
+        fresh = [each for each in writes if each.id not in self._seen]
+        self._seen.update(each.id for each in writes)
+        self._unsettled |= {each.id: each for each in writes}
+        self._dismissed.update(
+            each.pod.uid for each in fresh if isinstance(each, FailPod | DeletePod)
+        )
+        for write in fresh:
+            if isinstance(write, BindPod) and not is_placeholder(write.pod):
+                self._check_limits(write.pod, before)
+                self._check_whole(write.pod, before, now)
+        return actions
+
+    def _note(self, event, now):
+        match event:
+            case events.Configured():
+                self.limits.configure(event.configuration.partition.root)
+                self._upset = now
+            case events.NamespaceChanged():
+                self.limits.namespace_quota = event.namespace.quota
+                self._upset = now
+            case events.PodGroupChanged():
+                self.minimums[event.group.name] = event.group.min_member
+            case events.PodChanged():
+                self._note_pod(event.pod, now)
+            case events.PodRemoved():
+                self._pods.pop(event.uid, None)
+            case events.WriteFinished() if event.outcome not in (
+                Outcome.UNKNOWN,
+                Outcome.THROTTLED,
+            ):
+                write = self._unsettled.pop(event.write, None)
+                if isinstance(write, BindPod) and event.outcome is Outcome.DONE:
+                    self._bound[write.pod.uid] = event.node or write.node
+
+    def _note_pod(self, pod, now):
+        expected = {room.pod.uid for room in insides.rooms(self.engine)} if pod.node else ()
+        if pod.node and not (self._node_of(pod.uid) or pod.uid in expected):
+            self._upset = now
+        if pod.node:
+            self._note_room(pod)
+        self._pods[pod.uid] = pod
+        if name := gang_of(pod):
+            self.history.born.setdefault(name, pod.created)
+            if pod.submission.gang:
+                self.history.specs[name] = pod.submission.gang
+
+    def _note_room(self, pod):
+        if pod.submission:
+            self.history.ran[pod.submission.application].add(pod.submission.identity)
+
+    def _node_of(self, uid):
+        return (uid in self._pods and self._pods[uid].node) or self._bound.get(uid)
+
+    def _occupants(self):
+        """The pods that are bound or being bound, those that have ended included."""
+        binding = {w.pod.uid: w.node for w in self._unsettled.values() if isinstance(w, BindPod)}
+        return [
+            replace(pod, node=node)
+            for uid, pod in self._pods.items()
+            if pod.submission and (node := self._node_of(uid) or binding.get(uid))
+        ]
+
+    def _check_limits(self, pod, before):
+        """Room that was set aside before a limit was lowered or passed may still be used."""
+        name = gang_of(pod)
+        had_room = any(
+            room.pod.uid == pod.uid or (name and gang_of(room.pod) == name) for room in before
+        )
+        had_room |= any(is_placeholder(p) and gang_of(p) == name for p in self._pods.values())
+        if had_room and self.history.born.get(name, pod.created) <= self._upset:
+            return
+        users = [
+            (each, {limit.title for limit in self._limits_of(each)})
+            for each in self._occupants()
+            if not each.ended and not (is_placeholder(each) and each.uid in self._dismissed)
+        ]
+        for limit in self._limits_of(pod):
+            for resource in limit.most.keys() & pod.request.keys():
+                used = sum(p.request.get(resource, 0) for p, its in users if limit.title in its)
+                assert used <= limit.most[resource], f"{pod} takes {limit.title} past its maximum"
+
+    def _limits_of(self, pod):
+        return self.limits.certain(pod, insides.queue_of(self.engine, pod.uid))
+
+    def _check_whole(self, pod, before, now):
+        """A gang has all its room when its first member is bound, unless its time has run out."""
+        name = gang_of(pod)
+        if not name or name in self.history.started:
+            return
+        self.history.started.add(name)
+        minimums = self._minimums_of(pod, now)
+        having = {
+            each.uid: each
+            for each in (*self._occupants(), *(room.pod for room in insides.rooms(self.engine)))
+            if gang_of(each) == name
+        }
+        have = Counter(each.submission.task_group for each in having.values())
+        # Room without a placeholder needs no eviction, so it can go in the step of the start.
+        had = Counter(r.pod.submission.task_group for r in before if gang_of(r.pod) == name)
+        for group, minimum in minimums.items():
+            exist = sum(
+                gang_of(each) == name and each.submission.task_group == group
+                for each in self._pods.values()
+                if not (each.ended or is_placeholder(each))
+            )
+            count = max(have[group], had[group] if exist < minimum else 0)
+            assert count >= minimum, f"{pod} starts with room for {count} of {minimum} {group}"
+
+    def _minimums_of(self, pod, now):
+        name = gang_of(pod)
+        if not pod.submission.task_group:
+            return {"": self.minimums[name]}
+        is_declared = any(
+            gang_of(each) == name and each.submission.gang
+            for each in self._pods.values()
+            if not (each.ended or is_placeholder(each) or each.uid in self._dismissed)
+        )
+        spec = self.history.specs[name] if is_declared else None
+        if spec is None or (not spec.hard and now >= self.history.born[name] + spec.timeout):
+            return {}
+        return {group.name: group.min_member for group in spec.groups}
