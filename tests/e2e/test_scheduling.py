@@ -2,6 +2,9 @@
 
 from collections import Counter
 
+import pytest
+
+from tests.differential.comparison import minor_version
 from tests.support.cluster import open_cluster
 from tests.support.manifests import job, node, pod
 from tests.support.scheduler import scheduler_for
@@ -154,6 +157,9 @@ async def test_extended_resources_and_the_pod_count_are_limits(control_plane):
 
 
 async def test_a_resized_pod_is_charged_its_new_size(control_plane):
+    if minor_version(control_plane) < 33:
+        pytest.skip("Kubernetes resizes pods from 1.33")
+
     async def resize(cpu):
         container = {"name": "main", "resources": {"requests": {"cpu": cpu}}}
         patch = {"spec": {"containers": [container]}}

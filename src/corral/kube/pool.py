@@ -1,7 +1,7 @@
 """Whole requests and replies over kept-alive connections. Every binding goes this way.
 
 aiohttp opens each connection, with its lookups, proxies and TLS, and httptools parses the replies.
-A `ClientSession` between the two would triple the CPU of a request, for features that we never use:
+A `ClientSession` between the two would double the CPU of a request, for features that we never use:
 cookies, redirects, retries and streamed bodies. This file stays only for as long as
 `python -m benchmarks.client` shows that.
 """
