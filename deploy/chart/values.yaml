@@ -69,6 +69,8 @@ ingress:
   annotations: {}
   # Such as {host: corral.example.com, paths: [/], pathType: Prefix}.
   hosts: []
+  # For hosts that name none.
+  pathType: Prefix
   tls: []
 
 serviceMonitor:
@@ -83,6 +85,10 @@ podDisruptionBudget:
 
 # Gives Corral the same share of a busy API server as kube-scheduler has.
 flowSchema:
+  enabled: true
+
+# Made only for a priority class of the system, which GKE admits only under a ResourceQuota.
+resourceQuota:
   enabled: true
 
 embedAdmissionController: true

@@ -44,6 +44,12 @@ FORMS = {
     "list": lambda queues: f"kind: List\nitems:\n-\n{indent(manifest(queues), '  ')}",
     "helm": helm,
     "umbrella chart": lambda queues: f"scheduler:\n{indent(helm(queues), '  ')}",
+    "block": lambda queues: f"  queues.yaml: |\n{indent(queues, '    ')}",
+    "block among settings": lambda queues: (
+        f"log.level: info\nqueues.yaml: |\n{indent(queues, ' ')}"
+    ),
+    "data": lambda queues: f"data:\n  queues.yaml: |\n{indent(queues, '    ')}",
+    "older chart": lambda queues: f"configuration: |\n{indent(queues, '  ')}",
     "json": as_json,
     "gzip": compressed,
 }
@@ -84,6 +90,7 @@ def test_lines_are_those_of_the_users_file(form):
         (manifest(QUEUES, more="---\n") + manifest(QUEUES), 13, "a second yunikorn-configs"),
         ("kind: Pod", 0, "kind ConfigMap named yunikorn-configs"),
         ("yunikornDefaults: [a]", 1, "must be a mapping"),
+        (f"queues.yaml:\n{indent(QUEUES, '  ')}", 1, 'did you mean "queues.yaml: |"'),
         ("partition: []", 1, 'did you mean "partitions"'),
     ],
 )
@@ -106,6 +113,28 @@ def test_faults_around_the_queues(text, line, cause):
 )
 def test_warnings(text, cause):
     assert cause in str(load_file(text).warnings[0])
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("image: {}\nreplicasCount: 3", 2, 'no value "replicasCount"; did you mean "replicaCount"'),
+        ("auth:\n  mode: token", 2, 'auth.mode must be one of none, kubernetes, not "token"'),
+        ("service:\n\n  port: 70000", 3, 'service.port must be at most 65535, not "70000"'),
+        ("podLabels:\n  spot: yes", 2, "podLabels.spot must be text: put yes in quotes"),
+        ("tolerations:\n- {}\n- spot", 3, 'tolerations[1] must be a mapping, not "spot"'),
+        ("image: {}\nservice:", 2, "service needs a value"),
+    ],
+)
+def test_values_that_the_chart_refuses(text, line, cause):
+    with pytest.raises(ConfigError) as refused:
+        load_file(text, installable=True)
+    [problem] = refused.value.problems
+    assert problem.line == line
+    assert cause in str(problem)
+    assert (
+        load_file(text).configuration.partition.root.name == "root"
+    )  # A simulation needs no chart.
 
 
 def test_json_may_escape_an_emoji():

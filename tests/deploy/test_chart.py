@@ -3,24 +3,31 @@
 import json
 import re
 import subprocess
+from importlib.resources import files
 
 import pytest
 import yaml
 
 import corral
-from corral.sandbox.programs import Programs
+from corral.config.configmaps import ConfigMapData, load_configuration
+from corral.config.files import load_file
+from corral.config.problems import ConfigError
+from corral.sandbox.programs import Programs, install_packages
 from tests.admission.installation import MANUAL
 from tests.deploy.release import CHART
 from tests.support.checkout import CHECKOUT
 
 YUNIKORN_VALUES = yaml.safe_load((CHECKOUT / "tests/deploy/yunikorn-values.yaml").read_text())
+OLDER_VALUES = yaml.safe_load((CHECKOUT / "tests/deploy/yunikorn-older-values.yaml").read_text())
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 DEFAULT_IMAGE = f"corral:{corral.__version__}"
 
 
-def helm(*arguments, values=None):
+def helm(*arguments, values=None, program=None):
+    """`values` is a mapping, or the text of a file."""
     return subprocess.run(
-        [Programs().find("helm"), *arguments, CHART, "--namespace=batch", "--values=-"],
-        input=json.dumps(values or {}),
+        [program or Programs().find("helm"), *arguments, CHART, "--namespace=batch", "--values=-"],
+        input=values if isinstance(values, str) else json.dumps(values or {}),
         env={"KUBECONFIG": "/dev/null"},
         capture_output=True,
         text=True,
@@ -68,6 +75,15 @@ def test_it_passes_helms_linter_and_has_the_packages_version():
     assert result.returncode == 0, result.stdout
     chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert chart["version"] == chart["appVersion"] == corral.__version__
+
+
+@pytest.mark.parametrize("values", [{}, YUNIKORN_VALUES, OLDER_VALUES], ids=["own", "new", "old"])
+def test_helm_3_lints_it_and_renders_the_same(values):
+    older = install_packages("kubernetes-helm ==3.19.0") / "helm"
+    result = helm("lint", "--strict", values=values, program=older)
+    assert result.returncode == 0, result.stdout
+    rendered = helm("template", "corral", values=values, program=older).stdout
+    assert list(filter(None, yaml.safe_load_all(rendered))) == list(render(**values).values())
 
 
 def test_the_service_has_yunikorns_name_and_ports(default):
@@ -158,6 +174,60 @@ def test_a_values_file_of_yunikorns_keeps_its_meaning():
         "service.disableGangScheduling": "false",
         "service.placeholderImage": "example.invalid/pause",
     }
+
+
+def test_values_of_older_charts_keep_their_meaning():
+    objects = render(**OLDER_VALUES)
+    [path] = objects["Ingress/corral"]["spec"]["rules"][0]["http"]["paths"]
+    assert path["pathType"] == "ImplementationSpecific"
+    assert pod_of(objects, "admission")["spec"]["securityContext"]["runAsUser"] == 5555
+    assert "runAsUser" not in pod_of(objects)["spec"]["securityContext"]
+    context = container_of(objects, "admission")["securityContext"]
+    assert (context["runAsGroup"], context["readOnlyRootFilesystem"]) == (7777, False)
+
+
+def rules(schema=SCHEMA, prefix=()):
+    """Every value of the chart: its path and its schema."""
+    for key, rule in schema.get("properties", {}).items():
+        yield (*prefix, key), rule
+        yield from rules(rule, (*prefix, key))
+
+
+def nested(path, value):
+    return {path[0]: nested(path[1:], value)} if path else value
+
+
+def test_helm_and_validate_note_every_value_that_has_no_effect():
+    ignored = [path for path, rule in rules() if rule.get("$ref") == "#/definitions/ignored"]
+    values = {"image": {"tag": "scheduler-1.3.0"}}
+    for *parents, key in ignored:
+        (values.setdefault(parents[0], {}) if parents else values)[key] = "set"
+    names = {"image.tag", *map(".".join, ignored)}
+    notes = helm("install", "corral", "--dry-run=client", values=values).stdout
+    assert set(re.search(r"have no effect: (.*)\.", notes)[1].split(", ")) == names
+    warnings = load_file(json.dumps(values), installable=True).warnings
+    assert {it.message for it in warnings} >= {f"{name} has no effect" for name in names}
+
+
+@pytest.mark.parametrize(
+    ("values", "classes"),
+    [
+        ({}, None),
+        ({"priorityClassName": "high"}, None),
+        ({"priorityClassName": "system-cluster-critical"}, ["system-cluster-critical"]),
+        (
+            {"admissionController": {"priorityClassName": "system-node-critical"}},
+            ["system-node-critical"],
+        ),
+        (
+            {"priorityClassName": "system-cluster-critical", "resourceQuota": {"enabled": False}},
+            None,
+        ),
+    ],
+)
+def test_a_critical_class_gets_the_quota_that_gke_asks_for(values, classes):
+    quota = render(**values).get("ResourceQuota/corral-critical-pods")
+    assert (quota and quota["spec"]["scopeSelector"]["matchExpressions"][0]["values"]) == classes
 
 
 def test_the_notes_say_what_is_ignored_or_exposed():
@@ -269,3 +339,71 @@ def test_a_bad_value_is_named(values, place):
     result = helm("template", "corral", values=values)
     assert result.returncode == 1
     assert place in result.stderr
+
+
+def test_the_package_has_the_charts_schema():
+    copy = files("corral.config") / "values.schema.json"
+    assert json.loads(copy.read_text()) == SCHEMA, f"copy the chart's schema to {copy}"
+
+
+def installed_keys(text):
+    """What the scheduler would run with after Helm had installed a values file, or None."""
+    result = helm("template", "corral", "--show-only=templates/defaults.yaml", values=text)
+    try:
+        data = result.returncode == 0 and ConfigMapData(yaml.safe_load(result.stdout)["data"])
+        return load_configuration(data, None).configuration.keys if data else None
+    except ConfigError:
+        return None
+
+
+def validated_keys(text):
+    try:
+        return load_file(text, installable=True).configuration.keys
+    except ConfigError as error:
+        assert all(problem.line for problem in error.problems)  # noqa: PT017
+        return None
+
+
+@pytest.mark.parametrize(
+    ("text", "is_valid"),
+    [
+        (yaml.safe_dump(YUNIKORN_VALUES), True),
+        (yaml.safe_dump(OLDER_VALUES), True),
+        ((CHART / "values.yaml").read_text(), True),
+        ("replicaCount: 3", True),
+        ("replicaCount: 3.0", True),
+        ("replicaCount: '3'", False),
+        ("replicaCount: -1", False),
+        ("hostNetwork: yes", True),
+        ("hostNetwork: 'true'", False),
+        ("image: {tag: 1.5}", False),
+        ("image: {tag: 0x1F, tags: []}", False),
+        ("nodeSelector: {spot: n}", False),
+        ("imagePullSecrets: [{secret: a}]", False),
+        ("schedulerNames: [default-scheduler]", False),
+        ("schedulerNames: [Corral]", False),
+        ("schedulerNames: []", False),
+        ("ingress: {enabled: on}", False),
+        ("ingress: {enabled: true, hosts: [{host: a, paths: [ui]}]}", False),
+        ("ingress: {pathType: prefix}", False),
+        ("yunikornDefaults: {a b: c}", False),
+        ("yunikornDefaults: {log: {level: debug}}", False),
+        ("yunikornDefaults: {service.disableGangScheduling: Yes, log.level: ~}", True),
+        ("yunikornDefaults: {kubernetes.qps: 1e3, kubernetes.burst: 010, a: 1_000, b: .5}", True),
+        ("yunikornDefaults: {service.clusterId: 2026-01-02, a: 1:30, b: 09, c: 1.50}", True),
+        ("configuration: 'partitions: [{name: default, queues: [{name: root}]}]'", True),
+        ("configuration: 'partitions: 3'", False),
+        ("admissionController: {processNamespaces: ^a$, labelNamespaces: ~}", True),
+    ],
+    ids=lambda it: str(it)[:40],
+)
+def test_validate_agrees_with_helm(text, is_valid):
+    keys = installed_keys(text)
+    assert (keys is not None) == is_valid
+    assert validated_keys(text) == keys
+
+
+@pytest.mark.parametrize("value", [None, {"unheard-of": [1]}], ids=["null", "mapping"])
+def test_validate_agrees_with_helm_on_every_value(value):
+    texts = [json.dumps(nested(path, value)) for path, _ in rules()]
+    assert [text for text in texts if validated_keys(text) != installed_keys(text)] == []

@@ -107,14 +107,16 @@ subjects:
 {{- end }}
 {{- end }}
 
-{{/* Takes two maps, and lays the second over the first, field by field. null removes a field. */}}
+{{/* Takes maps, and lays each over those before it, field by field. null removes a field. */}}
 {{- define "corral.overlay" -}}
 {{- $result := first . }}
-{{- range $key, $value := last . }}
+{{- range rest . }}
+{{- range $key, $value := . }}
 {{- if kindIs "invalid" $value }}
 {{- $_ := unset $result $key }}
 {{- else }}
 {{- $_ := set $result $key $value }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- toYaml $result }}

@@ -4,7 +4,8 @@ The Deployment and the disruption budget of either program. It takes a map:
   root             the chart's context
   name, component  the objects' name, and their `component` label
   values           the values that both programs have, such as `resources`
-  securityContext  to lay over the container's
+  podContexts, containerContexts
+                   lists of security contexts, to lay over the chart's own
   args             after which come those that both programs take
   port, portName, scheme
   secrets          the name of a Secret to mount, or "", by directory
@@ -77,7 +78,7 @@ spec:
           matchLabelKeys: [pod-template-hash]
       {{- end }}
       {{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
-      securityContext: {{- include "corral.overlay" (list $pod $values.podSecurityContext) | nindent 8 }}
+      securityContext: {{- include "corral.overlay" (prepend .podContexts $pod) | nindent 8 }}
       containers:
         - name: corral
           image: {{ include "corral.image" $root | quote }}
@@ -125,7 +126,7 @@ spec:
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
           {{- $container := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
-          securityContext: {{- include "corral.overlay" (list $container .securityContext) | nindent 12 }}
+          securityContext: {{- include "corral.overlay" (prepend .containerContexts $container) | nindent 12 }}
           {{- with $mounts }}
           volumeMounts: {{- toYaml . | nindent 12 }}
           {{- end }}

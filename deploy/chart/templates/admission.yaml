@@ -16,7 +16,8 @@
   "name" "corral-admission"
   "component" "yunikorn-admission-controller"
   "values" $values
-  "securityContext" $values.securityContext
+  "podContexts" (list .Values.admissionPodSecurityContext $values.podSecurityContext)
+  "containerContexts" (list .Values.admissionContainerSecurityContext $values.securityContext)
   "args" $args
   "port" 9089
   "portName" "webhook-api"

@@ -23,7 +23,7 @@ spec:
         paths:
           {{- range $rule.paths | default (list "/") }}
           - path: {{ quote . }}
-            pathType: {{ $rule.pathType | default "Prefix" }}
+            pathType: {{ $rule.pathType | default $ingress.pathType | default "Prefix" }}
             backend:
               service:
                 name: yunikorn-service

@@ -13,7 +13,8 @@
   "name" "corral-scheduler"
   "component" "yunikorn-scheduler"
   "values" .Values
-  "securityContext" .Values.schedulerSecurityContext
+  "podContexts" (list .Values.podSecurityContext)
+  "containerContexts" (list .Values.schedulerSecurityContext)
   "args" $args
   "port" 9080
   "portName" "http"

@@ -28,7 +28,7 @@ def validate(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> i
     """
     name = "<stdin>" if file == "-" else file
     try:
-        loaded = load_file(_read(file))
+        loaded = load_file(_read(file), installable=True)
     except ConfigError as error:
         _print_problems(name, error.problems, error.warnings)
         _print(

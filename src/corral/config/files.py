@@ -1,6 +1,6 @@
-"""Loads a user's file: a `queues.yaml`, Kubernetes manifests, or Helm values.
+"""Loads a user's file: a `queues.yaml`, Kubernetes manifests, a ConfigMap's data, or Helm values.
 
-Manifests and values are turned into the ConfigMaps that they would create, and those are loaded
+The last three are turned into the ConfigMaps that they would create, and those are loaded
 as the scheduler loads them. Each problem is then moved to its line in the user's file.
 """
 
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
+from corral.config import chart
 from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData, Loaded, load_configuration
 from corral.config.problems import ConfigError, Problem, Report, quote, refusal
 from corral.config.queues import parse_queues
@@ -19,15 +20,15 @@ from corral.config.values import Configuration
 from corral.model.values import FrozenMap
 
 _HELM_KEY = "yunikornDefaults"
-_OTHER_HELM_KEYS = frozenset(
-    ("admissionController", "embedAdmissionController", "enableWebService", "image", "web")
-)
-_DROPPED_HELM_KEYS = ("configuration", "operatorPlugins", "placeHolderImage")
+_SECTIONS = ("data", "binaryData")
 _NO_QUEUES = Problem(message="the file defines no queues, so the default ones are used")
 
 
-def load_file(content: str | bytes) -> Loaded:
-    """Load a file of any of the three kinds. Raises `ConfigError`."""
+def load_file(content: str | bytes, *, installable: bool = False) -> Loaded:
+    """Load a file of any kind. Raises `ConfigError`.
+
+    With `installable`, Helm values must also be ones that the chart accepts.
+    """
     text = decode(content)
     nodes = (node for node in documents(text) if not is_null(node))
     first = next(nodes, None)
@@ -37,7 +38,11 @@ def load_file(content: str | bytes) -> Loaded:
     if "kind" in first.values or "apiVersion" in first.values:
         found.read_manifests(chain([first], nodes))
     elif values := _helm_values(first):
-        found.read_helm_values(values)
+        if installable:
+            chart.check(values, found.report)
+        found.read_helm_values(values, note_strangers=not installable)
+    elif manifest := _as_config_map(first):
+        found.read_manifest(CONFIGS, manifest)
     else:
         return _load_queues(content, text)
     return found.load()
@@ -61,8 +66,16 @@ def _helm_values(top: Mapping) -> Mapping | None:
     for node in (top, *top.values.values()):
         if isinstance(node, Mapping) and _HELM_KEY in node.values:
             return node
-    keys = {key.lower() for key in (*_OTHER_HELM_KEYS, *_DROPPED_HELM_KEYS, _HELM_KEY)}
-    return top if any(key.lower() in keys for key in top.values) else None
+    return top if chart.has_a_value(top) else None
+
+
+def _as_config_map(top: Mapping) -> Mapping | None:
+    """Read a piece cut from a ConfigMap, such as a lone `queues.yaml: |` block, as a whole one."""
+    if any(name in top.values for name in _SECTIONS):
+        return top
+    if any(key.endswith(".yaml") for key in top.values):
+        return Mapping(top.line, {"data": top}, {"data": top.line})
+    return None
 
 
 def _text_at(node: Node | None, *path: str) -> str:
@@ -83,7 +96,7 @@ def _config_maps(nodes: Iterable[Node], default_kind: str = "") -> Iterator[Mapp
 
 
 def _has_queues(manifest: Mapping) -> bool:
-    sections = (manifest.values.get(name) for name in ("data", "binaryData"))
+    sections = (manifest.values.get(name) for name in _SECTIONS)
     keys = (key for node in sections if isinstance(node, Mapping) for key in node.values)
     return any(key.startswith("queues.yaml") for key in keys)
 
@@ -111,9 +124,9 @@ class _ConfigMaps:
             if name in self.maps:
                 self.report.error(line, f"a second {name}: validate one installation at a time")
             else:
-                self._read_manifest(name, manifest)
+                self.read_manifest(name, manifest)
 
-    def _read_manifest(self, name: str, manifest: Mapping) -> None:
+    def read_manifest(self, name: str, manifest: Mapping) -> None:
         report_repeats(manifest, self.report)
         for key, line in manifest.key_lines.items():
             if key not in ("apiVersion", "kind", "metadata", "data", "binaryData", "immutable"):
@@ -132,14 +145,22 @@ class _ConfigMaps:
                 self.report.warn(line, message)
         self.maps[name] = ConfigMapData(data, binary)
 
-    def read_helm_values(self, values: Mapping) -> None:
+    def read_helm_values(self, values: Mapping, *, note_strangers: bool) -> None:
         report_repeats(values, self.report)
         for key, line in values.key_lines.items():
-            if key in _DROPPED_HELM_KEYS:
-                self.report.warn(line, f"{key} has no effect: settings go under {_HELM_KEY}")
-            elif key != _HELM_KEY and key.lower().startswith("yunikorn"):
+            if note_strangers and key != _HELM_KEY and key.lower().startswith("yunikorn"):
                 self.report.warn(line, f"{quote(key)} has no effect", _HELM_KEY)
-        self.maps[DEFAULTS] = ConfigMapData(self._entries(DEFAULTS, values, _HELM_KEY))
+        given = {
+            key: self.places[DEFAULTS, key][1] for key in self._entries(DEFAULTS, values, _HELM_KEY)
+        }
+        data = {key: chart.as_text(node) for key, node in given.items() if not node.null}
+        for name, key, line, node in chart.older_settings(values):
+            if key in data:
+                self.report.warn(line, f"{name} has no effect: {_HELM_KEY} sets {key}")
+            else:
+                data[key] = chart.as_text(node)
+                self.places[DEFAULTS, key] = line, node
+        self.maps[DEFAULTS] = ConfigMapData(data)
 
     def _entries(self, name: str, parent: Mapping, section: str) -> dict[str, str]:
         node = parent.values.get(section)

@@ -72,16 +72,17 @@ def cache_directory() -> Path:
 
 
 def install(release: str = RELEASES[NEWEST]) -> Path:
-    """Return the cached directory of programs, after installing them if they are not there.
-
-    An installation is built aside and renamed into place, so one that exists is whole.
-    """
-    packages = (
+    """Return the cached directory of programs, after installing them if they are not there."""
+    return install_packages(
         f"kubernetes-server =={release}",
         f"kubernetes-client =={release}",
         "kubernetes-helm ==4.2.0",
         "etcd ==3.4.16",
     )
+
+
+def install_packages(*packages: str) -> Path:
+    """An installation is built aside and renamed into place, so one that exists is whole."""
     identity = repr((packages, sys.platform, platform.machine())).encode()
     prefix = cache_directory() / f"control-plane-{hashlib.sha256(identity).hexdigest()[:12]}"
     if not prefix.exists():
