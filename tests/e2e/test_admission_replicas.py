@@ -2,13 +2,14 @@
 
 import asyncio
 import base64
+import json
 from datetime import timedelta
 
 import pytest
 from structlog.testing import capture_logs
 
 from corral.admission.certificates import Authority, split_bundle
-from corral.admission.settings import Timing
+from corral.admission.settings import Timing, parse_selector
 from corral.kube.errors import KubeError
 from tests.admission.installation import (
     AUTHORITIES,
@@ -127,6 +128,66 @@ async def test_replicas_that_start_together_agree_and_repair_without_fighting(co
             assert len(proxy.seen("PUT", "webhookconfigurations")) <= 4 * len(replicas)
         finally:
             await asyncio.gather(*(replica.stop() for replica in replicas))
+
+
+AKS = [
+    {"key": "control-plane", "operator": "NotIn", "values": ["true"]},
+    {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]},
+]
+
+
+def requirements(webhook):
+    return webhook["namespaceSelector"].get("matchExpressions", [])
+
+
+async def exclude(cluster, configuration, exclusions):
+    """Do as AKS's admissions enforcer does, and return the stored result."""
+    webhooks = (await cluster.get(configuration))["webhooks"]
+    for webhook in webhooks:
+        own = requirements(webhook)
+        added = [it for it in exclusions if it not in own]
+        webhook["namespaceSelector"]["matchExpressions"] = own + added
+    return await cluster.patch(configuration, {"webhooks": webhooks})
+
+
+@pytest.mark.parametrize(
+    ("policy", "own"), [("Ignore", []), ("Fail", []), ("Ignore", AKS[:1])], ids=str
+)
+async def test_the_exclusions_that_aks_adds_stay(control_plane, policy, own):
+    async with open_installation(control_plane) as site, open_proxy(control_plane) as proxy:
+        cluster = site.cluster
+        options = {
+            "kubeconfig": proxy.kubeconfig,
+            "timing": Timing(trust=0, retire=0),
+            "failure_policy": policy,
+            "namespace_selector": parse_selector(json.dumps({"matchExpressions": own})),
+        }
+        async with site.replica(**options) as replica:
+            enforced = [await exclude(cluster, it, AKS) for it in (MUTATING, VALIDATING)]
+            for _ in range(3):
+                passes = len(proxy.seen("GET", "/secrets/"))
+                replica.renew_certificate()
+                await eventually(lambda n=passes: len(proxy.seen("GET", "/secrets/")) > n)
+            assert [await cluster.get(it) for it in (MUTATING, VALIDATING)] == enforced
+
+            # Any other exclusion is an edit, and its repair keeps those of AKS.
+            await exclude(cluster, MUTATING, [{"key": "team", "operator": "DoesNotExist"}])
+            await cluster.wait_for(MUTATING, lambda it: it["webhooks"] == enforced[0]["webhooks"])
+
+            await cluster.patch(AUTHORITIES, {"data": None})
+            await eventually(lambda: settled(site, replica))
+            for configuration in (MUTATING, VALIDATING):
+                for webhook in (await cluster.get(configuration))["webhooks"]:
+                    assert requirements(webhook)[-2:] == AKS
+
+
+async def test_an_exclusion_of_our_own_comes_and_goes_with_the_option(control_plane):
+    selector = parse_selector(json.dumps({"matchExpressions": AKS[:1]}))
+    async with open_installation(control_plane) as site:
+        for options, wanted in (({}, []), ({"namespace_selector": selector}, AKS[:1]), ({}, [])):
+            async with site.controller(**options):
+                [webhook] = (await site.cluster.get(MUTATING))["webhooks"]
+                assert requirements(webhook) == wanted
 
 
 async def test_the_last_replica_to_start_sets_the_options_until_it_has_gone(control_plane):

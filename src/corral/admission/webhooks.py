@@ -2,11 +2,15 @@
 
 Each carries a digest of what its writer meant it to say, apart from the CA bundle. If the content
 matches the digest, a replica wrote it, perhaps with other options. If not, somebody has edited it.
+
+AKS adds exclusions for its own namespaces to every webhook, and puts back any that are removed.
+Those are no edit: they are left out of the comparison, and kept when a configuration is rewritten.
 """
 
 import base64
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import combinations
 
 import msgspec
 
@@ -21,6 +25,7 @@ VALIDATIONS = "yunikorn-admission-controller-validations"
 _API = "/apis/admissionregistration.k8s.io/v1"
 _DIGEST = "corral.io/webhooks-digest"
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
+_MOST_EXCLUSIONS = 6
 _REVIEWED = {
     "": ["pods", "replicationcontrollers"],
     "apps": ["deployments", "replicasets", "statefulsets", "daemonsets"],
@@ -55,10 +60,31 @@ class Registration:
 
     webhooks: list[Object]
     owners: list[Object]
+    exclusions: list[Object] = field(default_factory=list)
+    """What the platform has added to the namespace selectors. They are not in `webhooks`."""
 
     @classmethod
     def of(cls, stored: Object) -> "Registration":
-        return cls(stored.get("webhooks") or [], stored["metadata"].get("ownerReferences") or [])
+        metadata = stored["metadata"]
+        whole = cls(stored.get("webhooks") or [], metadata.get("ownerReferences") or [])
+        found: list[Object] = []
+        for webhook in whole.webhooks:
+            found += [it for it in _requirements(webhook) if _is_platforms(it) and it not in found]
+        del found[_MOST_EXCLUSIONS:]
+        # The writer's options may have had some of the same. Only the digest can tell which.
+        recorded = metadata.get("annotations", {}).get(_DIGEST)
+        for count in range(len(found)):
+            for added in combinations(found, count):
+                if (written := whole._without(list(added))).digest == recorded:
+                    return written
+        return whole._without(found)
+
+    def _without(self, exclusions: list[Object]) -> "Registration":
+        webhooks = [
+            _requiring(webhook, [it for it in _requirements(webhook) if it not in exclusions])
+            for webhook in self.webhooks
+        ]
+        return replace(self, webhooks=webhooks, exclusions=exclusions)
 
     @property
     def digest(self) -> str:
@@ -73,6 +99,12 @@ class Registration:
         """Return `stored`, changed to say this."""
         metadata = stored["metadata"]
         trust = {"caBundle": base64.b64encode(bundle).decode()}
+        exclusions = Registration.of(stored).exclusions
+        webhooks = []
+        for webhook in self.webhooks:
+            own = _requirements(webhook)
+            narrowed = _requiring(webhook, own + [it for it in exclusions if it not in own])
+            webhooks.append(narrowed | {"clientConfig": webhook["clientConfig"] | trust})
         return {
             "metadata": {
                 **metadata,
@@ -80,8 +112,26 @@ class Registration:
                 "annotations": metadata.get("annotations", {}) | {_DIGEST: self.digest},
                 "ownerReferences": self.owners,
             },
-            "webhooks": [it | {"clientConfig": it["clientConfig"] | trust} for it in self.webhooks],
+            "webhooks": webhooks,
         }
+
+
+def _requirements(webhook: Object) -> list[Object]:
+    return list(webhook.get("namespaceSelector", {}).get("matchExpressions", ()))
+
+
+def _requiring(webhook: Object, requirements: list[Object]) -> Object:
+    """The API server leaves an empty list out, so this does too."""
+    selector = webhook.get("namespaceSelector", {}) | {"matchExpressions": requirements}
+    return webhook | {"namespaceSelector": {key: part for key, part in selector.items() if part}}
+
+
+def _is_platforms(requirement: Object) -> bool:
+    key, operator = requirement["key"], requirement["operator"]
+    if key == _NAMESPACE_NAME:
+        return operator == "NotIn" and all(it.startswith("kube-") for it in requirement["values"])
+    is_marker = key == "control-plane" or key.startswith("kubernetes.azure.com/")
+    return is_marker and operator in ("NotIn", "DoesNotExist")
 
 
 def is_intact(stored: Object) -> bool:
