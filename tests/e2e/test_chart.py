@@ -121,8 +121,13 @@ async def test_gangs_volumes_preemption_and_failover(control_plane, tmp_path):
 async def test_install_upgrade_and_uninstall(control_plane, tmp_path):
     async with open_release(control_plane, tmp_path, labels=RESTRICTED) as release:
         cluster, home = release.cluster, release.home
-        strict = {"admissionController": {"failurePolicy": "Fail"}}
+        strict = {
+            "admissionController": {"failurePolicy": "Fail"},
+            "priorityClassName": "system-cluster-critical",
+        }
         await release.install(strict, flags="--wait")
+        quota = manifest("v1", "ResourceQuota", "corral-critical-pods")
+        await home.wait_for(quota, lambda it: it["status"].get("used") == {"pods": "2"})
         assert "violates PodSecurity" in await refusal(home.create(plain_pod("lax")))
         webhook = await release.run((await release.pods(ADMISSION, 2))[0])
         await eventually(release.is_routed)

@@ -33,13 +33,8 @@ def show_json(value: object) -> None:
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """A column that is empty throughout is left out."""
-    from rich.cells import cell_len  # Slow to import, and most commands print no table.
+    from corral.terminal import table_lines  # Slow to import, and most commands print no table.
 
     body = [[printable(cell) for cell in row] for row in rows]
     kept = [index for index in range(len(header)) if any(row[index] for row in body)]
-    widths = {index: max(cell_len(row[index]) for row in (header, *body)) for index in kept}
-    lines = (
-        "  ".join(row[index] + " " * (widths[index] - cell_len(row[index])) for index in kept)
-        for row in (header, *body)
-    )
-    show("\n".join(line.rstrip() for line in lines))
+    show("\n".join(table_lines([row[index] for index in kept] for row in (header, *body))))

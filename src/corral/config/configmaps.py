@@ -1,12 +1,13 @@
 """From the two ConfigMaps to a `Configuration`, at start-up and on reload."""
 
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from corral.config.problems import ConfigError, Problem, refusal
 from corral.config.queues import parse_queues
 from corral.config.settings import is_setting, read_options
-from corral.config.text import MAX_BYTES, decode, encoding_of, gunzip
+from corral.config.text import MAX_BYTES, decode, gunzip
 from corral.config.values import Configuration
 from corral.model.values import EMPTY, FrozenMap
 
@@ -115,7 +116,7 @@ class _Merged:
             self.room -= len(plain)
             return key[:-3], plain
         # This is where `kubectl create configmap --from-file` puts a file saved as UTF-16.
-        if encoding_of(data) != "utf-8":
+        if not json.detect_encoding(data).startswith("utf-8"):
             return key, data
         raise refusal("a binaryData key must end in .gz and hold gzip data")
 

@@ -1,54 +1,47 @@
 """Dates as people and spreadsheets write them. One with no zone is in UTC.
 
-Whether 03/04/2026 is in March is decided by the column's other dates, and never guessed.
+dateutil works out the moment, from parts that are picked out here. Given a whole cell, it would
+take `1.5 h` for a date, guess whether 03/04/2026 is in March, put GMT+02:00 west of Greenwich, and
+refuse spellings that tests/sim/test_released_files.py pins.
 """
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+
+from dateutil import parser
 
 from corral.config.problems import quote
 from corral.sim.inputs.numbers import CellError
 
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:length]: number
-    for number, name in enumerate(_MONTHS.split(), start=1)
-    for length in (3, 4, len(name))
-}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _NAME = r"(?P<name>[a-z]{3,9})\.?"
 _TIME = (
-    r"(?:(?:t|,?\s+(?:at\s+)?)(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
-    r"(?:[:.](?P<second>\d\d(?:[.,]\d+)?))?\s*(?P<half>[ap])?(?(half)\.?m\.?))?"
-    r"\s*(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?(?: utc)?)?"
+    r"(?:(?:t|,?\s+(?:at\s+)?)(?P<hour>\d\d?)(?:[:.]|(?<=t\d\d))(?P<minute>\d\d)"
+    r"(?:(?:[:.]|(?<=t\d{4}))(?P<second>\d\d(?:[.,]\d+)?))?\s*(?P<half>[ap])?(?(half)\.?m\.?))?"
+    r"\s*(?:z|utc|gmt)?(?:(?P<zone>[-+]\d\d(?::?\d\d)?):?(?: utc)?)?"
 )
 _SPELLINGS = [
     re.compile(_WEEKDAY + date + _TIME, re.IGNORECASE)
     for date in (
         r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
+        r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)(?=t)",
         rf"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?{_YEAR}",
         rf"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/]{_YEAR}",
         rf"{_DAY}[-/\s]+{_NAME},?[-/\s]+{_YEAR}",
         rf"{_NAME}\s+{_DAY},?\s+{_YEAR}",
     )
 ]
-_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)")
 _LONGEST = 60
+_ENGLISH = parser.parserinfo()
 
 
 def _fields(text: str) -> dict[str, str] | None:
     if text.isdigit() or len(text) > _LONGEST:
         return None
-    if compact := _COMPACT.match(text):
-        rest = text[compact.end() :]
-        text = compact.expand(r"\1-\2-\3T\4:\5") + (":" if rest[:1].isdigit() else "") + rest
-    for spelling in _SPELLINGS:
-        if found := spelling.fullmatch(text):
-            return found.groupdict("")
-    return None
+    found = next(filter(None, (spelling.fullmatch(text) for spelling in _SPELLINGS)), None)
+    return found.groupdict("") if found else None
 
 
 class Calendar:
@@ -67,25 +60,20 @@ class Calendar:
         if (fields := _fields(text)) is None:
             return None
         month, day = self._month_and_day(text, fields)
-        year, hour = int(fields["year"]), int(fields["hour"] or 0)
-        if half := fields["half"].lower():
-            hour = hour % 12 + 12 * (half == "p") if hour <= 12 else 24
-        second = float(fields["second"].replace(",", ".") or 0)
-        zone = timedelta(
-            hours=int(fields["zone_hours"] or 0), minutes=int(fields["zone_minutes"] or 0)
-        )
+        year = int(fields["year"])
+        clock = ":".join(fields[part] or "00" for part in ("hour", "minute", "second"))
+        half = fields["half"] and f"{fields['half']}m"
+        date = f"{year + 2000 * (year < 100):04}-{month:02}-{day:02}"
         try:
-            year += 2000 * (year < 100)
-            minute = int(fields["minute"] or 0)
-            moment = datetime(year, month, day, hour, minute, int(second), tzinfo=UTC)
+            return parser.parse(f"{date} {clock}{half} {fields['zone'] or 'Z'}").timestamp()
         except ValueError as error:
-            raise CellError(f"{quote(text)} is not a date: {error}") from None
-        east = zone.total_seconds() * (-1 if fields["sign"] == "-" else 1)
-        return moment.timestamp() + second % 1 - east
+            cause = error.__cause__ or "its time or zone is out of range"
+            raise CellError(f"{quote(text)} is not a date: {cause}") from None
 
     def _month_and_day(self, text: str, fields: dict[str, str]) -> tuple[int, int]:
         if "name" in fields:
-            if (month := _MONTH_NUMBERS.get(fields["name"].lower())) is None:
+            name = fields["name"]
+            if (month := _ENGLISH.month(name[:3] if len(name) == 4 else name)) is None:
                 raise CellError(f"{quote(text)} has no English month: write it as 2026-03-31 14:00")
             return month, int(fields["day"])
         if "month" in fields:

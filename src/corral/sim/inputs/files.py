@@ -1,11 +1,16 @@
-"""From a file's name to what is in it: Kubernetes objects, or a table."""
+"""From a file's name to what is in it: Kubernetes objects, or a table.
 
+What is not Unicode is read as Windows-1252, with a note. A library that guesses the encoding
+misreads short tables, valid UTF-8 among them: see tests/sim/test_released_files.py.
+"""
+
+import json
 import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from corral.config.text import encoding_of
+from corral.config.text import line_of
 from corral.sim.inputs.documents import Document, read_json, read_yaml
 from corral.sim.inputs.problems import MAX_FILE_BYTES, InputError, Notes
 from corral.sim.inputs.sheet import Sheet, find_header
@@ -69,14 +74,13 @@ def _decode(name: str, data: bytes, notes: Notes) -> str:
     for signature, what in _SIGNATURES.items():
         if data.startswith(signature):
             raise InputError(name, f"this is {what}")
-    encoding = encoding_of(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        if encoding != "utf-8":
-            raise InputError(f"{name}:{line}", f"not valid {encoding.upper()}") from None
-        notes.add(f"{name}:{line}: not valid UTF-8, so the file was read as Windows-1252")
+        place = f"{name}:{line_of(error)}"
+        if error.encoding != "utf-8":
+            raise InputError(place, f"not valid {error.encoding.upper()}") from None
+        notes.add(f"{place}: not valid UTF-8, so the file was read as Windows-1252")
         text = data.decode("cp1252", "replace")
     if (zero := text.find("\0")) >= 0:
         line = text.count("\n", 0, zero) + 1

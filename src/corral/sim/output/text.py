@@ -3,14 +3,13 @@
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from rich.cells import cell_len
-
 from corral.config.problems import printable
 from corral.engine.explain.wording import counted
 from corral.sim.output import tables
 from corral.sim.output.tables import Table
 from corral.sim.results import Result
 from corral.sim.what_if import Changes
+from corral.terminal import table_lines
 
 _MOST_ROWS = 200
 _MOST_CHANGES = 25
@@ -43,15 +42,8 @@ def _table(table: Table, most: int) -> Iterator[str]:
     if not table.rows:
         return
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows[:most])]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     yield from ("", table.title)
-    for row in rows:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        cells = (
-            cell + gap if index < table.words else gap + cell
-            for index, (cell, gap) in enumerate(zip(row, gaps, strict=True))
-        )
-        yield f"  {'  '.join(cells)}".rstrip()
+    yield from (f"  {line}" for line in table_lines(rows, table.words))
     yield from _rest(len(table.rows) - most, "more row")
 
 
