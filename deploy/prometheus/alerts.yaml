@@ -36,6 +36,13 @@ groups:
         annotations:
           summary: "{{ $labels.action }} keeps failing at the API server."
           description: Look for "write failed" in the scheduler's log.
+      - alert: CorralOverguaranteed
+        expr: corral_config_overguaranteed > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: The queues are guaranteed more than the cluster has.
+          description: The scheduler's log names the resource and both amounts.
       - alert: CorralLoopLagging
         expr: histogram_quantile(0.9, rate(corral_loop_lag_seconds_bucket[5m])) > 0.25
         for: 10m

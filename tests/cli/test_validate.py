@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import pytest
 
 from corral.cli.validate import validate
+from tests.support.manifests import config_map, node
 
 QUEUES = """\
 partitions:
@@ -84,3 +86,27 @@ def test_the_users_text_stays_text(tmp_path, capsys, place, status):
     output = capsys.readouterr().out
     assert r"[/red]\x1b[2J\nValid." in output
     assert all(line.isprintable() and line != "Valid." for line in output.split("\n"))
+
+
+SHORT = "warning: the queues' guarantees add up to cpu 2500m, but the cluster has 2"
+
+
+@pytest.mark.parametrize(("count", "is_short"), [(2, True), (3, False)])
+def test_guarantees_are_compared_with_a_table_of_nodes(tmp_path, capsys, count, is_short):
+    (tmp_path / "queues.yaml").write_text(QUEUES)
+    (tmp_path / "nodes.csv").write_text(f"pool,nodes,cpu\nsmall,{count},1\n")
+    assert validate(str(tmp_path / "queues.yaml"), nodes=(str(tmp_path / "nodes.csv"),)) == 0
+    assert (SHORT in capsys.readouterr().out) == is_short
+
+
+def test_guarantees_are_compared_with_the_nodes_in_the_same_file():
+    items = [node("n1", cpu=1), config_map({"queues.yaml": QUEUES}), node("n2", cpu="1000m")]
+    status, output = corral_validate(json.dumps({"kind": "List", "items": items}))
+    assert (status, SHORT in output) == (0, True)
+    assert output.endswith("Valid, with 2 warnings.\n")
+
+
+def test_nodes_that_cannot_be_read_are_named(tmp_path):
+    (tmp_path / "queues.yaml").write_text(QUEUES)
+    with pytest.raises(SystemExit, match=r"absent\.csv: cannot read the file"):
+        validate(str(tmp_path / "queues.yaml"), nodes=(str(tmp_path / "absent.csv"),))

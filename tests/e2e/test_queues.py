@@ -4,6 +4,7 @@ import asyncio
 import base64
 import gzip
 import json
+import sys
 import time
 
 import pytest
@@ -16,7 +17,7 @@ from corral.service import configuration
 from tests.support.cluster import open_cluster
 from tests.support.manifests import YUNIKORN, config_map, namespace, node, pod
 from tests.support.proxy import open_proxy
-from tests.support.scheduler import fetch, metrics, scheduler_for
+from tests.support.scheduler import fetch, metrics, open_program, scheduler_for
 from tests.support.waiting import eventually
 
 VALID = "corral_config_valid"
@@ -258,3 +259,25 @@ async def test_a_restart_rebuilds_each_queues_usage(control_plane):
             await held_by_quota(cluster, "a-waiting", "root.ml")
             await cluster.finish("z")
             await cluster.node_of("a-waiting")
+
+
+async def test_guarantees_beyond_the_cluster_get_a_warning_while_they_last(control_plane, tmp_path):
+    series, text = "corral_config_overguaranteed", queues(a=3, b=3).replace("max", "guaranteed")
+    short = "guarantees add up to cpu 6, but the cluster has 4"
+    async with open_cluster(control_plane) as cluster:
+        await cluster.create_all([node("n1"), config_map({"queues.yaml": text})])
+        (file := tmp_path / "queues.yaml").write_text(text)
+        command = (sys.executable, "-m", "corral", "validate", file)
+        async with open_program(*command, "--kubeconfig", cluster.kubeconfig, env=None) as validate:
+            assert (await validate.exit_status(), short in validate.output) == (0, True)
+
+        with capture_logs() as logs:
+            async with scheduler_for(cluster) as scheduler:
+                await metric_reaches(scheduler, series, 1)
+                second = await cluster.create(node("n2"))
+                await metric_reaches(scheduler, series, 0)
+                await cluster.delete(second)
+                await metric_reaches(scheduler, series, 1)
+                await cluster.patch(config_map({}), {"data": {"queues.yaml": queues(a=3)}})
+                await metric_reaches(scheduler, series, 0)
+        assert len([it for it in logs if short in it.get("problem", "")]) == 2

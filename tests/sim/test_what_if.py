@@ -127,3 +127,17 @@ def test_a_change_that_makes_no_sense_is_refused(change, message):
     with pytest.raises(InputError) as caught:
         what_if(scenario_of(NODES, JOBS), **change)
     assert str(caught.value).startswith(message)
+
+
+def test_guarantees_beyond_the_cluster_are_noted_on_the_side_that_has_them():
+    def short(scenario):
+        return [note for note in scenario.notes if "guarantees add up" in note]
+
+    fitting = scenario_of(NODES, queues=queues(a=guaranteed(4), b=guaranteed(4)))
+    assert short(fitting) == []
+    [note] = short(vary(fitting, remove=["worker-1"]))
+    assert "add up to cpu 8, but the cluster has 4" in note
+
+    tight = scenario_of(NODES, queues=queues(a=guaranteed(4), b=guaranteed(5)))
+    assert len(short(tight)) == len(short(vary(fitting, configuration=tight.configuration))) == 1
+    assert short(vary(tight, add=scenario_of(NODES.replace("worker", "more")).nodes.values())) == []

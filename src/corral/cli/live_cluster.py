@@ -1,6 +1,7 @@
-"""Reads a live cluster for `corral simulate`. Every request is a GET."""
+"""Reads a live cluster for `corral simulate` and `corral validate`. Every request is a GET."""
 
 import asyncio
+from collections.abc import Container
 
 from corral.kube.client import Client, open_client
 from corral.kube.errors import ApiError, KubeError
@@ -20,7 +21,9 @@ _COLLECTIONS = {
 _PAGE = 500
 
 
-def read_cluster(kubeconfig: str, namespace: str | None) -> list[Document]:
+def read_cluster(
+    kubeconfig: str, namespace: str | None, kinds: Container[str] = (*_COLLECTIONS, "ConfigMap")
+) -> list[Document]:
     """List what the scheduler would watch. Raises `InputError`."""
     config_maps = f"/api/v1{f'/namespaces/{namespace}' if namespace else ''}/configmaps"
 
@@ -28,8 +31,9 @@ def read_cluster(kubeconfig: str, namespace: str | None) -> list[Document]:
         documents = []
         async with open_client(Settings(kubeconfig=kubeconfig).kubeconfig) as client:
             for kind, path in _COLLECTIONS.items():
-                documents += await _list(client, kind, path, "")
-            for name in NAMES:
+                if kind in kinds:
+                    documents += await _list(client, kind, path, "")
+            for name in NAMES if "ConfigMap" in kinds else ():
                 documents += await _list(client, "ConfigMap", config_maps, f"metadata.name={name}")
         return documents
 

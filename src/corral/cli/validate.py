@@ -1,22 +1,31 @@
 """`corral validate`. Output is plain text: nothing from the file is markup or a terminal escape."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
+from corral.cli.options import Repeated
 from corral.cli.output import show
 from corral.config.files import load_file
+from corral.config.guarantees import promised, shortfalls
 from corral.config.problems import ConfigError, Problem, printable, refusal
 from corral.config.text import MAX_BYTES
 from corral.config.values import Acl, Limit, Partition, QueueConfig, Rule, Template
-from corral.model.resources import format_resources
+from corral.model.policies import Namespace
+from corral.model.resources import Amounts, add, format_resources, total
 
 
-def validate(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> int:
+def validate(
+    file: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    nodes: Repeated = (),
+    kubeconfig: str | None = None,
+) -> int:
     """Check a queues.yaml, ConfigMap manifests or Helm values, and print the queue tree.
 
     Exits 0 if the file is valid, even with warnings, and 1 if it is not.
@@ -25,6 +34,10 @@ def validate(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> i
     ----------
     file
         The file, or - for standard input.
+    nodes
+        Warn if guarantees exceed these nodes: manifests, or a CSV table. Can be repeated.
+    kubeconfig
+        Warn if guarantees exceed this live cluster. Nothing is written to it.
     """
     name = "<stdin>" if file == "-" else file
     try:
@@ -35,10 +48,18 @@ def validate(file: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> i
             f"Not valid: {_count(error.problems, 'error')}, {_count(error.warnings, 'warning')}."
         )
         return 1
-    _print_problems(name, (), loaded.warnings)
+    capacity = dict(loaded.capacity)
+    namespaces: list[Namespace] = []
+    if nodes or kubeconfig is not None:
+        found, namespaces = _read_cluster(nodes, kubeconfig)
+        add(capacity, found)
+    guaranteed = promised(loaded.configuration.partition, namespaces)
+    short = shortfalls(guaranteed, capacity).values()
+    warnings = (*loaded.warnings, *(Problem(message=message) for message in short))
+    _print_problems(name, (), warnings)
     for line in _describe(loaded.configuration.partition):
         _print(line)
-    _print(f"Valid, with {_count(loaded.warnings, 'warning')}." if loaded.warnings else "Valid.")
+    _print(f"Valid, with {_count(warnings, 'warning')}." if warnings else "Valid.")
     return 0
 
 
@@ -50,6 +71,23 @@ def _read(file: str) -> bytes:
             return stream.read(MAX_BYTES + 1)
     except OSError as error:
         raise refusal(f"cannot read the file: {error.strerror}") from None
+
+
+def _read_cluster(files: Sequence[str], kubeconfig: str | None) -> tuple[Amounts, list[Namespace]]:
+    """Return the capacity and the namespaces. The imports are slow, and seldom needed."""
+    from corral.cli.live_cluster import read_cluster
+    from corral.service import logs
+    from corral.sim.inputs import load
+    from corral.sim.inputs.problems import InputError, Notes
+
+    logs.configure("console")
+    try:
+        live = [] if kubeconfig is None else read_cluster(kubeconfig, None, ("Node", "Namespace"))
+        cluster = load.load([], live=live)
+        nodes = [*cluster.nodes.values(), *load.load_nodes(files, Notes())]
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    return total(node.allocatable for node in nodes), list(cluster.namespaces.values())
 
 
 def _print(line: str) -> None:

@@ -9,6 +9,7 @@ from corral.config.queues import parse_queues
 from corral.config.settings import is_setting, read_options
 from corral.config.text import MAX_BYTES, decode, gunzip
 from corral.config.values import Configuration
+from corral.model.resources import Amounts
 from corral.model.values import EMPTY, FrozenMap
 
 DEFAULTS = "yunikorn-defaults"
@@ -26,6 +27,8 @@ class ConfigMapData:
 class Loaded:
     configuration: Configuration
     warnings: tuple[Problem, ...]
+    capacity: Amounts = EMPTY
+    """Of the Nodes that a file holds beside its ConfigMaps."""
 
 
 def load_configuration(

@@ -17,6 +17,7 @@ from corral.config.reader import report_repeats
 from corral.config.text import decode
 from corral.config.tree import Mapping, Node, Scalar, Sequence, describe, documents, is_null
 from corral.config.values import Configuration
+from corral.model.resources import Totals, add, parse_resources
 from corral.model.values import FrozenMap
 
 _HELM_KEY = "yunikornDefaults"
@@ -84,15 +85,15 @@ def _text_at(node: Node | None, *path: str) -> str:
     return node.text if isinstance(node, Scalar) else ""
 
 
-def _config_maps(nodes: Iterable[Node], default_kind: str = "") -> Iterator[Mapping]:
+def _objects(nodes: Iterable[Node], default_kind: str = "") -> Iterator[tuple[str, Mapping]]:
     for node in nodes:
         if isinstance(node, Mapping):
             kind = _text_at(node, "kind") or default_kind
             items = node.values.get("items")
-            if kind == "ConfigMap":
-                yield node
-            elif kind.endswith("List") and isinstance(items, Sequence):
-                yield from _config_maps(items.items, kind.removesuffix("List"))
+            if kind.endswith("List") and isinstance(items, Sequence):
+                yield from _objects(items.items, kind.removesuffix("List"))
+            else:
+                yield kind, node
 
 
 def _has_queues(manifest: Mapping) -> bool:
@@ -107,10 +108,16 @@ class _ConfigMaps:
 
     maps: dict[str, ConfigMapData] = field(default_factory=dict)
     places: dict[tuple[str, str], tuple[int, Scalar]] = field(default_factory=dict)
+    capacity: Totals = field(default_factory=dict)
     report: Report = field(default_factory=Report.new)
 
     def read_manifests(self, nodes: Iterable[Node]) -> None:
-        every = list(_config_maps(nodes))
+        every = []
+        for kind, manifest in _objects(nodes):
+            if kind == "ConfigMap":
+                every.append(manifest)
+            elif kind == "Node" and isinstance(status := manifest.values.get("status"), Mapping):
+                self._add_node(status.values.get("allocatable") or status.values.get("capacity"))
         named = [m for m in every if _text_at(m, "metadata", "name") in (DEFAULTS, CONFIGS)]
         chosen = named or list(filter(_has_queues, every))
         if not chosen:
@@ -125,6 +132,14 @@ class _ConfigMaps:
                 self.report.error(line, f"a second {name}: validate one installation at a time")
             else:
                 self.read_manifest(name, manifest)
+
+    def _add_node(self, amounts: Node | None) -> None:
+        if isinstance(amounts, Mapping):
+            quantities = {name: _text_at(amounts, name) for name in amounts.values}
+            try:
+                add(self.capacity, parse_resources(quantities))
+            except ValueError as error:
+                self.report.warn(amounts.line, f"this Node is not counted: {error}")
 
     def read_manifest(self, name: str, manifest: Mapping) -> None:
         report_repeats(manifest, self.report)
@@ -193,7 +208,7 @@ class _ConfigMaps:
         warnings = self.report.close()
         if not configuration.keys.get(f"{configuration.options.policy_group}.yaml"):
             warnings += (_NO_QUEUES,)
-        return Loaded(replace(configuration, warnings=warnings), warnings)
+        return Loaded(replace(configuration, warnings=warnings), warnings, self.capacity)
 
     def _in_file(self, problem: Problem) -> Problem:
         if not (place := self.places.get((problem.config_map, problem.key))):

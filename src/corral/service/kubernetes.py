@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 
 from corral.config.values import Configuration
 from corral.engine.actions import PostEvent, Write
-from corral.engine.events import Configured, GroupsResolved, Outcome, Synced, WriteFinished
+from corral.engine.events import Configured, Event, GroupsResolved, Outcome, Synced, WriteFinished
 from corral.kube.client import Client
 from corral.kube.event_poster import EventPoster
 from corral.kube.watches import ClusterWatch
 from corral.kube.writer import Writer
 from corral.service.configuration import ConfigKeeper
 from corral.service.groups import GroupResolver
+from corral.service.guarantees import GuaranteeCheck
 from corral.service.lifecycle import Scope
 from corral.service.loop import Loop
 from corral.service.settings import Settings
@@ -31,8 +32,9 @@ class Kubernetes:
         self._loop = loop
         self._on_log_levels = on_log_levels
         self._configuration = Configuration()
+        self.guarantees = GuaranteeCheck()
         self._poster = EventPoster(client)
-        self._cluster = ClusterWatch(client, scheduler_names=names, deliver=loop.deliver)
+        self._cluster = ClusterWatch(client, scheduler_names=names, deliver=self._deliver)
         self._writer = Writer(
             client,
             pod_version=self._cluster.pod_version,
@@ -63,7 +65,7 @@ class Kubernetes:
         self.config.posts_refusals = True
         scope.spawn(self._poster.run(), name="post events")
         self._loop.act_on(self)
-        await self._loop.deliver([Synced()])
+        await self._deliver([Synced()])
 
     def troubles(self) -> list[str]:
         """Say why events may be missing at the moment."""
@@ -87,6 +89,10 @@ class Kubernetes:
         else:
             self._poster.resume()
 
+    async def _deliver(self, events: list[Event]) -> None:
+        await self._loop.deliver(events)
+        self.guarantees.see(events)
+
     def _check(self, configuration: Configuration) -> None:
         self._groups.check(configuration.partition.resolver)
 
@@ -95,4 +101,4 @@ class Kubernetes:
         self._writer.options = options = configuration.options
         self._client.set_rate(options.qps, options.burst)
         self._on_log_levels(options.log_levels)
-        await self._loop.deliver([Configured(configuration)])
+        await self._deliver([Configured(configuration)])

@@ -23,6 +23,12 @@ def render_role(*, leads: bool) -> bytes:
     return "".join(family("corral_leader", "gauge", meaning, [("", int(leads))])).encode()
 
 
+def render_shortfall(resources: int) -> bytes:
+    meaning = "How many resources the queues are guaranteed more of than the cluster has."
+    rows = [("", resources)]
+    return "".join(family("corral_config_overguaranteed", "gauge", meaning, rows)).encode()
+
+
 class _ConfigCollector(Collector):
     def __init__(self, config: ConfigKeeper | None) -> None:
         self._config = config

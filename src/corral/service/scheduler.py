@@ -150,7 +150,9 @@ class Scheduler(Service):
         return await (metrics.metrics if self._leads() else metrics.standby_metrics)(request)
 
     def _metrics(self) -> bytes:
-        from corral.service.metrics import render, render_role  # At a scrape, not at launch.
+        from corral.service import metrics  # At a scrape, not at launch.
 
         config = self._kubernetes.config if self._kubernetes else None
-        return render(config) + render_role(leads=self._leads())
+        short = len(self._kubernetes.guarantees.warnings) if self._kubernetes else 0
+        role = metrics.render_role(leads=self._leads())
+        return metrics.render(config) + role + metrics.render_shortfall(short)

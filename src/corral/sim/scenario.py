@@ -3,11 +3,13 @@
 import math
 from dataclasses import dataclass, field
 
+from corral.config.guarantees import promised, shortfalls
 from corral.config.values import Configuration
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
 from corral.model.pods import Pod
 from corral.model.policies import DisruptionBudget, Namespace, PriorityClass
+from corral.model.resources import total
 from corral.sim.cluster import Behaviour
 
 NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
@@ -74,6 +76,11 @@ class Scenario:
     at_once: bool = False
     notes: list[str] = field(default_factory=list)
     """Whatever was ignored or assumed."""
+
+    def guarantee_warnings(self) -> list[str]:
+        guaranteed = promised(self.configuration.partition, self.namespaces.values())
+        capacity = total(node.allocatable for node in self.nodes.values())
+        return list(shortfalls(guaranteed, capacity).values())
 
     def time_of(self, arrival: Arrival) -> float:
         return self.origin if self.at_once else self.stated_time_of(arrival)

@@ -40,13 +40,13 @@ def vary(
     notes = [*notes]
     if removed:
         notes.append(f"removed {counted(len(removed), 'node')}, with {counted(displaced, 'pod')}")
-    return replace(
+    varied = replace(
         scenario,
         configuration=configuration or scenario.configuration,
         nodes=nodes,
         arrivals=arrivals,
-        notes=notes,
     )
+    return replace(varied, notes=notes + varied.guarantee_warnings())
 
 
 def _matching(pattern: str, nodes: Mapping[str, Node]) -> list[str]:

@@ -54,7 +54,7 @@ def load(
     for what, found in (("nodes", scenario.nodes), ("pods", scenario.arrivals)):
         if not found:
             notes.add(f"the input has no {what}")
-    scenario.notes = notes.texts()
+    scenario.notes = notes.texts() + scenario.guarantee_warnings()
     return scenario
 
 
