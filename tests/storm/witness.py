@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from corral.engine import events
 from corral.engine.actions import BindPod, DeletePod, FailPod, Write
 from corral.engine.events import Outcome
+from tests.engine.nodes.oracle import Oracle
 from tests.storm import insides
 from tests.storm.limits import Limits
 
@@ -43,6 +44,7 @@ class Witness:
         self.history = history
         self.limits = Limits()
         self._pods = {}
+        self._nodes = {}
         self.minimums = {}
         self._seen = set()
         self._unsettled = {}
@@ -82,6 +84,7 @@ class Witness:
         )
         for write in fresh:
             if isinstance(write, BindPod) and not is_placeholder(write.pod):
+                self._check_node(write.pod, write.node, before)
                 self._check_limits(write.pod, before)
                 self._check_whole(write.pod, before, now)
         return actions
@@ -94,6 +97,10 @@ class Witness:
             case events.NamespaceChanged():
                 self.limits.namespace_quota = event.namespace.quota
                 self._upset = now
+            case events.NodeChanged():
+                self._nodes[event.node.name] = event.node
+            case events.NodeRemoved():
+                self._nodes.pop(event.name, None)
             case events.PodGroupChanged():
                 self.minimums[event.group.name] = event.group.min_member
             case events.PodChanged():
@@ -133,17 +140,28 @@ class Witness:
         return [
             replace(pod, node=node)
             for uid, pod in self._pods.items()
-            if pod.submission and (node := self._node_of(uid) or binding.get(uid))
+            if (node := self._node_of(uid) or binding.get(uid))
         ]
+
+    def _had_room(self, pod, before):
+        name = gang_of(pod)
+        holders = [*(room.pod for room in before), *filter(is_placeholder, self._pods.values())]
+        return any(each.uid == pod.uid or (name and gang_of(each) == name) for each in holders)
+
+    def _check_node(self, pod, node, before):
+        """Pods may have changed since room was set aside, and held pods count for affinity."""
+        others = [each for each in self._occupants() if each.uid != pod.uid]
+        others = [p for p in others if not (is_placeholder(p) and p.uid in self._dismissed)]
+        rules = replace(pod.constraints, affinity=(), spread=())
+        if self._had_room(pod, before):
+            others = []
+        feasible = Oracle(self._nodes, others, {}).feasible(replace(pod, constraints=rules))
+        assert node in feasible, f"{pod} may not go to {node}"
 
     def _check_limits(self, pod, before):
         """Room that was set aside before a limit was lowered or passed may still be used."""
-        name = gang_of(pod)
-        had_room = any(
-            room.pod.uid == pod.uid or (name and gang_of(room.pod) == name) for room in before
-        )
-        had_room |= any(is_placeholder(p) and gang_of(p) == name for p in self._pods.values())
-        if had_room and self.history.born.get(name, pod.created) <= self._upset:
+        since = self.history.born.get(gang_of(pod), pod.created)
+        if since <= self._upset and self._had_room(pod, before):
             return
         users = [
             (each, {limit.title for limit in self._limits_of(each)})
@@ -156,7 +174,8 @@ class Witness:
                 assert used <= limit.most[resource], f"{pod} takes {limit.title} past its maximum"
 
     def _limits_of(self, pod):
-        return self.limits.certain(pod, insides.queue_of(self.engine, pod.uid))
+        path = insides.queue_of(self.engine, pod.uid)
+        return self.limits.certain(pod, path) if path else []
 
     def _check_whole(self, pod, before, now):
         """A gang has all its room when its first member is bound, unless its time has run out."""
