@@ -106,6 +106,13 @@ def test_guarantees_are_compared_with_the_nodes_in_the_same_file():
     assert output.endswith("Valid, with 2 warnings.\n")
 
 
+def test_what_is_assumed_about_nodes_is_said(tmp_path, capsys):
+    (tmp_path / "queues.yaml").write_text(QUEUES)
+    (tmp_path / "nodes.csv").write_text("pool,nodes,cpu\nsmall,n/a,8\n")
+    assert validate(str(tmp_path / "queues.yaml"), nodes=(str(tmp_path / "nodes.csv"),)) == 0
+    assert '"nodes" has no value, so the pool has one node' in capsys.readouterr().out
+
+
 def test_nodes_that_cannot_be_read_are_named(tmp_path):
     (tmp_path / "queues.yaml").write_text(QUEUES)
     with pytest.raises(SystemExit, match=r"absent\.csv: cannot read the file"):

@@ -137,6 +137,10 @@ def test_values_that_the_chart_refuses(text, line, cause):
     )  # A simulation needs no chart.
 
 
+def test_a_lone_queue_is_not_taken_for_helm_values():
+    assert "the keys here are partitions" in str(errors("name: etl\nresources: {max: {}}")[0])
+
+
 def test_json_may_escape_an_emoji():
     queues = QUEUES + "# \N{ROCKET} \\ud83d\\ude80\n"
     assert load_file(as_json(queues)).configuration.keys == {"queues.yaml": queues}

@@ -73,6 +73,7 @@ def test_the_wheel_is_pure_typed_and_licensed(wheel):
     metadata = f"corral_scheduler-{corral.__version__}.dist-info"
     assert {name.partition("/")[0] for name in names} == {"corral", metadata}
     assert {"corral/py.typed", f"{metadata}/licenses/LICENSE"} <= set(names)
+    assert "corral/config/values.schema.json" in names
     assert {f"corral/web/ui/static/{name}" for name in ("index.html", "core/dom.js")} <= set(names)
 
 

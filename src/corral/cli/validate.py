@@ -50,12 +50,13 @@ def validate(
         return 1
     capacity = dict(loaded.capacity)
     namespaces: list[Namespace] = []
+    notes: list[str] = []
     if nodes or kubeconfig is not None:
-        found, namespaces = _read_cluster(nodes, kubeconfig)
+        found, namespaces, notes = _read_cluster(nodes, kubeconfig)
         add(capacity, found)
     guaranteed = promised(loaded.configuration.partition, namespaces)
     short = shortfalls(guaranteed, capacity).values()
-    warnings = (*loaded.warnings, *(Problem(message=message) for message in short))
+    warnings = (*loaded.warnings, *(Problem(message=message) for message in (*notes, *short)))
     _print_problems(name, (), warnings)
     for line in _describe(loaded.configuration.partition):
         _print(line)
@@ -73,21 +74,25 @@ def _read(file: str) -> bytes:
         raise refusal(f"cannot read the file: {error.strerror}") from None
 
 
-def _read_cluster(files: Sequence[str], kubeconfig: str | None) -> tuple[Amounts, list[Namespace]]:
-    """Return the capacity and the namespaces. The imports are slow, and seldom needed."""
+def _read_cluster(
+    files: Sequence[str], kubeconfig: str | None
+) -> tuple[Amounts, list[Namespace], list[str]]:
+    """Return the capacity, the namespaces and what was assumed. The imports are slow."""
     from corral.cli.live_cluster import read_cluster
     from corral.service import logs
     from corral.sim.inputs import load
     from corral.sim.inputs.problems import InputError, Notes
 
     logs.configure("console")
+    notes = Notes()
     try:
         live = [] if kubeconfig is None else read_cluster(kubeconfig, None, ("Node", "Namespace"))
         cluster = load.load([], live=live)
-        nodes = [*cluster.nodes.values(), *load.load_nodes(files, Notes())]
+        nodes = [*cluster.nodes.values(), *load.load_nodes(files, notes)]
     except InputError as error:
         sys.exit(f"error: {error}")
-    return total(node.allocatable for node in nodes), list(cluster.namespaces.values())
+    capacity = total(node.allocatable for node in nodes)
+    return capacity, list(cluster.namespaces.values()), notes.texts()
 
 
 def _print(line: str) -> None:

@@ -50,9 +50,9 @@ def _schema() -> dict[str, Any]:
     return schema
 
 
-def has_a_value(top: Mapping) -> bool:
+def has_a_value(top: Mapping, besides: Iterable[str] = ()) -> bool:
     """Whether a mapping has a key that the chart knows, in any case."""
-    known = {key.lower() for key in _schema()["properties"]}
+    known = {key.lower() for key in _schema()["properties"]}.difference(besides)
     return any(key.lower() in known for key in top.values)
 
 

@@ -67,7 +67,9 @@ def _helm_values(top: Mapping) -> Mapping | None:
     for node in (top, *top.values.values()):
         if isinstance(node, Mapping) and _HELM_KEY in node.values:
             return node
-    return top if chart.has_a_value(top) else None
+    # A queue that was cut from its file can have `resources`, as the chart does.
+    shared = ["resources"] if "queues" in top.values or "name" in top.values else []
+    return top if chart.has_a_value(top, besides=shared) else None
 
 
 def _as_config_map(top: Mapping) -> Mapping | None:
