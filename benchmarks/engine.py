@@ -125,8 +125,8 @@ def throughput(apps: int, leaves: int) -> str:
     bench.reset()
     bench.submit(pods)
     started = time.process_time()
-    while bench.engine.world.admission.arrivals:
-        bench.engine.world.admission.work()
+    while bench.engine._core.admission.arrivals:
+        bench.engine._core.admission.work()
     intake = bench.seconds + time.process_time() - started
     bench.reset()
     bench.drain()

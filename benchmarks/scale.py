@@ -119,9 +119,9 @@ def blocked(shapes: int) -> str:
     rig.run(600)
     at_rest, rig.spent = rig.spent / 600, 0.0
 
-    placer, attempts = rig.engine.world.placer, []
-    charge = placer.charge
-    placer.charge = lambda pod, **how: attempts.append(pod.spec.uid) or charge(pod, **how)
+    planner, attempts = rig.engine._core.planner, []
+    place = planner.place
+    planner.place = lambda pod, fit: attempts.append(pod.spec.uid) or place(pod, fit)
     latencies, small = [], deque()
     for tick in range(10 * CHURN_SECONDS):
         updated = (replace(pod, phase=Phase.RUNNING) for pod in dice.sample(running, 10))

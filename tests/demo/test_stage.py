@@ -7,8 +7,8 @@ from corral.demo.narrator import Narrator
 from corral.demo.service import PAST_SECONDS
 from corral.demo.stage import Stage
 from corral.demo.teams import STUCK_POD
-from corral.engine import progress
-from corral.engine.pods import WAITING
+from corral.engine.state import lifecycle
+from corral.engine.state.pods import WAITING
 from corral.web.recording import chargeback, memory
 
 START = 1_500_000_000.375
@@ -24,7 +24,7 @@ def play(stage, seconds):
 def forgetful():
     """Limits that the demo reaches in minutes, where the real ones take hours."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(progress, "MAX_FINISHED", 10)
+        patch.setattr(lifecycle, "MAX_FINISHED", 10)
         patch.setattr(chargeback, "MAX_FINISHED", 10)
         patch.setattr(memory, "MAX_DEPARTED", 50)
         yield
@@ -53,7 +53,7 @@ def test_no_pod_fails_and_only_the_notebook_is_stuck(visit):
     assert not stage.cluster.failures
     overdue = [
         str(pod.spec)
-        for pod in stage.context.world.pods.values()
+        for pod in stage.context.view.pods.values()
         if pod.state is WAITING and stage.cluster.now - pod.spec.created > 180
     ]
     assert overdue == [STUCK_POD]

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from corral.engine.engine import Engine
 from corral.engine.events import PodChanged, Synced
-from corral.engine.filters.fit import Fit, static_filters
+from corral.engine.explain.conditions import no_nodes
+from corral.engine.plan import limits
+from corral.engine.rules.fit import Fit, static_filters
 from corral.kube.watches import ClusterWatch
 from tests.differential.scenario import SCHEDULER
 
@@ -46,20 +48,20 @@ def ask_corral(events, seed):
     engine.decide(now=0)
     # Judging half a cluster first leaves caches and counts that the other half must update.
     for pod in waiting[::2]:
-        Fit(engine.world.cluster, pod).feasible()
+        Fit(engine._core.cluster, pod).feasible()
     engine.apply(facts[1::2], now=0)
     engine.check_invariants()
-    return {pod.name: _judge(engine.world, pod) for pod in waiting}
+    return {pod.name: _judge(engine._core, pod) for pod in waiting}
 
 
 def _is_waiting(event):
     return isinstance(event, PodChanged) and event.pod.node is None
 
 
-def _judge(world, pod):
-    if obstacle := world.placer.obstacle(world.track(pod)):
-        return Verdict(frozenset(), obstacle.condition.message, [OBSTACLE])
-    fit, nodes = Fit(world.cluster, pod), world.cluster.nodes
+def _judge(core, pod):
+    if obstacle := limits.obstacle(Fit(core.cluster, pod)):
+        return Verdict(frozenset(), obstacle.reason.detail, [OBSTACLE])
+    fit, nodes = Fit(core.cluster, pod), core.cluster.nodes
     feasible = fit.feasible()
     allowed = frozenset(nodes.rows[row].name for row in feasible.nonzero()[0])
     assert allowed == {name for name, host in nodes.hosts.items() if fit.allows(host)}, pod
@@ -74,4 +76,4 @@ def _judge(world, pod):
         for row in (nodes.present & ~passing).nonzero()[0]:
             rejecting[nodes.rows[row].name].append(type(each).__name__)
     decisive = [names[0] for names in rejecting.values() if len(names) == 1]
-    return Verdict(allowed, fit.summary(), decisive)
+    return Verdict(allowed, no_nodes(fit), decisive)

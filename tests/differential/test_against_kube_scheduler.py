@@ -2,7 +2,7 @@
 
 import pytest
 
-from corral.engine.filters.base import Filter
+from corral.engine.rules.base import Filter
 from corral.sandbox.control_plane import open_control_plane
 from tests.differential.candidate import OBSTACLE
 from tests.differential.comparison import Report, minor_version, open_comparison

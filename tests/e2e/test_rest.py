@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 import yaml
 
-from corral.engine import invariants
+from corral.web import health
 from corral.web.health import BrokenInvariantError
 from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
@@ -89,10 +89,10 @@ async def test_a_pod_shows_in_the_routes_the_stream_and_the_metrics(control_plan
 
 
 async def test_a_broken_invariant_ends_the_scheduler(control_plane, monkeypatch):
-    def fail(world, host):
+    def fail(nodes, host):
         raise AssertionError(host)
 
-    monkeypatch.setattr(invariants, "check_host", fail)
+    monkeypatch.setattr(health, "check_host", fail)
     async with open_cluster(control_plane) as cluster:
         await cluster.create(node("n1"))
         await cluster.create(config_map({"health.checkInterval": "50ms"}))

@@ -1,16 +1,16 @@
 import pytest
 
-from corral.engine.placer import Placer
+from corral.engine.plan.planner import Planner
 
 
 @pytest.fixture
 def attempts(monkeypatch):
     """The names of the pods for which a node was sought."""
-    names, charge = [], Placer.charge
+    names, place = [], Planner.place
 
-    def record(placer, pod, **options):
+    def record(planner, pod, fit):
         names.append(pod.spec.name)
-        return charge(placer, pod, **options)
+        return place(planner, pod, fit)
 
-    monkeypatch.setattr(Placer, "charge", record)
+    monkeypatch.setattr(Planner, "place", record)
     return names

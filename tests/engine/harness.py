@@ -168,8 +168,12 @@ class Harness(Simulation):
         return self.cluster.now
 
     @property
-    def world(self):
-        return self.engine.world
+    def core(self):
+        return self.engine._core
+
+    @property
+    def view(self):
+        return self.engine.view
 
     def settle(self):
         """Do all that happens without time passing."""
@@ -240,7 +244,7 @@ class Harness(Simulation):
         return failure and f"{failure.reason}: {failure.message}"
 
     def application(self, name):
-        return self.world.pods[self.get(name).uid].tenant.app
+        return self.core.lifecycle.pods[self.get(name).uid].tenant.app
 
     def sent(self, kind):
         return [action for action in self.actions if isinstance(action, kind)]

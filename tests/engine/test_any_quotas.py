@@ -75,7 +75,7 @@ def check_marks(sim):
     marks = defaultdict(list)
     for pod in sim.live():
         if pod.node is None:
-            marks[pod.condition.reason].append(sim.world.pods[pod.uid])
+            marks[pod.condition.reason].append(sim.core.lifecycle.pods[pod.uid])
     cores, apps = Counter(), defaultdict(set)
 
     def admits(quota, pod):

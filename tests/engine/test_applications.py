@@ -2,9 +2,9 @@
 
 import pytest
 
-from corral.engine import admission
 from corral.engine.actions import PostEvent, ResolveGroups
 from corral.engine.events import GroupsResolved
+from corral.engine.step import admission
 from tests.engine.harness import Harness, amounts, queue, tree
 
 PRIVATE = tree(
@@ -46,10 +46,10 @@ def test_by_default_each_namespace_is_a_queue_that_goes_with_its_last_applicatio
     app = sim.settle().application("pod")
     assert (app.queue.path, states(app)) == ("root.lab", ["Accepted", "Running"])
 
-    assert states(sim.wait(34).world.progress.active["lab", app.id][0])[-1] == "Completing"
+    assert states(sim.wait(34).core.lifecycle.active["lab", app.id][0])[-1] == "Completing"
     sim.wait(2)
     assert states(app)[-1] == "Completed"
-    assert list(sim.world.tree.queues) == ["root"]
+    assert list(sim.core.tree.queues) == ["root"]
 
 
 def test_a_new_pod_revives_a_completing_application_but_not_a_completed_one():
@@ -106,7 +106,7 @@ def test_naming_another_tenants_id_gives_no_access(namespace, claims_owner):
 
     assert "no ACL of queue root.private admits user bo" in sim.failure("gatecrasher")
     assert sim.application("bystander").queue.path == "root.public"
-    assert sim.world.tree.queues["root.private"].used["pods"] == 1
+    assert sim.core.tree.queues["root.private"].used["pods"] == 1
 
 
 def test_naming_another_tenants_id_gives_no_quota():

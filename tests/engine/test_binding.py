@@ -7,7 +7,7 @@ from corral.engine import events
 from corral.engine.actions import BindPod
 from corral.engine.engine import Engine
 from corral.engine.events import Outcome, WriteFinished
-from corral.engine.outbox import DOUBT_LASTS, MAX_IN_FLIGHT
+from corral.engine.execute.outbox import DOUBT_LASTS, MAX_IN_FLIGHT
 from tests.engine.harness import Harness
 
 
@@ -69,7 +69,7 @@ def test_a_refusal_proves_nothing_while_an_earlier_attempt_is_in_doubt(sim):
     sim.intercept = answering(Outcome.UNKNOWN, then=Outcome.REFUSED)
     sim.pod("train", cpu=3)
     sim.wait(DOUBT_LASTS - 20)
-    assert sim.world.cluster.nodes.hosts["n1"].used["cpu"] == 3000
+    assert sim.core.cluster.nodes.hosts["n1"].used["cpu"] == 3000
     assert sim.events("train") == []
 
     sim.wait(40)

@@ -1,6 +1,6 @@
 """A backlog that cannot run costs no attempts, whatever else goes on."""
 
-from corral.engine.dispatcher import EFFORT_PER_STEP
+from corral.engine.step.dispatcher import EFFORT_PER_STEP
 from tests.engine.harness import Harness, queue, selecting, tree
 
 

@@ -21,7 +21,7 @@ def test_a_foreign_pod_uses_room_but_no_quota_and_is_never_bound(sim):
     sim.pod("their-next", foreign=True)
     sim.pod("ours", cpu=2)
     assert sim.settle().placed() == {"theirs": "n1"}
-    assert sim.world.tree.root.used == {}
+    assert sim.core.tree.root.used == {}
     assert sim.why("their-next") is None
 
     sim.finish("theirs")
@@ -42,7 +42,7 @@ def test_a_terminating_pod_holds_its_room_until_it_ends(sim, phase):
 def test_a_gated_pod_is_left_alone_until_its_gates_go(sim):
     sim.pod("gated", gated=True)
     assert sim.wait(10).actions == []
-    assert not sim.world.progress.active
+    assert not sim.core.lifecycle.active
 
     sim.change("gated", gated=False)
     assert sim.settle().placed() == {"gated": "n1"}
@@ -58,7 +58,7 @@ def test_a_resize_is_charged_and_a_shrink_wakes_who_waits(sim):
     sim.settle().change("elastic", request=amounts(cpu=4, pods=1))
     sim.pod("next", cpu=2)
     assert "next" not in sim.settle().placed()
-    assert sim.world.tree.root.used["cpu"] == 4000
+    assert sim.core.tree.root.used["cpu"] == 4000
 
     sim.change("elastic", request=amounts(cpu=2, pods=1))
     assert "next" in sim.settle().placed()

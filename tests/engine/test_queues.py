@@ -17,7 +17,7 @@ def described(sim):
     """All of the queues' state that a restart must reproduce."""
     return {
         path: (q.max, q.guaranteed, q.max_apps, q.properties, q.used, q.pending, q.priority)
-        for path, q in sim.world.tree.queues.items()
+        for path, q in sim.core.tree.queues.items()
     }
 
 
@@ -139,7 +139,7 @@ class TestDynamicQueues:
         sim.pods("job", 5, queue="root.p.middle.leaf")
         assert sim.settle().running() == {"job": 2}
 
-        middle, leaf = (sim.world.tree.queues[f"root.p.middle{tail}"] for tail in ("", ".leaf"))
+        middle, leaf = (sim.core.tree.queues[f"root.p.middle{tail}"] for tail in ("", ".leaf"))
         assert not middle.max
         assert (leaf.max_apps, leaf.properties.fair, leaf.properties.preemption_disabled) == (
             3,
@@ -152,7 +152,7 @@ class TestDynamicQueues:
         sim.namespace("team", quota=amounts(cpu=1))
         sim.pods("job", 9, queue="root.team")
         assert sim.settle().running() == {"job": 1}
-        assert sim.world.tree.queues["root.team"].guaranteed == amounts(cpu=1)
+        assert sim.core.tree.queues["root.team"].guaranteed == amounts(cpu=1)
 
         sim.namespace("team")
         assert sim.settle().running() == {"job": 2}
@@ -202,10 +202,10 @@ class TestReload:
         assert "queue root.a is draining" in sim.failure("newcomer")
 
         sim.configure(before)
-        assert not sim.settle().world.tree.queues["root.a"].draining
+        assert not sim.settle().core.tree.queues["root.a"].draining
         sim.configure(tree(queue("b")))
         sim.delete("old-0", "more-0", "more-1")
-        assert list(sim.wait(31).world.tree.queues) == ["root", "root.b"]
+        assert list(sim.wait(31).core.tree.queues) == ["root", "root.b"]
 
     @pytest.mark.parametrize("grows", [True, False])
     def test_a_change_of_type_strands_no_pod(self, grows):

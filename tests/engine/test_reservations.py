@@ -35,7 +35,7 @@ class Stream(Harness):
 
 
 def reserved(sim):
-    return {pod.spec.name: host.name for pod, host in sim.world.reservations.held.items()}
+    return {pod.spec.name: host.name for pod, host in sim.view.reservations.items()}
 
 
 def overtaken(free, *queues, **options):
@@ -208,6 +208,6 @@ def test_a_collector_starts_when_the_node_reserved_for_it_clears():
     spec = gang(task_group("rank", 2, cpu=4))
     h.settle().pods("job", 2, cpu=4, gang=spec, task_group="rank")
     h.wait(5).pod("cheeky", app="cheeky")
-    assert [host.name for host in h.wait(1).world.reservations.held.values()] == ["n2"]
+    assert [host.name for host in h.wait(1).view.reservations.values()] == ["n2"]
     h.finish("small-0", "small-1", "cheeky")
     assert h.settle().running() == {"job": 2}

@@ -5,7 +5,6 @@ Nothing here is a verdict. Whether a pod fits, or may wait, is for the oracles t
 
 from typing import NamedTuple
 
-from corral.engine.explain import explain
 from corral.model.pods import Pod
 
 
@@ -23,7 +22,7 @@ def rooms(engine):
     """Reservations, gangs' room, promises to preemptors, and bindings under way."""
     return [
         Room(pod.spec, host.name, pod.tenant.app.queue.path if pod.tenant else None)
-        for host in engine.world.cluster.nodes.hosts.values()
+        for host in engine._core.cluster.nodes.hosts.values()
         for pod in host.pods
         if pod.state != "Bound" and (pod.virtual or not pod.bound_to)
     ]
@@ -31,28 +30,29 @@ def rooms(engine):
 
 def queue_of(engine, uid):
     """The path of the queue that a pod was placed in, or None."""
-    pod = engine.world.pods.get(uid)
+    pod = engine._core.lifecycle.pods.get(uid)
     return pod.tenant.app.queue.path if pod and pod.tenant else None
 
 
 def explanation(engine, uid, now):
     """What `corral explain` would say, or None for a pod that the engine does not know."""
-    pod = engine.world.pods.get(uid)
-    return pod and explain(engine.world, pod, now)
+    pod = engine._core.lifecycle.pods.get(uid)
+    return pod and engine.view.explain(pod, now)
 
 
 def leftovers(engine):
     """Whatever the engine still keeps about pods, by a name for the failure's message."""
-    world = engine.world
-    root = world.tree.root
+    core = engine._core
+    root = core.tree.root
     kept = {
-        "pods": world.pods,
-        "lanes": world.line.lanes,
-        "applications": world.progress.active,
-        "reservations": world.reservations.held,
-        "collectors": world.gangs.collecting.collectors,
+        "pods": core.lifecycle.pods,
+        "lanes": core.line.lanes,
+        "applications": core.lifecycle.active,
+        "holds": core.holds.all or core.holds.stalled,
+        "places in line": core.line.cohort_of or core.line.cohorts,
+        "writes": core.binder.writes or core.statuses.told,
         "usage": root.used or root.pending or root.apps,
-        "listeners": world.cluster.signals.listeners,
-        "victims": world.evictions.unseen,
+        "listeners": core.cluster.signals.listeners,
+        "victims": core.protections.unseen or core.binder.evictions.of_hold,
     }
     return {name: each for name, each in kept.items() if each}

@@ -47,6 +47,7 @@ class Witness:
         self._nodes = {}
         self.minimums = {}
         self._seen = set()
+        self._had_all_seats = set()
         self._unsettled = {}
         """By ID: the writes that have had no answer, or one that calls for another attempt."""
         self._bound = {}
@@ -126,6 +127,13 @@ class Witness:
             self.history.born.setdefault(name, pod.created)
             if pod.submission.gang:
                 self.history.specs[name] = pod.submission.gang
+            if is_placeholder(pod) and pod.node:
+                self._note_seats(name)
+
+    def _note_seats(self, name):
+        seats = [each for each in self._occupants() if gang_of(each) == name]
+        if len(seats) >= sum(group.min_member for group in self.history.specs[name].groups):
+            self._had_all_seats.add(name)
 
     def _note_room(self, pod):
         if pod.submission:
@@ -213,4 +221,12 @@ class Witness:
         spec = self.history.specs[name] if is_declared else None
         if spec is None or (not spec.hard and now >= self.history.born[name] + spec.timeout):
             return {}
+        declared = {group.name: group.request for group in spec.groups}
+        if name in self._had_all_seats and any(
+            amount > declared[each.submission.task_group].get(resource, 0)
+            for each in self._pods.values()
+            if gang_of(each) == name
+            for resource, amount in each.request.items()
+        ):
+            return {}  # A member that is larger than declared uses up several placeholders.
         return {group.name: group.min_member for group in spec.groups}

@@ -47,10 +47,10 @@ async def test_a_failing_binding_is_unhealthy_only_while_it_lasts_and_an_overful
 @pytest.mark.parametrize(
     ("damage", "name", "subject"),
     [
-        (lambda h: h.world.cluster.nodes.hosts["n2"].used.update(cpu=1), "Consistency", "host n2"),
-        (lambda h: h.world.cluster.nodes.hosts["n2"].used.update(cpu=-1), "Negative", "host n2"),
-        (lambda h: h.world.cluster.nodes.capacity.update(cpu=1), "Consistency", "partition"),
-        (lambda h: h.world.tree.root.used.update(cpu=-1), "Negative", "partition"),
+        (lambda h: h.core.cluster.nodes.hosts["n2"].used.update(cpu=1), "Consistency", "host n2"),
+        (lambda h: h.core.cluster.nodes.hosts["n2"].used.update(cpu=-1), "Negative", "host n2"),
+        (lambda h: h.core.cluster.nodes.capacity.update(cpu=1), "Consistency", "partition"),
+        (lambda h: h.core.tree.root.used.update(cpu=-1), "Negative", "partition"),
         (lambda h: h.application("job-0").used.clear(), "Orphan allocation on app", "team/job"),
         (lambda h: h.application("job-0").pods.clear(), "Orphan allocation on node", "host n"),
     ],

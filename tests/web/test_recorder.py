@@ -1,8 +1,8 @@
 import pytest
 
 from corral.engine.actions import EvictPod
-from corral.engine.applications import Application
-from corral.engine.pods import TrackedPod
+from corral.engine.state.applications import Application
+from corral.engine.state.pods import TrackedPod
 from corral.web.recording import kinds
 from corral.web.recording.history import STREAM_BACKLOG, History, Record
 from tests.engine.harness import gang, queue, task_group, tree

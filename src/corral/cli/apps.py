@@ -8,7 +8,7 @@ from corral.cli.client import Client, ClientError, fail
 from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import shorten
-from corral.engine.explain.wording import amounts, duration
+from corral.engine.views import amounts, duration
 from corral.web.api.replies import AppInfo, AppPage
 
 _HEADER = (

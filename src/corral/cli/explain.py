@@ -5,7 +5,7 @@ import shutil
 from corral.cli.client import Client, ClientError, fail
 from corral.cli.options import Flag
 from corral.cli.output import show, show_json
-from corral.engine.explain import Explanation, render
+from corral.engine.views import Explanation, render
 
 MAX_WIDTH = 100
 

@@ -6,7 +6,7 @@ from corral.cli.client import Client, ClientError, fail
 from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import printable
-from corral.engine.explain.wording import amount, amounts
+from corral.engine.views import amount, amounts
 from corral.web.api.replies import QueueInfo, QueuePage
 
 _HEADER = ("QUEUE", "APPS", "PODS", "WAITING", "RESOURCE", "USED", "GUARANTEED", "MAX", "PENDING")

@@ -26,6 +26,8 @@ class QueueProperties:
     """Zero is off."""
     backoff_delay: float = 30.0
     jobs_are_gangs: bool = False
+    disrupts_gangs: bool = False
+    """The default for `corral.io/gang-disruption` is `all`."""
 
 
 def inherit(parent_effective: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
@@ -98,5 +100,8 @@ READERS: Mapping[str, Callable[[str], dict[str, Any]]] = {
     "application.unschedasks.backoff": lambda text: {"backoff_after": _integer(text, 0, 2**64 - 1)},
     "application.unschedasks.backoff.delay": lambda text: {"backoff_delay": _delay(text)},
     "corral.gang.jobs": lambda text: {"jobs_are_gangs": _keyword(text, "true", "false") == "true"},
+    "corral.gang.disruption": lambda text: {
+        "disrupts_gangs": _keyword(text, "all", "single") == "all"
+    },
 }
 """For each known key, the fields that a value sets. A bad value raises `ValueError`."""

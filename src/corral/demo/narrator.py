@@ -4,9 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
-from corral.engine.applications import AppState
-from corral.engine.explain import diagnose
-from corral.engine.pods import WAITING
+from corral.engine.views import WAITING, AppState
 from corral.web.context import Context
 
 QUIET_SECONDS = 30
@@ -25,7 +23,7 @@ class Moment(NamedTuple):
 class Narrator:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._world = context.world
+        self._view = context.view
         self._told: dict[str, float] = {}
         self._last_look = context.clock()
         self._last_cause: object = None
@@ -47,7 +45,7 @@ class Narrator:
         return moments
 
     def _sharing(self) -> str | None:
-        first, second = rivals = [self._world.tree.queues[path] for path in _RIVALS]
+        first, second = rivals = [self._view.queues[path] for path in _RIVALS]
         if not (first.pending and second.pending):
             return None
         used = " and ".join(str(queue.used.get("cpu", 0) // 1000) for queue in rivals)
@@ -59,11 +57,11 @@ class Narrator:
 
     def _wait(self) -> str | None:
         """Prefer a cause other than the last one told."""
-        world = self._world
-        for pod in islice(reversed(world.pods.values()), 200):
+        view = self._view
+        for pod in islice(view.newest_pods(), 200):
             waited = self._context.clock() - pod.spec.created
             if pod.state is WAITING and not pod.virtual and waited >= _NOTABLE_WAIT_SECONDS:
-                finding = diagnose(world, pod)
+                finding = view.diagnose(pod)
                 if finding.cause != self._last_cause:
                     self._last_cause = finding.cause
                     return f"{pod.spec}: {finding.summary}"
@@ -83,11 +81,11 @@ class Narrator:
         )
 
     def _gang(self) -> str | None:
-        for queue in self._world.tree.queues.values():
+        for queue in self._view.queues.values():
             for app in queue.applications:
                 time, state, _ = app.log[-1]
                 if app.gang and state is AppState.RUNNING and time > self._last_look:
-                    size = sum(squad.minimum for squad in app.gang.squads.values())
+                    size = sum(role.minimum for role in app.gang.roles.values())
                     name = f"{app.namespace}/{app.id}"
                     return f"{name} starts, with room for all its {size} pods at once."
         return None

@@ -6,6 +6,9 @@ from corral.model.resources import Resources
 from corral.model.values import EMPTY, Labels, Value
 
 DEFAULT_TIMEOUT = 900.0
+DEFAULT_POD_GROUP_TIMEOUT = 60.0
+TIMEOUT_REASON = "ResourceReservationTimeout"
+TIMEOUT_MESSAGE = "Scheduling has timed out due to insufficient resources"
 MAX_MEMBERS = 50_000
 
 
@@ -22,7 +25,8 @@ class GangSpec(Value, frozen=True, kw_only=True, cache_hash=True):
     """YuniKorn's task-group annotations."""
 
     groups: tuple[TaskGroup, ...]
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float | None = None
+    """None is the default, which does not run out while the gang's hold is on course."""
     hard: bool = False
     source: str = ""
     """The task-groups annotation verbatim, since placeholders repeat it."""
@@ -77,4 +81,4 @@ class PodGroup(Value, frozen=True, kw_only=True):
     name: str
     min_member: int
     min_resources: Resources = EMPTY
-    timeout: float = 60.0
+    timeout: float | None = None

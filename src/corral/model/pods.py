@@ -53,6 +53,12 @@ class Submission(Value, frozen=True, kw_only=True):
     placeholder: bool = False
     owner_pod: str | None = None
     """The uid of the pod that owns this one, as a Spark driver owns its executors."""
+    controller: str | None = None
+    """The uid of whatever controls the pod. That of a Job tells one run from the next."""
+    service: bool = False
+    """It is restarted whenever it ends, as a Deployment's pod is."""
+    disrupts_gang: bool | None = None
+    """Whether its whole gang goes if preemption takes it. None leaves it to the queue."""
     service_account: str = "default"
     pull_secrets: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
@@ -86,6 +92,8 @@ class Pod(Value, frozen=True, kw_only=True):
     """Owned by its node."""
     deleted_at: float | None = None
     """Set while the pod terminates: when its grace period ends."""
+    disrupted: bool = False
+    """It is being evicted or preempted, as opposed to deleted by its owner."""
     nominated_node: str | None = None
     condition: Condition | None = None
 

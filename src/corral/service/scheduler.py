@@ -7,7 +7,7 @@ import structlog
 from aiohttp import web
 
 from corral import __version__
-from corral.engine.outbox import MAX_IN_FLIGHT
+from corral.engine.views import MAX_IN_FLIGHT
 from corral.kube.client import open_client
 from corral.kube.lease import Election
 from corral.kube.network import open_session

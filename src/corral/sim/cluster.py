@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from corral.engine import actions, events
 from corral.engine.events import Event, Outcome, WriteFinished
-from corral.engine.timers import Timers
 from corral.model.nodes import Node
 from corral.model.pods import Condition, Phase, Pod
 from corral.model.policies import DisruptionBudget, guarding
 from corral.model.resources import Totals, add
+from corral.sim.agenda import Agenda
 from corral.sim.storage import SimulatedStorage
 
 
@@ -36,7 +36,7 @@ class SimulatedCluster:
 
     def __init__(self, now: float = 0.0) -> None:
         self.now = now
-        self.timers = Timers()
+        self.timers = Agenda()
         self.watch: list[Event] = []
         self.pods: dict[str, Pod] = {}
         self.nodes: dict[str, Node] = {}
@@ -106,8 +106,10 @@ class SimulatedCluster:
         self.timers.cancel((uid, "end"))
         self.update(replace(self.pods[uid], phase=phase))
 
-    def delete(self, uid: str) -> None:
-        """Delete a pod gracefully."""
+    def delete(self, uid: str, *, disrupted: bool = False) -> None:
+        """Delete a pod gracefully. `disrupted` is for an eviction, as in a drain."""
+        if disrupted and not self.pods[uid].disrupted:
+            self.update(replace(self.pods[uid], disrupted=True))
         pod = self.pods[uid]
         grace = self._behaviours.get(uid, _PLAIN).grace
         if pod.node is None or pod.ended or not grace:
@@ -134,7 +136,7 @@ class SimulatedCluster:
         """Let everything happen that is due by `now`."""
         while (due := self.timers.next) is not None and due <= now:
             self.now = max(self.now, due)
-            self.timers.fire(due, 1)
+            self.timers.run_next()
         self.now = now
 
     def perform(self, write: actions.Write) -> WriteFinished:
@@ -151,7 +153,7 @@ class SimulatedCluster:
             case actions.EvictPod():
                 return self._evict(write, pod)
             case actions.DeletePod():
-                self._disrupt(pod)
+                self._disrupt(pod, is_eviction=bool(write.disruption))
             case actions.SetStatus() | actions.FailPod() if pod.node is not None:
                 return WriteFinished(write.id, Outcome.GONE)
             case actions.SetStatus():
@@ -209,9 +211,9 @@ class SimulatedCluster:
             if budget.namespace == pod.namespace and budget.selector.matches(pod.labels)
         ]
 
-    def _disrupt(self, pod: Pod) -> None:
+    def _disrupt(self, pod: Pod, *, is_eviction: bool = True) -> None:
         behaviour = self._behaviours.get(pod.uid, _PLAIN)
-        self.delete(pod.uid)
+        self.delete(pod.uid, disrupted=is_eviction)
         if behaviour.controlled and pod.deleted_at is None and not pod.ended:
             name = f"{pod.name.partition('~')[0]}~{next(self._serials)}"
             fresh = replace(pod, uid="", name=name, created=self.now, node=None)

@@ -3,9 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from corral.engine.observer import Observer
-from corral.engine.pods import BOUND, DISMISSED, GONE, NEW, PodState, TrackedPod
-from corral.engine.queues.queue import Queue
+from corral.engine.views import BOUND, DISMISSED, GONE, NEW, Observer, PodState, Queue, TrackedPod
 from corral.model.resources import Amounts, Resources
 from corral.sim.scenario import Arrival
 

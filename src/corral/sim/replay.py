@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from corral.engine import actions, events
 from corral.engine.engine import Engine
 from corral.engine.events import Event, WriteFinished
-from corral.engine.world import World
+from corral.engine.views import View
 from corral.model.pods import Phase, Pod
 from corral.model.policies import Namespace
 from corral.model.values import FrozenMap
@@ -41,7 +41,7 @@ class Run:
     lives: list[Life]
     recorder: Recorder
     cluster: SimulatedCluster
-    world: World
+    view: View
     end: float
     note: str | None
     """Why it was cut short."""
@@ -83,7 +83,7 @@ def replay(
         lives=cluster.lives,
         recorder=recorder,
         cluster=cluster,
-        world=engine.world,
+        view=engine.view,
         end=max(recorder.last_change, cluster.last_arrival),
         note=note,
     )

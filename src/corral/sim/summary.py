@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 from statistics import median
 
-from corral.engine.admission import application_id
-from corral.engine.explain import diagnose
+from corral.engine.views import application_id
 from corral.model.pods import Phase
 from corral.model.resources import Totals, total
 from corral.sim.recorder import Life, Stay
@@ -133,7 +132,7 @@ class _Biographer:
             status, reason = (Status.REJECTED, kin.reason) if kin.rejected else self._fate(life)
             application = kin.application
             if application is None and pod.submission:
-                application = application_id(pod, unique=run.world.options.unique_application_ids)
+                application = application_id(pod, unique=run.view.options.unique_application_ids)
             is_live = status in (Status.RUNNING, Status.WAITING)
             yield PodResult(
                 namespace=pod.namespace,
@@ -175,11 +174,11 @@ class _Biographer:
 
     def _explain(self, life: Life) -> str:
         """The pods of one lane, or of one task group, wait for the same reason."""
-        world = self._run.world
-        pod = world.pods[life.uid]
-        key = pod.cohort.lane if pod.cohort else (pod.squad or pod, pod.state, pod.host)
+        view = self._run.view
+        pod = view.pods[life.uid]
+        key = view.lane_of(pod) or (pod.role or pod, pod.state, pod.host)
         if key not in self._explanations:
-            self._explanations[key] = diagnose(world, pod).summary
+            self._explanations[key] = view.diagnose(pod).summary
         return self._explanations[key]
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from corral.config.problems import quote
 from corral.config.values import Configuration
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 from corral.model.nodes import Node
 from corral.model.pods import Phase
 from corral.sim.inputs.problems import InputError

@@ -38,8 +38,8 @@ class Context:
         """Tells a reader of events that their IDs have started again."""
         self.recorder = Recorder()
         self.engine = Engine(self.recorder)
-        self.world = self.engine.world
-        self.recorder.follow(self.world, self.started)
+        self.view = self.engine.view
+        self.recorder.follow(self.view, self.started)
         self.health = Health(self.engine, self.recorder)
         self.streams = Streams()
         self.validations = asyncio.Lock()

@@ -12,10 +12,8 @@ from functools import partial
 from typing import NamedTuple
 
 from corral.config.values import Options
-from corral.engine import invariants
-from corral.engine.applications import Application
 from corral.engine.engine import Engine
-from corral.engine.nodes.table import Host
+from corral.engine.views import Application, Host, check_application, check_host
 from corral.model.resources import Amounts, total
 from corral.web.pacing import Pacer
 from corral.web.recording.recorder import Recorder
@@ -60,7 +58,7 @@ class Health:
         self.checks: list[Check] = []
         """The last result. Empty until there is one."""
         self._engine = engine
-        self._world = engine.world
+        self._view = engine.view
         self._recorder = recorder
         self._verified: object = None
         self._wanted = asyncio.Event()
@@ -89,8 +87,8 @@ class Health:
 
     async def check(self) -> None:
         """Raises `BrokenInvariantError`. A state that has been verified is not verified again."""
-        world = self._world
-        state = (world.ledger.version, world.cluster.nodes.version, self._recorder.history.end)
+        view = self._view
+        state = (view.version, view.nodes.version, self._recorder.history.end)
         if state != self._verified:
             pacer = Pacer(share=0.1)  # A binding takes several turns, and waits a slice in each.
             for check, subject, verify in self._verifications():
@@ -106,11 +104,11 @@ class Health:
 
     @property
     def _interval(self) -> float:
-        return self._world.options.health_check_interval
+        return self._view.options.health_check_interval
 
     def _record(self, *findings: Check) -> None:
-        world, failing = self._world, self._recorder.failing
-        reserved = f"{len(world.reservations.held)} of {world.cluster.nodes.count} nodes"
+        view, failing = self._view, self._recorder.failing
+        reserved = f"{len(view.reservations)} of {view.nodes.count} nodes"
         findings += (_RESERVATIONS._replace(diagnosis=f"{reserved} are reserved"),)
         if failing:
             oldest = min(failing, key=lambda pod: pod.serial)
@@ -122,25 +120,25 @@ class Health:
         self._checked.set()
 
     def _verifications(self) -> Iterator[tuple[Check, object, Callable[[], None]]]:
-        world, nodes = self._world, self._world.cluster.nodes
-        root = world.tree.root
+        view, nodes = self._view, self._view.nodes
+        root = view.root
         yield _NEGATIVE_TOTAL, "the partition", partial(_not_negative, nodes.capacity, root.used)
         yield _TOTAL, "the partition", self._capacity_adds_up
         for host in list(nodes.hosts.values()):
             for check, verify in (
                 (_NEGATIVE_NODE, partial(_not_negative, host.allocatable, host.used)),
-                (_NODE, partial(invariants.check_host, world, host)),
+                (_NODE, partial(check_host, view.nodes, host)),
                 (_ORPHAN_ON_NODE, partial(_in_their_applications, host)),
             ):
                 if nodes.hosts.get(host.name) is host:
                     yield check, host, verify
-        for queue in list(world.tree.queues.values()):
+        for queue in list(view.queues.values()):
             for app in list(queue.applications):
-                yield _ORPHAN_IN_APP, app, partial(invariants.check_application, app)
+                yield _ORPHAN_IN_APP, app, partial(check_application, app)
                 yield _ORPHAN_IN_APP, app, partial(_on_their_nodes, app)
 
     def _capacity_adds_up(self) -> None:
-        nodes = self._world.cluster.nodes
+        nodes = self._view.nodes
         assert nodes.capacity == total(node.allocatable for _, node in nodes)
 
 

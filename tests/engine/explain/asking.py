@@ -1,12 +1,9 @@
-from corral.engine.explain import explain
-
-
 def tracked(sim, name):
-    return sim.world.pods[sim.get(name).uid]
+    return sim.core.lifecycle.pods[sim.get(name).uid]
 
 
 def why(sim, name):
-    found = explain(sim.settle().world, tracked(sim, name), sim.now)
+    found = sim.settle().view.explain(tracked(sim, name), sim.now)
     sim.engine.check_invariants()
     return found
 

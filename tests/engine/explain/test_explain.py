@@ -4,8 +4,9 @@ import pytest
 
 from corral.engine.actions import BindPod, FailPod, ResolveGroups
 from corral.engine.events import Outcome
-from corral.engine.explain import Cause, explain, render
+from corral.engine.explain.conditions import no_victims
 from corral.engine.explain.report import Holder, LimitHit, NearestMiss, Refusal
+from corral.engine.views import Cause, render
 from corral.model.constraints import Constraints, HostPort
 from corral.model.nodes import Taint
 from tests.engine.explain.asking import holding, tracked, why
@@ -77,7 +78,8 @@ def test_a_members_limit_counts_only_that_members_pods(make, who, title):
     found = why(sim, "job-1")
     holders = [Holder("application", "team/job", 1000)]
     assert found.limits == [LimitHit(f"{title} in queue root.a", "cpu", 1000, 1000, 1000, holders)]
-    assert found.preemption.verdict == f"{tracked(sim, 'job-1').cohort.lane.preemption_note}."
+    lane = sim.view.lane_of(tracked(sim, "job-1"))
+    assert found.preemption.verdict == f"{no_victims(lane.no_victims)}."
 
 
 def test_a_request_above_a_maximum_is_not_told_to_wait(make):
@@ -228,7 +230,7 @@ def test_a_rejected_pod_keeps_its_reason_when_it_is_gone(make):
     assert found.cause is Cause.REJECTED
     assert "queue root.b does not exist" in found.summary
     sim.release()
-    assert explain(sim.settle().world, pod).summary == found.summary
+    assert sim.settle().view.explain(pod).summary == found.summary
 
 
 def test_an_unsupported_pod(make):

@@ -1,7 +1,7 @@
 from corral.engine import events
 from corral.engine.actions import BindPod, CreatePlaceholder
-from corral.engine.explain import Cause
 from corral.engine.explain.report import Holder
+from corral.engine.views import Cause
 from corral.model.gangs import PodGroup
 from tests.engine.explain.asking import holding, why
 from tests.engine.harness import amounts, gang, queue, task_group
@@ -27,12 +27,13 @@ def test_a_gang_from_gathering_to_replacing_a_placeholder(make):
     found = why(sim.wait(3), "job")
     assert found.summary == (
         "Its gang lacks room for 2 of its 4 members. The next one, of task group worker, "
-        "fits on no node: 1 node has insufficient cpu."
+        "fits on no node: 1 node has insufficient cpu. "
+        "It holds its place, and waits for pods to end on node n1."
     )
     groups = [(each.name, each.missing, each.lacking) for each in found.gang.groups]
     assert groups == [("driver", 0, 0), ("worker", 3, 2)]
     assert found.place.urgent
-    assert found.nodes.nearest.reasons[-1] == "holds room for the gang of application job"
+    assert found.nodes.nearest.reasons[-1] == "would have other members of the gang"
     assert found.remedies[-1].endswith("members without room, who need 2 CPUs.")
     assert found.notes == ["If the gang is not whole within 15m of first finding room, it fails."]
 
@@ -67,8 +68,8 @@ def test_a_gang_that_lacks_quota(make):
     sim.pod("other", cpu=2, app="other")
     driver(sim, "job", 3)
     found = why(sim.wait(3), "job")
-    assert found.summary.endswith("may use 4 CPUs and uses 4, and its gang needs 2 more.")
-    assert Holder("application", "team/job", 2000) in found.limits[0].holders
+    assert found.summary.endswith("may use 4 CPUs and uses 2, and its gang needs 4 more.")
+    assert Holder("application", "team/other", 2000) in found.limits[0].holders
 
 
 def test_a_large_gang_is_counted_and_not_tried(make):
@@ -78,7 +79,7 @@ def test_a_large_gang_is_counted_and_not_tried(make):
     pod_group(sim, "mpi", 160)
     sim.pods("mpi", 160, pod_group="mpi")
     found = why(sim.wait(61), "mpi-0")  # It has timed out, and holds nothing for a while.
-    assert found.summary.endswith("have room for 150 of the 160 that need 1 CPU each.")
+    assert "have room for 150 of the 160 that need 1 CPU each." in found.summary
 
 
 def test_a_pod_group_that_is_absent_incomplete_or_over_quota(make):

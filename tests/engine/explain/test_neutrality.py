@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from corral.engine.explain import Cause, explain, render
-from corral.engine.pods import WAITING
+from corral.engine.state.pods import WAITING
+from corral.engine.views import Cause, render
 from corral.sim.simulation import Simulation
 from tests.engine.turmoil import Turmoil
 
@@ -21,8 +21,8 @@ class Curious(Unchecked):
     def step(self):
         super().step()
         deadline = self.engine.deadline
-        for pod in list(self.world.pods.values()):
-            assert explain(self.world, pod).summary.endswith(".")
+        for pod in list(self.core.lifecycle.pods.values()):
+            assert self.view.explain(pod).summary.endswith(".")
         assert self.engine.deadline == deadline
 
 
@@ -41,8 +41,8 @@ def test_explaining_every_pod_after_every_step_changes_no_action(seed):
     curious.engine.check_invariants()
 
     # At rest, whatever waits has something in its way, and is told what would help.
-    for pod in curious.world.pods.values():
-        found = explain(curious.world, pod)
+    for pod in curious.core.lifecycle.pods.values():
+        found = curious.view.explain(pod)
         assert found.cause is not Cause.TURN, render(found)
         assert found.remedies or pod.state is not WAITING, render(found)
         if found.cause is Cause.NODES:

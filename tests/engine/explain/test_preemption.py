@@ -1,6 +1,7 @@
 import pytest
 
-from corral.engine.explain import Cause
+from corral.engine.explain.conditions import no_victims
+from corral.engine.views import Cause
 from corral.model.policies import DisruptionBudget
 from corral.model.selectors import EVERYTHING
 from tests.engine.explain.asking import tracked, why
@@ -45,7 +46,7 @@ def test_the_verdict_on_preemption_is_the_preemptors(make, asker, victims, law):
     sim.pod("p", **{"app": "p", "queue": "root.owed", **asker})
     found = why(sim.wait(40), "p").preemption
     assert (found.helps, found.verdict) == (False, f"It cannot preempt: {law}.")
-    assert tracked(sim, "p").cohort.lane.preemption_note == f"It cannot preempt: {law}"
+    assert no_victims(sim.view.lane_of(tracked(sim, "p")).no_victims) == f"It cannot preempt: {law}"
 
 
 def test_the_delay_is_no_hope_while_every_other_queue_is_closed(make):

@@ -1,6 +1,7 @@
 import pytest
 
-from corral.engine.explain import render, wording
+from corral.engine.explain import wording
+from corral.engine.views import render
 from tests.engine.explain.asking import why
 
 

@@ -1,6 +1,6 @@
 """Short ways to write constraints, and to ask for the filters' verdict on a pod."""
 
-from corral.engine.filters.fit import Fit
+from corral.engine.rules.fit import Fit
 from corral.model.constraints import (
     AffinityTerm,
     Constraints,
@@ -75,8 +75,8 @@ def label_namespace(harness, name, **labels):
 def judge(harness, constraints, **settings):
     """Return the names of the nodes that a pod may go to, and the reasons against the rest."""
     pod = harness.pod("probe", constraints=constraints, foreign=True, **settings)
-    fit = Fit(harness.settle().world.cluster, pod)
-    feasible, nodes = fit.feasible(), harness.world.cluster.nodes
+    fit = Fit(harness.settle().core.cluster, pod)
+    feasible, nodes = fit.feasible(), harness.core.cluster.nodes
     allowed = [host.name for host, _ in nodes if feasible[host.row]]
     assert allowed == [host.name for host, _ in nodes if fit.allows(host)]
     reasons = [f"{count} {why}" for _, found in fit.verdicts() for why, count in found.items()]

@@ -34,17 +34,27 @@ class Gangs(Harness):
         self.cluster.put((PodGroup, name), events.PodGroupChanged(group))
 
     def fill(self, *nodes, cpu=4):
-        """Put another scheduler's pod `on-NODE` on each node."""
+        """Put a pod `on-NODE` on each node, in a queue of its own."""
         for node in nodes:
-            self.pod(f"on-{node}", cpu=cpu, node=node, foreign=True)
+            self.pod(f"on-{node}", cpu=cpu, node=node, app="filler", namespace="filler")
 
     def seated(self):
         """The nodes of the bound placeholders."""
         return sorted(pod.node for pod in self.placeholders() if pod.node)
 
     def charged(self, path="root"):
-        """The cores that count against a queue."""
-        return self.world.tree.queues[path].used.get("cpu", 0) // 1000
+        """The cores that a queue uses, and those that are held for it and free already."""
+        queue = self.core.tree.queues[path]
+        cores = 0
+        for host in self.core.cluster.nodes.hosts.values():
+            ours = [p for p in host.pods if p.tenant and queue in p.tenant.app.queue.lineage]
+            ours = [pod for pod in ours if pod.spec.namespace != "filler"]
+            held = [p.spec.request["cpu"] for p in ours if p.hold and p.room_only]
+            cores += sum(p.spec.request.get("cpu", 0) for p in ours if not p.room_only)
+            free = host.free("cpu") + sum(held)
+            for size in held:
+                cores, free = (cores + size, free - size) if size <= free else (cores, free)
+        return cores // 1000
 
     def created(self):
         return [write.pod.name for write in self.sent(CreatePlaceholder)]

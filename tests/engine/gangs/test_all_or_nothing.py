@@ -39,7 +39,7 @@ def test_a_gang_that_loses_a_members_room_while_it_starts_waits_again():
     sim.nodes(3)
     sim.job("mpi", 3, cpu=4, present=2)
     sim.answer(BindPod, "hold")
-    taken = sim.wait(GATHERED).world.pods[sim.get("mpi-0").uid].host.name
+    taken = sim.wait(GATHERED).core.lifecycle.pods[sim.get("mpi-0").uid].host.name
     sim.fill(taken)
     sim.settle().release()
     assert sim.wait(5).running() == {"on": 1}

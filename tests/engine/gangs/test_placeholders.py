@@ -7,7 +7,7 @@ import pytest
 
 from corral.engine.actions import BindPod, CreatePlaceholder, DeletePod, EvictPod
 from corral.engine.events import Outcome
-from corral.engine.gangs.placeholders import placeholder_name
+from corral.engine.execute.placeholders import placeholder_name
 from corral.model.pods import Identity, Phase
 from tests.engine.gangs.jobs import GATHERED, Gangs
 from tests.engine.harness import amounts, queue, selecting, tree
@@ -141,7 +141,7 @@ def test_a_gang_does_not_start_on_a_placeholder_that_is_being_preempted():
     sim.answer(BindPod, "hold", times=1)
     [node] = sim.wait(GATHERED).seated()
     sim.answer(EvictPod, "hold")
-    sim.pod("daemon", app="daemon", required_node=node, constraints=selecting(host=node))
+    sim.pod("daemon", app="daemon", cpu=4, required_node=node, constraints=selecting(host=node))
     sim.settle().carry_out(sim.held.pop(0))
     assert sim.sent(EvictPod)
     assert "etl" not in sim.settle().running()

@@ -2,7 +2,7 @@
 
 from corral.engine.actions import BindPod
 from corral.model.gangs import MAX_MEMBERS
-from tests.engine.gangs.jobs import Gangs
+from tests.engine.gangs.jobs import GATHERED, Gangs
 from tests.engine.harness import amounts, queue, tree
 
 
@@ -58,7 +58,7 @@ def test_pods_that_have_succeeded_count_even_after_a_restart():
     sim.pods("mpi", 2, pod_group="mpi", duration=5)
     sim.wait(10).pod("last", pod_group="mpi")
     sim.restart()
-    assert sim.settle().running() == {"last": 1}
+    assert sim.wait(GATHERED).running() == {"last": 1}
 
 
 def test_min_resources_must_be_within_quota_before_the_first_pod_starts():

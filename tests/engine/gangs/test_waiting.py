@@ -3,9 +3,9 @@
 import pytest
 
 from corral.engine.actions import BindPod, CreatePlaceholder
-from corral.engine.applications import AppState
+from corral.engine.state.applications import AppState
 from tests.engine.gangs.jobs import GATHERED, Gangs
-from tests.engine.harness import queue, selecting, tree
+from tests.engine.harness import START, queue, selecting, tree
 
 TIMED_OUT = "ResourceReservationTimeout: Scheduling has timed out due to insufficient resources"
 
@@ -26,7 +26,8 @@ def test_two_gangs_never_each_hold_a_part(policy):
         sim.wait(5).finish(f"on-{node}")
     sim.wait(5).job("three", 3, cpu=4, queue="root.a")
     assert "its turn behind the gang of application one" in sim.wait(5).why("three-0")
-    assert "waits for room for 3 of its 3 members" in sim.why("two-0")
+    assert "its turn behind the gang of application one" in sim.why("two-0")
+    assert "one waits for room" in sim.why("one-0")
     sim.finish("on-n3")
     assert sim.settle().running() == {"one": 3, "on": 1}
     sim.finish("one-0", "one-1", "one-2")
@@ -70,9 +71,20 @@ def test_a_gang_that_fits_whole_passes_one_that_waits():
     sim = Gangs()
     sim.nodes(2)
     sim.fill("n1", "n2", cpu=2)
+    sim.node("n3", cpu=3)
     sim.job("large", 2, cpu=4)
-    sim.wait(1).job("small", 4)
-    assert sim.settle().running() == {"on": 2, "small": 4}
+    sim.wait(1).job("small", 3)
+    assert sim.settle().running() == {"on": 2, "small": 3}
+
+
+@pytest.mark.parametrize("priority", [0, 1])
+def test_only_a_gang_that_outranks_the_holder_takes_held_room(priority):
+    sim = Gangs()
+    sim.nodes(2)
+    sim.fill("n1", "n2", cpu=2)
+    sim.job("large", 2, cpu=4)
+    sim.wait(1).job("small", 4, priority=priority)
+    assert sim.settle().running().get("small", 0) == 4 * priority
 
 
 def test_a_gang_of_higher_priority_takes_the_turn_and_the_room():
@@ -116,9 +128,9 @@ def test_a_reservation_ends_when_its_member_is_no_longer_needed():
     sim.pod("first", cpu=2, pod_group="mpi")
     sim.pod("second", cpu=4, pod_group="mpi")
     sim.wait(5).finish("small-0")
-    assert [pod.spec.name for pod in sim.wait(1).world.reservations.held] == ["second"]
+    assert "second" in [pod.spec.name for pod in sim.wait(1).view.reservations]
     sim.pod_group("mpi", 1, timeout=900)
-    assert "second" not in [pod.spec.name for pod in sim.settle().world.reservations.held]
+    assert "second" not in [pod.spec.name for pod in sim.settle().view.reservations]
 
 
 def test_a_gang_that_could_never_fit_holds_nothing_and_says_so():
@@ -164,7 +176,7 @@ def test_waiting_gangs_ask_for_no_work():
     sim = full_cluster()
     for number in range(30):
         sim.job(f"mpi{number}", 3, cpu=4)
-    assert sim.wait(60).deadline is None
+    assert sim.wait(60).deadline == START + 900, "only the review of the one hold is due"
 
 
 # Timeouts.

@@ -10,8 +10,8 @@ from itertools import count
 
 import pytest
 
-from corral.engine.filters.fit import Fit
-from corral.engine.nodes import peers, tally
+from corral.engine.rules.fit import Fit
+from corral.engine.state.nodes import peers, tally
 from corral.model.constraints import (
     AffinityTerm,
     Constraints,
@@ -145,7 +145,7 @@ class Churn(random.Random):
 def test_verdicts_stay_right_and_no_pod_that_fits_is_left_waiting(seed, monkeypatch):
     # So that a small cluster meets what a large one does.
     monkeypatch.setattr(tally, "_WORTH_A_COLUMN", 2)
-    monkeypatch.setattr(peers, "MAX_IDLE_CENSUSES", 3)
+    monkeypatch.setattr(peers, "MAX_IDLE_COUNTS", 3)
     # One queue for all, and no reservations, which keep room from pods that fit on purpose.
     harness = Harness(tree(queue("default")), reservations=False)
     churn = Churn(seed)
@@ -159,7 +159,7 @@ def test_verdicts_stay_right_and_no_pod_that_fits_is_left_waiting(seed, monkeypa
         for pod in harness.live():
             if not pod.node:
                 assert not oracle.feasible(pod), f"step {step}: {pod} waits: {pod.condition}"
-        cluster = harness.world.cluster
+        cluster = harness.core.cluster
         for pod in churn.sample(harness.live(), min(3, len(harness.live()))):
             rows = Fit(cluster, pod).feasible().nonzero()[0]
             assert {cluster.nodes.rows[row].name for row in rows} == oracle.feasible(pod), step

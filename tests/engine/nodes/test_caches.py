@@ -2,7 +2,7 @@
 
 import pytest
 
-from corral.engine.nodes import peers, table
+from corral.engine.state.nodes import peers, table
 from corral.model.constraints import Constraints, NodeRules
 from tests.engine.filters.rules import spread, where, zoned
 from tests.engine.harness import term
@@ -13,7 +13,7 @@ LIMIT = 16
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(peers, "MAX_IDLE_CENSUSES", LIMIT)
+    monkeypatch.setattr(peers, "MAX_IDLE_COUNTS", LIMIT)
     monkeypatch.setattr(table, "MAX_CACHED_MASKS", LIMIT)
     monkeypatch.setattr(table, "MAX_CACHED_COLUMNS", LIMIT)
 
@@ -45,9 +45,9 @@ def entries(holder):
 def test_placed_pods_leave_a_bounded_number_of_counts_and_masks():
     harness = zoned()
     submit_unique_pods(harness, affinity_to="{}")
-    cluster = harness.settle().world.cluster
+    cluster = harness.settle().core.cluster
     assert len(harness.placed()) == PODS
-    assert 0 < len(cluster.peers.censuses) <= 2 * LIMIT
+    assert 0 < len(cluster.peers.match_counts) <= 2 * LIMIT
     assert max(entries(cluster.nodes).values()) == LIMIT
 
 
@@ -55,7 +55,7 @@ def test_placed_pods_leave_a_bounded_number_of_counts_and_masks():
 def test_nothing_is_kept_for_pods_that_have_left(affinity_to, placed):
     harness = zoned()
     names = submit_unique_pods(harness, affinity_to)
-    cluster = harness.settle().world.cluster
+    cluster = harness.settle().core.cluster
     assert len(harness.placed()) == placed
     assert entries(cluster.peers)
     harness.delete(*names)

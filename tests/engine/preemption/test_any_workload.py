@@ -71,20 +71,19 @@ class Judged(Scene):
 
     def attach(self, engine):
         super().attach(engine)
-        execute = engine.world.evictions.execute
+        execute = engine._core.binder.evictions.execute
 
         def judge_first(plan):
             self.judge(plan)
             execute(plan)
 
-        engine.world.evictions.execute = judge_first
+        engine._core.binder.evictions.execute = judge_first
 
     def judge(self, plan):
-        charged = [pod for host in self.world.cluster.nodes.hosts.values() for pod in host.pods]
-        tickets = {pod.squad.gang.ticket: pod.squad.gang for pod in charged if pod.squad}
-        gangs = [each for ticket, each in tickets.items() if ticket and ticket.plan is plan]
-        askers = [pod for pod in charged if pod.plan is plan]
-        askers += [pod for each in gangs for batch in each.lacking() for pod in batch]
+        charged = [pod for host in self.core.cluster.nodes.hosts.values() for pod in host.pods]
+        holds = [hold for hold, it in self.core.binder.evictions.of_hold.items() if it is plan]
+        askers = [pod for hold in holds for pod in hold.members]
+        gangs = [hold for hold in holds if hold.owner not in hold.members]
         staying = [p for p in charged if not (p.leaving or p in plan.victims or p in askers)]
         if plan.victims:
             first = askers[0].spec
@@ -154,7 +153,7 @@ def check_any(sim):
     assert set(evicted) <= sim.chosen
     assert sim.wait(8000).evicted == evicted, "evictions go on"
     assert not any(pod.nominated_node for pod in sim.live())
-    assert not sim.world.tree.root.leaving
+    assert not sim.core.tree.root.leaving
 
 
 @pytest.mark.parametrize("seeds", [range(start, start + 10) for start in range(0, 30, 10)], ids=str)
@@ -166,10 +165,10 @@ def test_no_pod_is_left_waiting_that_could_lawfully_preempt(seeds):
 
 def check_complete(sim):
     """Try every set of victims on each node."""
-    charged = [pod for host in sim.world.cluster.nodes.hosts.values() for pod in host.pods]
+    charged = [pod for host in sim.core.cluster.nodes.hosts.values() for pod in host.pods]
     waiting = {pod.submission.application: pod for pod in sim.live() if not pod.node}
     for pod in waiting.values():
-        for name, host in sim.world.cluster.nodes.hosts.items():
+        for name, host in sim.core.cluster.nodes.hosts.items():
             for size in (1, 2, 3):
                 for victims in combinations([p for p in host.pods if not p.room_only], size):
                     staying = [each for each in charged if each not in victims]

@@ -27,5 +27,5 @@ def test_the_victim_is_spared(outcome, in_flight, asker):
     while sim.held:
         sim.cluster.watch.append(WriteFinished(sim.held.pop().id, outcome))
     sim.release()
-    assert not sim.wait(1).world.tree.root.leaving
+    assert not sim.wait(1).core.tree.root.leaving
     assert (sim.wait(100).victims(), len(sim.sent(EvictPod))) == ([], attempts)

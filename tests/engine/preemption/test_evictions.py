@@ -93,8 +93,8 @@ def test_a_refused_eviction_frees_the_promise_and_is_tried_again_later():
     sim.answer_evictions(Outcome.REFUSED)
     assert sim.ask(cpu=4).is_stopped_by("an eviction was refused (the test says so)")
     assert sim.get("ask").nominated_node is None
-    assert sim.world.tree.root.used == sim.cluster.used["n1"]
-    assert not sim.world.tree.root.leaving
+    assert sim.core.tree.root.used == sim.cluster.used["n1"]
+    assert not sim.core.tree.root.leaving
     assert len(sim.sent(EvictPod)) == 1
     sim.release()
     assert sim.wait(35).running() == {"ask": 1}

@@ -58,8 +58,8 @@ def test_a_gang_gets_its_guarantee_while_another_has_the_turn(rival):
     sim.wait(5).node("unrelated", cpu=0)
     sim.pod("small", app="small", queue="root.guest")
     running = sim.wait(10).running()
-    assert (running["train"], len(sim.evicted)) == (2, 2)
-    assert "small" not in running, "the large gang keeps what it has collected"
+    assert (running["train"], len(sim.evicted)) == (2, 1), "one core was free"
+    assert "small" not in running, "the large gang keeps its hold"
 
 
 def test_a_gang_takes_room_that_frees_sooner_than_its_victims():

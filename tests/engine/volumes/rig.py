@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from corral.engine.actions import ClaimVolume, SelectNode
-from corral.engine.filters.fit import Fit
+from corral.engine.rules.fit import Fit
 from corral.model.constraints import Claim, Constraints
 from corral.model.pods import Pod
 from corral.model.selectors import Selector
@@ -67,8 +67,8 @@ class Rig(Harness):
         self.settle()
         rules = mounting(*claims, disks=disks)
         probe = Pod(uid="u", namespace="team", name="p", request=amounts(pods=1), constraints=rules)
-        rows = Fit(self.world.cluster, probe).feasible().nonzero()[0]
-        return " ".join(sorted(self.world.cluster.nodes.rows[row].name for row in rows))
+        rows = Fit(self.core.cluster, probe).feasible().nonzero()[0]
+        return " ".join(sorted(self.core.cluster.nodes.rows[row].name for row in rows))
 
     def writes(self):
         return self.sent(ClaimVolume | SelectNode)

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from corral.engine.allocators.volumes.pool import NONE, Pool
 from corral.engine.events import Outcome
-from corral.engine.filters.fit import Fit
-from corral.engine.nodes.table import NodeTable
-from corral.engine.pods import WAITING
-from corral.engine.volumes.shelf import NONE, Shelf
+from corral.engine.rules.fit import Fit
+from corral.engine.state.nodes.table import NodeTable
+from corral.engine.state.pods import WAITING
 from corral.model.nodes import Node
 from corral.model.selectors import EVERYTHING, Operator, Requirement, Selector
 from corral.model.values import EMPTY, FrozenMap
@@ -106,22 +106,22 @@ def test_counts_stay_exact_and_no_pod_misses_its_chance(seed):
     for serial in range(200):
         change_something(rig, dice, serial)
         if dice.random() < 0.6:
-            world = rig.wait(dice.choice([0, 0, 1, 4])).world
-            for pod in world.pods.values():
-                if pod.state is WAITING and pod.cohort:
-                    assert not Fit(world.cluster, pod.spec).feasible().any(), (serial, pod)
+            core = rig.wait(dice.choice([0, 0, 1, 4])).core
+            for pod in core.lifecycle.pods.values():
+                if pod.state is WAITING and rig.view.lane_of(pod):
+                    assert not Fit(core.cluster, pod.spec).feasible().any(), (serial, pod)
     assert rig.writes()
 
     for uid in list(rig.cluster.pods):
         rig.cluster.delete(uid)
-    storage = rig.wait(1000).world.cluster.storage
+    storage = rig.wait(1000).core.storage
     assert storage.supply.held == storage.supply.refused == storage.mounts.mounted == {}
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_shelf_agrees_with_a_search_of_each_node(seed):
     dice, nodes, items = random.Random(seed), NodeTable(), {}
-    shelf = Shelf(nodes)
+    shelf = Pool(nodes)
     for serial in range(300):
         if serial % 10 == 0:
             name = dice.choice(NODES)

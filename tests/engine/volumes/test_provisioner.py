@@ -4,7 +4,7 @@ import pytest
 
 from corral.engine.actions import BindPod, ClaimVolume
 from corral.engine.events import Outcome
-from corral.engine.outbox import DOUBT_LASTS
+from corral.engine.execute.outbox import DOUBT_LASTS
 from corral.model.volumes import ClaimRef, Volume, VolumeClaim
 from tests.engine.harness import gang, task_group
 from tests.engine.volumes.rig import Rig, on
@@ -102,7 +102,7 @@ def test_refused_nodes_are_tried_again_when_no_other_is_left(rig):
     assert "3 were turned down by the provisioner of claim data" in rig.wait(10).why("p")
     rig.storage.refused_nodes = set()
     assert "p" in rig.wait(10).placed()
-    assert not rig.world.cluster.storage.supply.refused
+    assert not rig.core.storage.supply.refused
 
 
 @pytest.mark.parametrize(
@@ -130,8 +130,8 @@ def test_the_wait_fails_when_the_plan_is_upset(rig, upset, cause):
     upset(rig)
     (failure,) = rig.settle().failures("p")
     assert cause in failure
-    assert not rig.world.cluster.nodes.hosts["n1"].used
-    assert not rig.world.cluster.storage.supply.held
+    assert not rig.core.cluster.nodes.hosts["n1"].used
+    assert not rig.core.storage.supply.held
 
 
 def test_a_claim_that_is_bound_before_its_volume_is_seen_keeps_waiting(rig):
@@ -180,7 +180,7 @@ def test_a_write_in_doubt_keeps_its_volume_after_the_pod_is_gone(rig, lands):
         assert rig.allowed("other") == ""
     else:
         assert rig.wait(DOUBT_LASTS).allowed("other") == "n1"
-    assert not rig.world.cluster.storage.supply.held
+    assert not rig.core.storage.supply.held
 
 
 def test_a_restart_resumes_without_writing_again(rig):
@@ -201,10 +201,10 @@ def test_a_trial_that_is_rolled_back_leaves_no_trace(rig):
     rig.volume("disk", "n1")
     rig.user("p", "data")
     rig.answer_writes(Outcome.REFUSED)
-    world = rig.settle().world
-    with world.ledger.trial():
-        world.ledger.charge(world.pods[rig.get("p").uid], world.cluster.nodes.hosts["n1"])
-        assert world.cluster.storage.supply.held
+    core = rig.settle().core
+    with core.ledger.trial():
+        core.ledger.charge(core.lifecycle.pods[rig.get("p").uid], core.cluster.nodes.hosts["n1"])
+        assert core.storage.supply.held
     assert rig.allowed("other") == "n1"
 
 

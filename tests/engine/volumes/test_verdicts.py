@@ -254,6 +254,6 @@ def test_unrelated_storage_changes_wake_nobody(rig):
     rig.storage.remove(Attachment, "va")
     rig.limit(6)
     rig.engine.apply(rig.cluster.watch, rig.now)
-    assert not rig.world.cluster.signals.fired
+    assert not rig.core.cluster.signals.fired
     rig.volume("wanted", "n2")
     assert rig.settle().placed() == {"p": "n2"}

@@ -98,7 +98,7 @@ async def test_usage_over_time_moves_by_the_second_and_is_bounded():
     kept = sim.recorder.memory
     for second in range(4):
         sim.pod(f"p{second}", namespace="ab"[second % 2])
-        kept.sample(sim.settle().world, sim.now)
+        kept.sample(sim.settle().view, sim.now)
         sim.wait(1)
     async with open_site(sim) as site:
         usage = (await site.get(f"{API}/overview"))["usage"]

@@ -1,51 +1,61 @@
 """From a pod's state to what is in its way, by asking what the dispatcher would ask."""
 
 from corral.engine.explain import wording
-from corral.engine.explain.finding import Finding
+from corral.engine.explain.evidence import Evidence
+from corral.engine.explain.finding import Finding, obstructed
 from corral.engine.explain.gangs import held_back
+from corral.engine.explain.holders import held_quota, held_room, holder_in_the_way
 from corral.engine.explain.limits import no_quota, no_slot
 from corral.engine.explain.nodes import no_node, survey_nodes
-from corral.engine.explain.obstacles import obstructed
 from corral.engine.explain.report import Cause
-from corral.engine.explain.what_if import what_if
-from corral.engine.filters.fit import Fit
-from corral.engine.gangs.coordinator import TIMEOUT_MESSAGE
-from corral.engine.gangs.gang import Gang, Phase
-from corral.engine.placer import NoSlot, Obstacle
-from corral.engine.pods import BINDING, BOUND, DISMISSED, GONE, HELD, NEW, NOMINATED, TrackedPod
-from corral.engine.world import World
+from corral.engine.reasons import HeldQuota, NoSlot, Unsupported, VolumeProblem
+from corral.engine.rules.fit import Fit
+from corral.engine.state.gangs import Gang, Phase
+from corral.engine.state.pods import (
+    BINDING,
+    BOUND,
+    DISMISSED,
+    GONE,
+    HELD,
+    NEW,
+    NOMINATED,
+    TrackedPod,
+)
+from corral.engine.state.timers import Due
+from corral.model.gangs import TIMEOUT_MESSAGE
 
 
-def diagnose(world: World, pod: TrackedPod) -> Finding:
+def diagnose(evidence: Evidence, pod: TrackedPod) -> Finding:
     """Say why a pod is where it is. The cost does not grow with the number of pods."""
     state = pod.state
     if state is NEW:
-        return _new(world, pod)
+        return _new(evidence, pod)
     if state in (DISMISSED, GONE):
         return _ended(pod)
     if state is BOUND:
-        return _bound(world, pod)
+        return _bound(pod)
     if state is BINDING:
-        tries = pod.errand.failures if pod.errand else 0
+        tries = write.failures if (write := evidence.binder.writes.get(pod)) else 0
         attempts = wording.counted(tries, "attempt")
         trouble = f" The API server has failed {attempts}." if tries else ""
         return Finding(Cause.BINDING, f"It is being bound to node {pod.place.name}.{trouble}")
-    if gang := unstarted_gang(pod):
-        return held_back(world, gang)
+    is_backing_off = evidence.timers.is_set(Due.POD_RETRIED, pod)
+    if not is_backing_off and (gang := unstarted_gang(pod)):
+        return held_back(evidence, gang)
     if state is NOMINATED:
         summary = f"It waits for preempted pods to leave node {pod.place.name}."
         return Finding(Cause.NOMINATED, summary, ["Wait for their grace period to end."])
     if state is HELD:
-        return _held(pod)
-    if pod.cohort is None:
+        return _held(evidence, pod)
+    if pod not in evidence.line.cohort_of:
         summary = f"It is backing off after {wording.counted(pod.refusals, 'failed attempt')}: "
         remedy = "Fix that error. The pod is tried again after a pause that doubles each time."
         return Finding(Cause.BACKING_OFF, f"{summary}{_last_cause(pod)}.", [remedy])
-    return _in_line(world, pod)
+    return _in_line(evidence, pod)
 
 
 def unstarted_gang(pod: TrackedPod) -> Gang | None:
-    gang = pod.squad.gang if pod.squad else None
+    gang = pod.role.gang if pod.role else None
     return gang if gang and gang.phase not in (Phase.RUNNING, Phase.ENDED) else None
 
 
@@ -53,18 +63,19 @@ def _last_cause(pod: TrackedPod) -> str:
     return pod.story[-1][2].removesuffix(".")
 
 
-def _new(world: World, pod: TrackedPod) -> Finding:
+def _new(evidence: Evidence, pod: TrackedPod) -> Finding:
     if pod.spec.gated:
         remedy = "Remove its spec.schedulingGates, or wait for the controller that set them."
         summary = "It has scheduling gates, so no scheduler may consider it yet."
         return Finding(Cause.GATED, summary, [remedy])
-    if pod in world.admission.arrivals:
+    if pod in evidence.arrivals:
         return Finding(Cause.ARRIVING, "It has just been seen, and is about to get its queue.")
-    if (world.admission, pod.spec.namespace) in world.timers:
+    if evidence.timers.is_set(Due.NAMESPACE_ABSENT, pod.spec.namespace):
         summary = f"It waits a moment for namespace {pod.spec.namespace} to be seen."
         return Finding(Cause.ARRIVING, summary)
     summary = f"It gets its queue once the groups of user {pod.submission.identity.user} are known."
-    remedy = f"If this lasts, check the {world.partition.resolver} group resolver in the log."
+    resolver = evidence.settings.partition.resolver
+    remedy = f"If this lasts, check the {resolver} group resolver in the log."
     return Finding(Cause.GROUPS, summary, [remedy])
 
 
@@ -83,12 +94,12 @@ def _ended(pod: TrackedPod) -> Finding:
     return Finding(Cause.REJECTED, f"It will never run: {dismissal}.", [remedy])
 
 
-def _bound(world: World, pod: TrackedPod) -> Finding:
+def _bound(pod: TrackedPod) -> Finding:
     node = pod.bound_to
     if pod.spec.submission is None:
         summary = f"It is not Corral's to schedule. It uses room on node {node}, and no quota."
         return Finding(Cause.FOREIGN, summary)
-    if pod in world.evictions.stuck:
+    if pod.stuck:
         summary = f"It should have left node {node} by now, so nobody counts on its room."
         return Finding(Cause.LEAVING, summary, ["Check its finalizers and its node's kubelet."])
     if pod.leaving:
@@ -99,29 +110,31 @@ def _bound(world: World, pod: TrackedPod) -> Finding:
     return Finding(Cause.BOUND, f"It is scheduled, on node {node}. The rest is up to the kubelet.")
 
 
-def _held(pod: TrackedPod) -> Finding:
+def _held(evidence: Evidence, pod: TrackedPod) -> Finding:
     has_room = f"It has room on node {pod.place.name}, and waits for"
-    replaced = _last_cause(pod).partition("it replaces ")[2]
-    has_claims = bool(pod.spec.constraints.claims)
-    if has_claims and not replaced:
-        told = pod.status.condition.message if pod.status else ""
-        awaited = told.partition(", and waits for ")[2] or "its volumes to be ready there"
+    if (awaited := evidence.binder.provisioner.awaited(pod)) is not None:
         remedy = "If this lasts, check its claims with kubectl describe pvc."
-        return Finding(Cause.VOLUMES, f"{has_room} {awaited}.", [remedy])
-    then = ", then for its volumes" if has_claims else ""
-    return Finding(Cause.PLACEHOLDER, f"{has_room} {replaced or 'its placeholder'} to leave{then}.")
+        summary = f"{has_room} {awaited or 'its volumes to be ready there'}."
+        return Finding(Cause.VOLUMES, summary, [remedy])
+    replaced = next(iter(evidence.binder.handovers.predecessors.get(pod, ())), None)
+    awaited = f"placeholder {replaced.spec.name}" if replaced else "its placeholder"
+    then = ", then for its volumes" if pod.spec.constraints.claims else ""
+    return Finding(Cause.PLACEHOLDER, f"{has_room} {awaited} to leave{then}.")
 
 
-def _in_line(world: World, pod: TrackedPod) -> Finding:
-    reserved = pod.host
-    seat = pod.squad.any_seat() if pod.squad and not pod.placeholder else None
-    with what_if(world, without=[pod, seat] if seat else [pod]):
-        barred = world.placer.barred(pod)
-        if isinstance(barred, Obstacle):
-            return obstructed(barred)
-        if isinstance(barred, NoSlot):
-            return no_slot(barred.quota)
-        fit = Fit(world.cluster, pod.spec)
+def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
+    reserved, role = pod.host, None if pod.placeholder else pod.role
+    placeholder = next(role.open_placeholders(), None) if role else None
+    with evidence.what_if(without=[pod, placeholder] if placeholder else [pod]):
+        barred = evidence.planner.barred(pod, behind_holds=placeholder is None)
+        match barred and barred.reason:
+            case Unsupported() | VolumeProblem() as reason:
+                return obstructed(reason)
+            case NoSlot() if barred and barred.quota:
+                return no_slot(barred.quota)
+            case HeldQuota(limit, holder):
+                return held_quota(limit, holder)
+        fit = Fit(evidence.cluster, pod.spec)
         if finding := no_quota(pod.owner, pod.spec.request):
             finding.nodes = survey_nodes(fit)
         elif fit.feasible().any():
@@ -137,7 +150,9 @@ def _in_line(world: World, pod: TrackedPod) -> Finding:
                     f"Node {reserved.name} is reserved for it, and takes no smaller pods "
                     f"until {until}."
                 )
-    if seat is not None:
+            elif found := holder_in_the_way(evidence, fit):
+                held_room(finding, *found, fit)
+    if placeholder is not None:
         finding.summary += " The room of its placeholder is not enough for it."
         finding.remedies.append("Make its task group's minResource and rules match the pod's.")
         finding.seeks_room = False

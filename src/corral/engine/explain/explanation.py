@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 from corral.engine.explain import wording
 from corral.engine.explain.diagnosis import diagnose, unstarted_gang
+from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.gangs import deadline_note, gang_progress
 from corral.engine.explain.limits import limit_hits
-from corral.engine.explain.place import Standing
+from corral.engine.explain.place import PlaceInLine
 from corral.engine.explain.preemption import prospect, under_way
 from corral.engine.explain.report import Cause, Explanation, Moment, Preemption
-from corral.engine.gangs.gang import Phase
-from corral.engine.pods import (
+from corral.engine.state.gangs import Phase
+from corral.engine.state.pods import (
     BINDING,
     BOUND,
     DISMISSED,
@@ -19,10 +20,10 @@ from corral.engine.pods import (
     NOMINATED,
     WAITING,
     PodState,
+    Request,
     TrackedPod,
 )
-from corral.engine.queues.queue import RECOVERY_PATH
-from corral.engine.world import World
+from corral.engine.state.queues.queue import RECOVERY_PATH
 
 _HOPELESS = "It would not help: even with every other pod gone, there would be no place."
 _NO_USE = {
@@ -31,22 +32,23 @@ _NO_USE = {
 }
 
 
-def explain(world: World, pod: TrackedPod, now: float | None = None) -> Explanation:
+def explain(evidence: Evidence, pod: TrackedPod, now: float | None = None) -> Explanation:
     """Explain a pod, between two steps. `now` defaults to the time of the last step.
 
     This counts the pods and applications of its queue. For many pods, `diagnose` is cheaper.
     """
-    now = max(world.now, now or 0.0)
+    now = max(evidence.timers.now, now or 0.0)
     spec, app = pod.spec, pod.tenant.app if pod.tenant else None
-    finding = diagnose(world, pod)
+    finding = diagnose(evidence, pod)
     gang = unstarted_gang(pod)
-    asker = (gang and gang.ticket) or pod
-    standing = Standing(world, asker) if asker.cohort and finding.cause != Cause.NOMINATED else None
+    asker = (gang and gang.request) or pod
+    is_in_line = asker in evidence.line.cohort_of and finding.cause != Cause.NOMINATED
+    in_line = PlaceInLine(evidence, asker) if is_in_line else None
     notes = list(_notes(pod, now))
-    if standing and finding.cause in (Cause.NODES, Cause.GANG):
-        crowd = standing.crowded_out()
+    if in_line and finding.cause in (Cause.NODES, Cause.GANG):
+        crowd = in_line.crowded_out()
         notes += [f"More nodes would not be enough: {crowd}."] if crowd else []
-    preemption, remedies = _preemption(world, asker, finding, now), finding.remedies
+    preemption, remedies = _preemption(evidence, asker, finding, now), finding.remedies
     if preemption and preemption.helps and finding.seeks_room:
         remedies = ["Wait for preemption to make room.", *remedies]
     return Explanation(
@@ -65,10 +67,10 @@ def explain(world: World, pod: TrackedPod, now: float | None = None) -> Explanat
         user=spec.submission.identity.user if spec.submission else None,
         queue=app.queue.path if app else None,
         placed_by=app.placed_by if app else None,
-        place=standing.place() if standing else None,
+        place=in_line.place() if in_line else None,
         limits=limit_hits(finding.shortages),
         nodes=finding.nodes,
-        gang=gang_progress(pod.squad.gang) if pod.squad else None,
+        gang=gang_progress(pod.role.gang) if pod.role else None,
         preemption=preemption,
         remedies=remedies,
         notes=notes,
@@ -97,15 +99,17 @@ def _narrate(state: PodState, cause: str, *, is_first: bool) -> str:
     return f"Dismissed: {cause}" if state is DISMISSED else f"Ended: {cause}"
 
 
-def _preemption(world: World, asker: TrackedPod, finding: Finding, now: float) -> Preemption | None:
+def _preemption(
+    evidence: Evidence, asker: Request, finding: Finding, now: float
+) -> Preemption | None:
     if finding.cause is Cause.NOMINATED:
-        return under_way(asker.plan)
-    if asker.cohort is None:
+        return under_way(evidence.binder.evictions.of_hold.get(asker.hold) if asker.hold else None)
+    if asker not in evidence.line.cohort_of:
         return None
     if finding.hopeless:
         return Preemption(False, _HOPELESS)
     if finding.seeks_room:
-        return prospect(world, asker, now)
+        return prospect(evidence, asker, now)
     reason = _NO_USE.get(finding.cause)
     return Preemption(False, reason) if reason else None
 
@@ -125,5 +129,5 @@ def _notes(pod: TrackedPod, now: float) -> Iterator[str]:
             f"Its application found no node {wording.counted(app.misses, 'time')}, so it goes last "
             f"for {wording.duration(app.backed_off_until - now)}, or until room is freed."
         )
-    if gang and gang.phase is Phase.WAITING and gang.timer_started:
+    if gang and gang.phase is Phase.WAITING and gang.deadline is not None and not gang.has_run:
         yield deadline_note(gang)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from corral.engine.explain.report import Cause, NodeSurvey
-from corral.engine.queues.quotas import Quota
+from corral.engine.reasons import Unsupported, VolumeProblem
+from corral.engine.state.queues.quotas import Quota
 
 APPLICATIONS = "applications"
 
@@ -26,3 +27,13 @@ class Finding:
     """It lacks room or quota and has its turn, so the engine considers preemption for it."""
     hopeless: bool = False
     """It would not fit even if every other pod ended."""
+
+
+def obstructed(reason: Unsupported | VolumeProblem) -> Finding:
+    """Explain what no node and no quota would cure."""
+    detail = reason.detail.removesuffix(".")
+    if isinstance(reason, Unsupported):
+        remedy = "Create the pod again without that, or give it to another scheduler."
+        return Finding(Cause.UNSUPPORTED, f"Corral cannot schedule it: {detail}.", [remedy])
+    remedy = "Check its claims with kubectl describe pvc. It is tried again when they change."
+    return Finding(Cause.VOLUMES, f"It waits for its volumes: {detail}.", [remedy])

@@ -2,28 +2,30 @@
 
 from itertools import islice
 
-from corral.engine.explain import wording
-from corral.engine.explain.finding import Finding
+from corral.engine import reasons
+from corral.engine.explain import conditions, wording
+from corral.engine.explain.evidence import Evidence
+from corral.engine.explain.finding import Finding, obstructed
+from corral.engine.explain.holders import held_quota
 from corral.engine.explain.limits import no_quota, no_slot
 from corral.engine.explain.nodes import ADD_A_NODE, WAIT, no_node
-from corral.engine.explain.obstacles import obstructed
 from corral.engine.explain.report import Cause, GangProgress, GroupProgress
-from corral.engine.explain.what_if import what_if
-from corral.engine.filters.fit import Fit
-from corral.engine.gangs.assembly import copies_that_fit, need_of
-from corral.engine.gangs.gang import Batches, Gang, Phase, Squad
-from corral.engine.placer import NoQuota, NoSlot, Obstacle
-from corral.engine.pods import BOUND
-from corral.engine.world import World
-from corral.model.resources import Amounts
+from corral.engine.plan.counting import copies_by_node, hardest_first
+from corral.engine.rules.fit import Fit
+from corral.engine.state.gangs import Gang, GangRequest, Phase, Role
+from corral.engine.state.holds import PROMISED
+from corral.engine.state.nodes.table import Host
+from corral.engine.state.pods import BOUND, SEATED, TrackedPod
+from corral.model.resources import Amounts, total
 
 MAX_TRIED = 100
 """How many members are placed on trial in search of one that does not fit."""
 
 
 def gang_progress(gang: Gang) -> GangProgress:
-    squads = gang.squads.values() if gang.spec else [gang.others]
-    groups = [_group_progress(squad) for squad in squads]
+    roles = gang.roles.values() if gang.spec else [gang.others]
+    ready = ready_members(gang.request)
+    groups = [_group_progress(role, ready) for role in roles]
     return GangProgress(
         title=gang.title,
         phase=gang.phase,
@@ -35,84 +37,125 @@ def gang_progress(gang: Gang) -> GangProgress:
     )
 
 
-def _group_progress(squad: Squad) -> GroupProgress:
-    group, first = squad.group, next(iter(squad.members), None)
-    seated = sum(seat.host is not None for seat in squad.seats.values())
+def _group_progress(role: Role, ready: set[TrackedPod]) -> GroupProgress:
+    group, first = role.group, next(iter(role.members), None)
+    seated = sum(each.state in SEATED for each in role.placeholders.values())
     return GroupProgress(
         name=group.name if group else "members",
-        minimum=squad.minimum,
-        present=len(squad.members),
-        missing=max(0, squad.minimum - squad.finished - len(squad.members)),
-        placed=squad.placed,
-        finished=squad.finished,
+        minimum=role.minimum,
+        present=len(role.members),
+        missing=max(0, role.minimum - role.finished - len(role.members)),
+        placed=role.placed,
+        finished=role.finished,
         placeholders=seated,
-        lacking=max(0, -squad.surplus - seated),
+        lacking=max(0, -role.surplus - seated - sum(pod.role is role for pod in ready)),
         request=dict(group.request if group else first.spec.request if first else {}),
     )
 
 
-def held_back(world: World, gang: Gang) -> Finding:
-    """Explain any member of a gang that has not started."""
+def held_back(evidence: Evidence, gang: Gang) -> Finding:
+    """Explain any member that waits for the rest of its gang."""
+    request = gang.request
     if gang.phase is Phase.GATHERING:
         return _gathering(gang)
     if gang.phase is Phase.STARTING:
-        seats = gang.seats()
-        bound = sum(seat.state is BOUND for seat in seats)
-        summary = "Its gang has all its room, and starts once its placeholders are bound: "
-        return Finding(Cause.GANG, f"{summary}{bound:,} of {len(seats):,} are.")
-    if gang.is_clearing:
-        return Finding(Cause.NOMINATED, "Its gang has its room once preempted pods have left.")
-    batches = gang.lacking()
-    if gang.ticket is None or not batches:
+        return _starting(evidence, gang)
+    if request is None or not request.batches:
         return Finding(Cause.TURN, "Its gang is about to be tried.")
-    match world.gangs.collecting.assembly.barred(batches) or world.gangs.pod_groups.barred(gang):
-        case Obstacle() as obstacle:
-            finding = obstructed(obstacle)
+    if request.hold is not None and request.hold.strength is PROMISED:
+        return Finding(Cause.NOMINATED, "Its gang has its room once preempted pods have left.")
+    barred = evidence.planner.barred(request)
+    match barred and barred.reason:
+        case reasons.Unsupported() | reasons.VolumeProblem() as reason:
+            finding = obstructed(reason)
             finding.summary = f"A member of its gang cannot be placed. {finding.summary}"
             return finding
-        case NoSlot(quota):
-            return no_slot(quota)
-        case NoQuota(quota):
+        case reasons.NoSlot() if barred and barred.quota:
+            return no_slot(barred.quota)
+        case reasons.HeldQuota(limit, holder) if gang.obstacle is None:
+            return held_quota(limit, holder)
+    for quota in request.needs:
+        if gang.obstacle == reasons.MinResources(quota.title):
             summary = f"It waits for quota: the minResources of {gang.title} do not fit in the "
             summary += f"{wording.quantities(quota.headroom())} that {quota.title} has left."
             remedies = [f"Wait for pods of {quota.title} to end, or raise its maximum."]
             return Finding(Cause.QUOTA, summary, [*remedies, "Lower minResources."])
-    return _short_of_room(world, gang, batches)
+    return _short_of_room(evidence, request)
 
 
 def _gathering(gang: Gang) -> Finding:
-    if gang.pod_group is None or not gang.complaint:
+    if gang.pod_group is None or gang.obstacle is None:
         return Finding(Cause.GANG, "It waits a moment for the rest of its gang to be created.")
-    remedy = f"Create {gang.title} in namespace {gang.pod_group[0]}, or correct the pod's label."
-    if not gang.complaint.endswith("does not exist"):
-        remedy = "Create the missing pods, or lower the PodGroup's minMember."
-    return Finding(Cause.POD_GROUP, f"It waits for its gang: {gang.complaint}.", [remedy])
+    remedy = "Create the missing pods, or lower the PodGroup's minMember."
+    if isinstance(gang.obstacle, reasons.GroupAbsent):
+        remedy = (
+            f"Create {gang.title} in namespace {gang.pod_group[0]}, or correct the pod's label."
+        )
+    summary = f"It waits for its gang: {gang.title} {conditions.gang_obstacle(gang.obstacle)}."
+    return Finding(Cause.POD_GROUP, summary, [remedy])
 
 
-def _short_of_room(world: World, gang: Gang, batches: Batches) -> Finding:
-    assert gang.ticket is not None
-    progress = gang_progress(gang)
-    some = "all" if progress.lacking == progress.minimum > 1 else f"{progress.lacking:,} of"
-    lacks = f"{some} its {wording.counted(progress.minimum, 'member')}"
-    finding = no_quota(gang.ticket.owner, need_of(batches), "its gang")
+def _starting(evidence: Evidence, gang: Gang) -> Finding:
+    summary = "Its gang has all its room, and starts once"
+    for pod in gang.members():
+        if awaited := evidence.binder.provisioner.awaited(pod):
+            remedy = "If this lasts, check its claims with kubectl describe pvc."
+            summary = f"{summary} its volumes are ready. It waits for {awaited}."
+            return Finding(Cause.VOLUMES, summary, [remedy])
+    placeholders = gang.placeholders()
+    bound = sum(each.state is BOUND for each in placeholders)
+    summary = f"{summary} its placeholders are bound: {bound:,} of {len(placeholders):,} are."
+    return Finding(Cause.GANG, summary)
+
+
+def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
+    gang, hold = request.gang, request.hold
+    minimum = gang_progress(gang).minimum
+    finding = no_quota(request.owner, request.needs[request.owner.app.queue], "its gang")
     if finding is None:
-        finding = _first_misfit(world, gang, batches)
+        finding = _first_misfit(evidence, request)
         if finding is None:
             return Finding(Cause.TURN, "Its gang has room, and is about to be tried.")
+        ready = ready_members(request)
+        unready = [pod for batch in request.batches for pod in batch if pod not in ready]
+        short, need = len(unready), total(pod.spec.request for pod in unready)
+        some = "all" if short == minimum > 1 else f"{short:,} of"
+        lacks = f"{some} its {wording.counted(minimum, 'member')}"
         finding.cause = Cause.GANG
         finding.summary = f"Its gang lacks room for {lacks}. {finding.summary}"
-        finding.remedies = _for_all_members(finding, need_of(batches))
+        finding.remedies = _for_all_members(finding, need)
     finding.seeks_room = True
-    if gang.complaint.startswith("cannot"):
-        finding.summary = f"Its gang {gang.complaint}."
-        finding.remedies = [each for each in finding.remedies if not each.startswith("Wait")]
-        finding.remedies.append("Make the gang smaller: fewer members, or smaller ones.")
-        finding.hopeless = True
-    elif gang.complaint.startswith("lacks"):
-        finding.summary = f"Its gang {gang.complaint}."
+    if hold is not None and hold.awaited:
+        names = [host.name for host in hold.awaited[:3]]
+        nodes = f"node{'s' * (len(hold.awaited) > 1)} {wording.listing(names, len(hold.awaited))}"
+        finding.summary += f" It holds its place, and waits for pods to end on {nodes}."
+    if gang.obstacle is not None and (clause := conditions.gang_obstacle(gang.obstacle)):
+        finding.summary = f"Its gang {clause}."
+    if isinstance(gang.obstacle, reasons.BehindGang):
         finding.remedies.insert(0, "Wait for that gang to start, or give this one more priority.")
         finding.seeks_room = False
+    elif isinstance(gang.obstacle, reasons.NeverFits | reasons.ExceedsLimit):
+        finding.remedies = [each for each in finding.remedies if not each.startswith("Wait")]
+        finding.remedies.append("Make the gang smaller: fewer members, or smaller ones.")
+        finding.hopeless = conditions.is_impossible(gang.obstacle)
     return finding
+
+
+def ready_members(request: GangRequest | None) -> set[TrackedPod]:
+    """Return the members whose held room is free already."""
+    by_host: dict[Host, list[TrackedPod]] = {}
+    for pod, host in request.hold.members.items() if request and request.hold else ():
+        by_host.setdefault(host, []).append(pod)
+    ready = set()
+    for host, pods in by_host.items():
+        taken = total(pod.spec.request for pod in pods)
+        for pod in pods:
+            if all(
+                host.free(name) + taken[name] >= most for name, most in pod.spec.request.items()
+            ):
+                taken.update({name: taken[name] - most for name, most in pod.spec.request.items()})
+                ready.add(pod)
+    return ready
 
 
 def _for_all_members(finding: Finding, need: Amounts) -> list[str]:
@@ -123,31 +166,36 @@ def _for_all_members(finding: Finding, need: Amounts) -> list[str]:
     return [*wait, *rules, add]
 
 
-def _first_misfit(world: World, gang: Gang, batches: Batches) -> Finding | None:
-    """Place members on trial until one fits nowhere, and explain that one."""
-    cluster = world.cluster
-    ordered = world.gangs.collecting.assembly.hardest_first(batches[:MAX_TRIED])
-    reserved = [pod for pod in world.reservations.held if pod.squad and pod.squad.gang is gang]
-    with what_if(world, without=reserved):
-        members = (pod for batch in ordered for pod in batch)
-        for pod in islice(members, MAX_TRIED):
-            fit = Fit(cluster, pod.spec)
-            if (host := fit.best()) is None:
-                finding = no_node(fit)
-                group = pod.submission.task_group
-                subject = f"The next one, of task group {group}," if group else "The next one"
-                finding.summary = subject + finding.summary.removeprefix("It")
-                return finding
-            world.ledger.charge(pod, host)
-    if sum(map(len, batches)) <= MAX_TRIED:
+def misfit(evidence: Evidence, request: GangRequest) -> Fit | None:
+    """In a trial, charge members until one fits nowhere, and return the filters for that one."""
+    batches = request.batches[:MAX_TRIED]
+    fits = [Fit(evidence.cluster, batch[0].spec) for batch in batches]
+    for pod in islice((pod for it in hardest_first(fits) for pod in batches[it]), MAX_TRIED):
+        fit = Fit(evidence.cluster, pod.spec)
+        if (host := fit.best()) is None:
+            return fit
+        if pod.host is None and pod.tenant is not None:
+            evidence.ledger.charge(pod, host)
+    return None
+
+
+def _first_misfit(evidence: Evidence, request: GangRequest) -> Finding | None:
+    cluster = evidence.cluster
+    with evidence.what_if(without=request.hold.members if request.hold else ()):
+        for batch in request.batches if request.size > MAX_TRIED else ():
+            room = int(copies_by_node(Fit(cluster, batch[0].spec), cluster.nodes.free).sum())
+            if MAX_TRIED <= room < len(batch):
+                size = wording.quantities(batch[0].spec.request)
+                summary = f"The nodes have room for {room:,} of the {len(batch):,} that need {size}"
+                return Finding(Cause.GANG, f"{summary} each.")
+        if fit := misfit(evidence, request):
+            finding = no_node(fit)
+            group = fit.pod.submission and fit.pod.submission.task_group
+            subject = f"The next one, of task group {group}," if group else "The next one"
+            finding.summary = subject + finding.summary.removeprefix("It")
+            return finding
+    if request.size <= MAX_TRIED:
         return None
-    for batch in ordered:
-        if (room := copies_that_fit(cluster.nodes, batch[0].spec)) < len(batch):
-            size = wording.quantities(batch[0].spec.request)
-            summary = (
-                f"The nodes have room for {room:,} of the {len(batch):,} that need {size} each."
-            )
-            return Finding(Cause.GANG, summary)
     return Finding(Cause.GANG, "No way was found to place them all at once.")
 
 
@@ -158,4 +206,6 @@ def deadline_note(gang: Gang) -> str:
     else:
         fate = "fails" if gang.spec.hard else "is scheduled as ordinary pods"
     limit = wording.duration(gang.timeout)
+    if gang.written_timeout is None:
+        return f"If the gang has waited {limit}, and no pod in its way has ended lately, it {fate}."
     return f"If the gang is not whole within {limit} of first finding room, it {fate}."

@@ -4,19 +4,20 @@ from collections.abc import Iterator
 from heapq import nlargest
 from itertools import islice
 
-from corral.engine.applications import Application, Tenant
 from corral.engine.explain import wording
+from corral.engine.explain.conditions import no_slots
 from corral.engine.explain.finding import APPLICATIONS, Finding, Shortage
 from corral.engine.explain.report import Cause, Holder, LimitHit
-from corral.engine.queues.queue import Queue
-from corral.engine.queues.quotas import Quota
+from corral.engine.state.applications import Application, Tenant
+from corral.engine.state.queues.queue import Queue
+from corral.engine.state.queues.quotas import Quota
 from corral.model.resources import Amounts
 
 MAX_HOLDERS = 5
 
 
 def no_slot(quota: Quota) -> Finding:
-    summary = f"It waits for its application's turn: {quota.describe_slots()}."
+    summary = f"It waits for its application's turn: {no_slots(quota)}."
     remedies = [
         "Wait for one of those applications to end.",
         f"Raise maxapplications for {quota.title}.",

@@ -5,24 +5,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from corral.engine.explain import wording
+from corral.engine.explain.conditions import MAX_REASONS
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.report import Cause, NearestMiss, NodeSurvey, Refusal
-from corral.engine.filters.base import Filter, Relief
-from corral.engine.filters.fit import MAX_REASONS, Fit, static_filters
-from corral.engine.filters.node_affinity import NodeAffinity
-from corral.engine.filters.taints import Cordon, Taints
-from corral.engine.gangs.gang import Phase
-from corral.engine.nodes.table import Host, Mask
-from corral.engine.pods import BINDING, BOUND, WAITING, TrackedPod
+from corral.engine.rules.base import EvictionHelps, Filter
+from corral.engine.rules.fit import Fit, static_filters
+from corral.engine.state.gangs import Phase, title_of
+from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.pods import BINDING, BOUND, WAITING, TrackedPod
 
 WAIT = "Wait for pods on node"
 ADD_A_NODE = "Add a node"
 _IN_SUMMARY = 3
-_CURES: dict[type[Filter], str] = {
-    Cordon: "Uncordon a node",
-    Taints: "Add a toleration",
-    NodeAffinity: "Change its node selector or affinity, or label a node",
-}
 
 
 def no_node(fit: Fit, reserved: Host | None = None) -> Finding:
@@ -58,7 +52,8 @@ class _Jury:
             self._refused[each] = nodes.present & ~passed
         self._votes = np.sum(list(self._refused.values()), axis=0)
         self._lasting_votes = np.sum(
-            [self._refused[each] for each in rules if each.relief is Relief.NONE], axis=0
+            [self._refused[each] for each in rules if each.eviction_helps is EvictionHelps.NEVER],
+            axis=0,
         )
         self._eligible: Mask = nodes.present & (self._lasting_votes == 0)
         self._large_enough = fit.room.large_enough()
@@ -69,7 +64,7 @@ class _Jury:
 
     def survey(self) -> NodeSurvey:
         refusals = [
-            Refusal(number, reason, each.relief is Relief.NONE)
+            Refusal(number, reason, each.eviction_helps is EvictionHelps.NEVER)
             for each, reasons in self._fit.verdicts()
             for reason, number in _commonest(reasons)[:MAX_REASONS]
         ]
@@ -110,13 +105,15 @@ class _Jury:
         elif host and (short := fit.room.shortfall(host)):
             yield f"{WAIT} {host.name} to free {wording.quantities(short)}."
         for each, refused in self._refused.items():
-            if each is fit.room or (self.hopeless and each.relief is not Relief.NONE):
+            if each is fit.room or (
+                self.hopeless and each.eviction_helps is not EvictionHelps.NEVER
+            ):
                 continue
             if reasons := each.explain(refused & lone):
                 reason, number = _commonest(reasons)[0]
-                cure = _CURES.get(type(each)) or (
+                cure = each.remedy or (
                     "Relax this rule"
-                    if each.relief is Relief.NONE
+                    if each.eviction_helps is EvictionHelps.NEVER
                     else "Wait for other pods to end, or relax this rule"
                 )
                 yield f"{cure}: {wording.nodes_that(number, reason)}, and {outcome}."
@@ -138,9 +135,7 @@ class _Jury:
     def _find_nearest(self) -> Host:
         """Prefer a node where waiting is enough, then few objections, then a small gap."""
         nodes = self._nodes
-        gap = np.zeros(nodes.size)
-        for resource, wanted in self._fit.pod.request.items():
-            gap += np.maximum(1 - nodes.free(resource) / float(wanted), 0)
+        gap = self._fit.room.gaps()
         hopeless = self._lasting_votes + ~self._large_enough
         host: Host = nodes.rows[np.lexsort((gap, self._votes, hopeless, ~nodes.present))[0]]
         return host
@@ -174,7 +169,9 @@ class _Jury:
 
 def _claimant(pod: TrackedPod) -> str:
     """A gang's stand-ins may exist nowhere but in the ledger, so their names would puzzle."""
-    gang = pod.squad.gang if pod.squad else None
+    if pod.virtual and pod.role is None and pod.tenant is not None:
+        return title_of(pod)
+    gang = pod.role.gang if pod.role else None
     return gang.title if gang and gang.phase is not Phase.RUNNING else str(pod.spec)
 
 

@@ -6,33 +6,33 @@ It only counts: nothing is sorted that could be long, and the line is not refres
 from collections.abc import Iterator
 from itertools import islice
 
-from corral.engine.applications import Application
+from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.report import Place
+from corral.engine.explain.reporter import Demand
 from corral.engine.line.lanes import Cohort
-from corral.engine.line.reporter import Claims
-from corral.engine.pods import TrackedPod
-from corral.engine.queues.queue import Queue
-from corral.engine.world import World
+from corral.engine.state.applications import Application
+from corral.engine.state.gangs import need_beyond_placeholder
+from corral.engine.state.pods import Request
+from corral.engine.state.queues.queue import Queue
 
 MAX_QUEUES = 5
 MAX_SURVEYED = 1000
 
 
-class Standing:
-    """Of a pod that is in the line, or of a gang's ticket."""
-
-    def __init__(self, world: World, pod: TrackedPod) -> None:
-        assert pod.cohort is not None
-        self._world, self._pod, self._cohort = world, pod, pod.cohort
-        self._queue = pod.cohort.lane.queue
-        rank = pod.cohort.app.rank
+class PlaceInLine:
+    def __init__(self, evidence: Evidence, request: Request) -> None:
+        self._line, self._nodes = evidence.line, evidence.cluster.nodes
+        self._request = request
+        self._cohort = own = self._line.cohort_of[request]
+        self._queue = own.lane.queue
+        rank = own.app.rank
         self._apps_ahead = [
-            app for app in self._queue.applications if app.cohorts and app.rank < rank
+            app for app in self._queue.applications if app in self._line.cohorts and app.rank < rank
         ]
-        key = pod.cohort.pods.key(pod)
+        key = own.requests.key(request)
         self._siblings_ahead = {
-            cohort: sum(map(key.__gt__, map(cohort.pods.key, cohort.pods)))
-            for cohort in pod.cohort.app.cohorts.values()
+            cohort: sum(map(key.__gt__, map(cohort.requests.key, cohort.requests)))
+            for cohort in own.siblings.values()
         }
         self._queues_ahead = list(self._rivals())
 
@@ -41,25 +41,25 @@ class Standing:
         position = 1 + ahead + sum(self._siblings_ahead.values())
         waiting = max(position, self._queue.pending.get("pods", 0))
         order = _order(self._queue)
-        if self._pod.urgent:
+        if self._request.urgent:
             return Place(1, waiting, 0, order, [], True)
         queues = [queue.path for queue in self._queues_ahead[:MAX_QUEUES]]
         return Place(position, waiting, len(self._apps_ahead), order, queues, False)
 
     def crowded_out(self) -> str:
         """Say which quota the pods ahead would use up before this one, if any."""
-        top, placer, claims = self._queue.top_limit, self._world.placer, Claims()
-        if top is None or self._pod.urgent:
+        top, demand = self._queue.top_limit, Demand()
+        if top is None or self._request.urgent:
             return ""
         for cohort in islice(self._cohorts_ahead(top), MAX_SURVEYED):
-            if cohort.lane.wait and not cohort.lane.wait.obstacle:
-                claims.take(cohort, placer.need(cohort.pods.first()))
-        within, beyond = claims.take(self._cohort, placer.need(self._pod))
+            if cohort.lane.wait and not cohort.lane.wait.is_obstructed:
+                demand.take(cohort, need_beyond_placeholder(cohort.requests.first()))
+        within, beyond = demand.take(self._cohort, need_beyond_placeholder(self._request))
         return beyond if self._siblings_ahead[self._cohort] >= within else ""
 
     def _rivals(self) -> Iterator[Queue]:
         """Yield the siblings that go first, at each level from the root down."""
-        capacity = self._world.cluster.nodes.capacity
+        capacity = self._nodes.capacity
         for queue in reversed(self._queue.lineage):
             if queue.parent is not None:
                 siblings = queue.parent.children.values()
@@ -72,13 +72,13 @@ class Standing:
     def _cohorts_ahead(self, top: Queue) -> Iterator[Cohort]:
         for rival in self._queues_ahead:
             if top in rival.lineage:
-                for lane in (lane for queue in rival.walk() for lane in queue.lanes):
+                for lane in (lane for queue in rival.walk() for lane in self._line.lanes_in(queue)):
                     yield from lane.cohorts
         apps: list[Application] = self._apps_ahead[:MAX_SURVEYED]
         for app in sorted(apps, key=lambda app: app.rank):
-            yield from app.cohorts.values()
-        first = self._cohort.pods.first_key()
-        yield from (each for each in self._siblings_ahead if each.pods.first_key() < first)
+            yield from self._line.cohorts[app].values()
+        first = self._cohort.requests.first_key()
+        yield from (each for each in self._siblings_ahead if each.requests.first_key() < first)
 
 
 def _order(queue: Queue) -> str:

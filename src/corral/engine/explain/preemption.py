@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 
-from corral.engine.explain import wording
+from corral.engine.execute.evictions import Eviction
+from corral.engine.explain import conditions, wording
+from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.report import Preemption
-from corral.engine.pods import TrackedPod
-from corral.engine.preemption import laws
-from corral.engine.preemption.evictions import Plan
-from corral.engine.queues.queue import Queue
-from corral.engine.world import World
+from corral.engine.plan import laws
+from corral.engine.reasons import Unlawful
+from corral.engine.state.pods import Request
+from corral.engine.state.queues.guarantees import guarantors, staying
+from corral.engine.state.queues.queue import Queue
 from corral.model.resources import Amounts
 
 MAX_NAMED = 5
@@ -18,26 +20,25 @@ _MAX_LEAVES = 1000
 _OPEN = ""
 
 
-def under_way(plan: Plan | None) -> Preemption:
-    if plan is None or not plan.victims:
+def under_way(eviction: Eviction | None) -> Preemption:
+    if eviction is None or not eviction.victims:
         return Preemption(True, "It gets the room of pods that are leaving already.")
-    victims = [str(pod.spec) for pod in islice(plan.victims, MAX_NAMED)]
-    verdict = f"It is preempting {wording.listing(victims, len(plan.victims))}."
+    victims = [str(pod.spec) for pod in islice(eviction.victims, MAX_NAMED)]
+    verdict = f"It is preempting {wording.listing(victims, len(eviction.victims))}."
     return Preemption(True, verdict, victims=victims)
 
 
-def prospect(world: World, pod: TrackedPod, now: float) -> Preemption:
-    """For a pod in the line, or a gang's ticket, that lacks room or quota."""
-    assert pod.cohort is not None
-    lane, request = pod.cohort.lane, pod.spec.request
+def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
+    """For a request in the line that lacks room or quota."""
+    lane, request = evidence.line.cohort_of[pod].lane, pod.spec.request
     leaf = lane.queue
-    last = f"{lane.preemption_note}." if lane.preemption_note else ""
-    if pod.submission.required_node is not None and not pod.virtual:
+    last = f"{conditions.no_victims(lane.no_victims)}." if lane.no_victims else ""
+    if pod.is_daemon:
         if pod.owner.lacks_quota(request):
             return Preemption(False, "It cannot preempt: that would not give it quota.")
         right = "It can run on one node only, so it may evict pods there that do not outrank it."
         return Preemption(not last, last or right, [right] if last else [])
-    if not world.partition.preemption:
+    if not evidence.settings.partition.preemption:
         return Preemption(False, "It cannot preempt: preemption is disabled.")
     if not pod.submission.may_preempt:
         return Preemption(False, "It cannot preempt: its preemptionPolicy is Never.")
@@ -45,7 +46,7 @@ def prospect(world: World, pod: TrackedPod, now: float) -> Preemption:
     if law := _law(pod):
         return Preemption(False, f"It cannot preempt: {law}.", guarantees)
     delay = leaf.properties.preemption_delay
-    by_law = _shields(world, pod, leaf)
+    by_law = _shields(evidence, pod, leaf)
     details = [*guarantees, *(_reach(law, paths) for law, paths in sorted(by_law.items()))]
     if (left := pod.spec.created + delay - now) > 0:
         if _OPEN not in by_law:
@@ -58,20 +59,21 @@ def prospect(world: World, pod: TrackedPod, now: float) -> Preemption:
     return Preemption(True, "It may preempt, and a search for victims is due.", details)
 
 
-def _law(pod: TrackedPod) -> str:
+def _law(pod: Request) -> str:
     account, request = pod.owner.account, pod.spec.request
     if laws.is_guaranteed(account.queue, request):
         for quota in account.quotas:
             if not isinstance(quota, Queue) and quota.shortfall(request):
                 return f"that would not lift the limit of {quota.title}"
-    return laws.disqualification(account.queue, request)
+    law = laws.disqualification(account.queue, request)
+    return conditions.objection(law) if law else ""
 
 
 def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:
     if not laws.is_guaranteed(leaf, request):
         yield "Only a queue below its guarantee may take room from others."
-    for queue in laws.guarantors(leaf):
-        owed, used = queue.guaranteed, partial(laws.staying, queue)
+    for queue in guarantors(leaf):
+        owed, used = queue.guaranteed, partial(staying, queue)
         if beyond := laws.beyond(queue, owed, request):
             name = min(beyond)
             yield (
@@ -86,15 +88,16 @@ def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:
             yield f"It fits in the guarantee of {queue.title}: {wording.listing(shares)} in use."
 
 
-def _shields(world: World, pod: TrackedPod, leaf: Queue) -> dict[str, list[str]]:
+def _shields(evidence: Evidence, pod: Request, leaf: Queue) -> dict[str, list[str]]:
     """Sort the other queues that use anything by the law that protects them, if one does."""
     boundary = laws.fence(leaf, pod.spec.request)
-    others = (each for each in world.tree.queues.values() if each.used and each.applications)
+    others = (each for each in evidence.tree.queues.values() if each.used and each.applications)
     by_law: dict[str, list[str]] = {}
     for other in islice(others, _MAX_LEAVES):
         if other is not leaf:
             found = laws.exposure(leaf, pod.spec.priority, boundary, other)
-            by_law.setdefault(found if isinstance(found, str) else _OPEN, []).append(other.path)
+            law = conditions.objection(found) if isinstance(found, Unlawful) else _OPEN
+            by_law.setdefault(law, []).append(other.path)
     return by_law
 
 

@@ -28,6 +28,8 @@ class Cause(StrEnum):
     NODES = "nodes"
     GANG = "gang"
     POD_GROUP = "podGroup"
+    HELD = "held"
+    """It would run, but for room or quota that is held for another request."""
     RESERVED = "reserved"
     NOMINATED = "nominated"
     BACKING_OFF = "backingOff"

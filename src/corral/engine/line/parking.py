@@ -1,4 +1,4 @@
-"""Where a lane waits once its first pod cannot run, and what brings it back.
+"""Where a lane waits once its first request cannot run, and what brings it back.
 
 A parked lane costs nothing until a signal that it could profit from. Freed room or quota is
 matched against all the lanes that wait for it in one pass over their columns. One pod's
@@ -6,93 +6,103 @@ departure rarely serves more than one of them, so they are recalled one at a tim
 until none fits any more or the choosing has cost as much as waking them all would.
 """
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
 
-from corral.engine.filters.taints import CORDON, untolerated
-from corral.engine.line.lanes import Lane
+from corral.engine.line.lanes import Lane, Wait
 from corral.engine.line.waitlist import RoomList, WaitList
-from corral.engine.nodes.table import Host, Mask
-from corral.engine.queues.quotas import Quota
-from corral.engine.signals import Topic
+from corral.engine.reasons import HeldQuota, NoSlot
+from corral.engine.rules.taints import CORDON, untolerated
+from corral.engine.state.cluster import Cluster
+from corral.engine.state.gangs import GangRequest
+from corral.engine.state.holds import Holds
+from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.queues.guarantees import guarantors
+from corral.engine.state.queues.quotas import Quota
+from corral.engine.state.ranking import Key
+from corral.engine.state.timers import Due, Timers
 from corral.model.constraints import NodeRules
 from corral.model.nodes import Node
-from corral.model.pods import Condition
-from corral.model.resources import Amounts
-
-if TYPE_CHECKING:
-    from corral.engine.world import World
+from corral.model.resources import Amounts, total
 
 _SLOT = " application"
 """Stands for one of `maxapplications` among a quota's resources."""
 _WAKES_PER_TURN = 500
 
 
-class Wait(NamedTuple):
-    topics: tuple[Topic, ...]
-    quota: Quota | None = None
-    on_room: bool = False
-    obstacle: Condition | None = None
-    """A cause that has nothing to do with room or quota."""
+Order = Callable[[list[Lane]], list[Key]]
 
 
 class Parking:
-    def __init__(self, world: "World") -> None:
-        self._world = world
-        self._signals = world.cluster.signals
-        self.room = RoomList(world.cluster.nodes)
+    def __init__(self, cluster: Cluster, holds: Holds, timers: Timers) -> None:
+        self._signals = cluster.signals
+        self._holds = holds
+        self._timers = timers
+        self.room = RoomList(cluster.nodes)
         self.count = 0
-        self._by_quota: dict[Quota, WaitList] = {}
+        self._by_quota: dict[tuple[Quota, bool], WaitList] = {}
+        """True is for the lanes that must also leave free what holds keep."""
+        self.gangs_by_quota: dict[Quota, dict[Lane, None]] = {}
+        self.thwarted: dict[Lane, None] = {}
+        """Lanes that could preempt if usage, or a budget, were different."""
         self._open_hosts: dict[Host, None] = {}
-        self._open_quotas: dict[Quota, None] = {}
+        self._open_quotas: dict[tuple[Quota, bool], None] = {}
         self._waking: dict[Lane, None] = {}
 
     @property
     def busy(self) -> bool:
         return bool(self._signals.fired or self._waking or self._open_hosts or self._open_quotas)
 
-    def for_room(self, lane: Lane, request: Amounts, useful: Mask, topics: Iterable[Topic]) -> None:
-        self.room.add_with(lane, request, useful)
-        self._park(lane, Wait(tuple(dict.fromkeys(topics)), on_room=True))
+    @property
+    def is_waking(self) -> bool:
+        return bool(self._waking)
 
-    def for_quota(
-        self, lane: Lane, quota: Quota, request: Amounts | None, topics: Iterable[Topic] = ()
-    ) -> None:
-        """Wait for `request` to fit, or without one for an application's slot."""
-        if quota not in self._by_quota:
-            self._by_quota[quota] = WaitList()
-        self._by_quota[quota].add(lane, {_SLOT: 1} if request is None else request)
-        self._park(lane, Wait(tuple(dict.fromkeys(topics)), quota))
-
-    def for_topics(self, lane: Lane, topics: Iterable[Topic], obstacle: Condition) -> None:
-        self._park(lane, Wait(tuple(dict.fromkeys(topics)), obstacle=obstacle))
-
-    def unpark(self, lane: Lane) -> None:
-        if (wait := lane.wait) is None:
-            return
-        lane.wait = None
-        self.count -= 1
-        self._waking.pop(lane, None)
+    def park(self, lane: Lane, wait: Wait, request: Amounts, useful: Mask | None) -> None:
+        """`useful` is where room would help a lane that waits for it."""
+        assert lane.wait is None
+        lane.wait, lane.fit, lane.diagnosis = wait, None, ""
+        self.count += 1
         for topic in wait.topics:
-            self._signals.ignore(topic, lane)
-        if wait.on_room:
-            self.room.remove(lane)
+            self._signals.listen(topic, lane)
+        if useful is not None:
+            self.room.add_with(lane, request, useful)
         if wait.quota is not None:
-            self._by_quota[wait.quota].remove(lane)
-            if not self._by_quota[wait.quota]:
-                del self._by_quota[wait.quota]
-                self._open_quotas.pop(wait.quota, None)
+            if (key := (wait.quota, isinstance(wait.reason, HeldQuota))) not in self._by_quota:
+                self._by_quota[key] = WaitList()
+            is_slot = isinstance(wait.reason, NoSlot)
+            self._by_quota[key].add(lane, {_SLOT: 1} if is_slot else request)
+            if isinstance(lane.head, GangRequest) and not is_slot:
+                self.gangs_by_quota.setdefault(wait.quota, {})[lane] = None
 
-    def wake(self, lanes: Iterable[Lane]) -> None:
+    def forget(self, lane: Lane) -> None:
+        """Follow a lane that has emptied."""
+        self._unpark(lane)
+        self.thwarted.pop(lane, None)
+        self._timers.cancel(Due.LANE_WAKES, lane)
+
+    def wake(self, lanes: Iterable[Any]) -> None:
         """Have these lanes back in the line before the next decision."""
         self._waking.update((lane, None) for lane in lanes if lane.wait is not None)
 
-    def open_everything(self, quotas: Iterable[Quota]) -> None:
-        """Offer all the free room again, and what is left of these quotas."""
-        if self.room:
-            self._open_hosts.update(dict.fromkeys(self._world.cluster.nodes.hosts.values()))
-            self.room.raise_hopes()
-        self._signals.fired += quotas
+    def offer(self, host: Host) -> None:
+        """Wake the lanes that could take the room that is held on a host."""
+        members = dict(self._holds.on(host)) if self.room else None
+        if not members:
+            return
+        lanes = self.room.fitting(host, total(pod.spec.request for pod in members))
+        for hold in dict.fromkeys(members.values()):
+            verdicts: dict[Hashable, bool] = {}
+            for lane in lanes:
+                head = lane.head
+                if head.hold is not None:
+                    key: Hashable = lane
+                else:
+                    key = (lane.queue, head.spec.priority, head.is_daemon, head.claim)
+                    key = (key, head.spec.request) if guarantors(lane.queue) else key
+                if key not in verdicts:
+                    verdicts[key] = self._holds.outranks(head, hold, by_age=False)
+                if verdicts[key]:
+                    self._waking[lane] = None
 
     def reconsider(self, host: Host) -> None:
         """Follow a node that is new, or whose taints or size changed."""
@@ -107,42 +117,12 @@ class Parking:
             rules = head.spec.constraints.node_rules
             if rules not in verdicts:
                 verdicts[rules] = _plainly_refuses(node, rules)
-            if verdicts[rules] and not head.virtual:
+            if verdicts[rules] and not isinstance(head, GangRequest):
                 refused.append(lane)
         self.room.mark(host, False, refused)
 
-    def recall(self) -> bool:
-        """Wake whoever should be tried before the next decision. False means: call again."""
-        if self._signals.fired:
-            self._hear()
-        if self._open_hosts:
-            hopeful = self.room.hopeful_on(self._open_hosts) if self.room else []
-            if self._choose(self.room, hopeful):
-                self._open_hosts.clear()
-        for quota in list(self._open_quotas):
-            available = quota.headroom()
-            if quota.max_apps:
-                available[_SLOT] = quota.max_apps - len(quota.apps)
-            waiting = self._by_quota[quota]
-            if self._choose(waiting, waiting.hopeful_within(available)):
-                del self._open_quotas[quota]
-        for _ in range(min(len(self._waking), _WAKES_PER_TURN)):
-            lane, _ = self._waking.popitem()
-            self.unpark(lane)
-            self._world.line.set_ready(lane, True)
-        return not self._waking
-
-    def _park(self, lane: Lane, wait: Wait) -> None:
-        assert lane.wait is None
-        lane.wait, lane.fit = wait, None
-        self.count += 1
-        lane.diagnosis = ""
-        for topic in wait.topics:
-            self._signals.listen(topic, lane)
-        self._world.line.set_ready(lane, False)
-        self._world.reporter.note_lane(lane)
-
-    def _hear(self) -> None:
+    def hear(self) -> bool:
+        """Take in the signals. Return whether room was freed that somebody waits for."""
         topics = dict.fromkeys(self._signals.fired)
         self._signals.fired.clear()
         room_freed = False
@@ -152,15 +132,56 @@ class Parking:
                 if self.room and topic.node is not None:
                     room_freed = True
                     self._open_hosts[topic] = None
-                    self._world.yielding.offer(topic)
-            elif isinstance(topic, Quota) and topic in self._by_quota:
-                self._open_quotas[topic] = None
-                self._by_quota[topic].raise_hopes()
+                    self.offer(topic)
+            elif isinstance(topic, Quota):
+                for key in ((topic, False), (topic, True)):
+                    if key in self._by_quota:
+                        self._open_quotas[key] = None
+                        self._by_quota[key].raise_hopes()
         if room_freed:
             self.room.raise_hopes()
-            self._world.line.forgive_all()
+        return room_freed
 
-    def _choose(self, waiting: WaitList, hopeful: list[Lane]) -> bool:
+    def recall(self, order: Order) -> list[Lane]:
+        """Unpark and return some of the lanes that should be tried before the next decision."""
+        if self._open_hosts:
+            hopeful = self.room.hopeful_on(self._open_hosts) if self.room else []
+            if self._choose(self.room, hopeful, order):
+                self._open_hosts.clear()
+        for quota, is_behind in list(self._open_quotas):
+            available = quota.headroom()
+            for resource in available if is_behind else ():
+                available[resource] -= quota.kept.get(resource, 0)
+            if quota.max_apps:
+                available[_SLOT] = quota.max_apps - len(quota.apps)
+            waiting = self._by_quota[quota, is_behind]
+            if self._choose(waiting, waiting.hopeful_within(available), order):
+                del self._open_quotas[quota, is_behind]
+        lanes = [self._waking.popitem()[0] for _ in range(min(len(self._waking), _WAKES_PER_TURN))]
+        for lane in lanes:
+            self._unpark(lane)
+        return lanes
+
+    def _unpark(self, lane: Lane) -> None:
+        if (wait := lane.wait) is None:
+            return
+        lane.wait = None
+        self.count -= 1
+        self._waking.pop(lane, None)
+        for topic in wait.topics:
+            self._signals.ignore(topic, lane)
+        if wait.on_room:
+            self.room.remove(lane)
+        if wait.quota is not None:
+            self._by_quota[key := (wait.quota, isinstance(wait.reason, HeldQuota))].remove(lane)
+            if not self._by_quota[key]:
+                del self._by_quota[key]
+                self._open_quotas.pop(key, None)
+            self.gangs_by_quota.get(wait.quota, {}).pop(lane, None)
+            if not self.gangs_by_quota.get(wait.quota):
+                self.gangs_by_quota.pop(wait.quota, None)
+
+    def _choose(self, waiting: WaitList, hopeful: list[Lane], order: Order) -> bool:
         """Wake the best of the hopeful, or all of them. Return whether it was all."""
         # Roughly what a choice costs, in units of waking one lane in vain.
         waiting.effort += 1.5 + len(hopeful) / 32
@@ -168,7 +189,7 @@ class Parking:
             waiting.effort = 0
             self.wake(hopeful)
             return True
-        keys = self._world.line.in_order(hopeful)
+        keys = order(hopeful)
         self.wake([hopeful[min(range(len(keys)), key=keys.__getitem__)]])
         return False
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corral.engine.line.lanes import Lane
-from corral.engine.nodes.table import Column, Host, Mask, NodeTable
+from corral.engine.state.nodes.table import Column, Host, Mask, NodeTable
 from corral.model.quantity import MAX_AMOUNT
 from corral.model.resources import Amounts
 

@@ -32,8 +32,6 @@ from corral.model.values import FrozenMap
 
 log = structlog.get_logger()
 
-_POD_GROUP_TIMEOUT = 60
-
 
 class _Metadata(Metadata):
     generation: int = 0
@@ -158,7 +156,7 @@ def decode_pod_group(wire: WirePodGroup) -> PodGroup:
         name=wire.metadata.name,
         min_member=max(wire.spec.min_member, 0),
         min_resources=read_resources(wire.spec.min_resources, "spec.minResources"),
-        timeout=float(seconds or _POD_GROUP_TIMEOUT),
+        timeout=float(seconds) or None,
     )
 
 

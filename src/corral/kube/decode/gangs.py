@@ -10,7 +10,7 @@ from corral.kube.decode import bounds, names
 from corral.kube.decode.constraints import PlacementReader, WirePlacement
 from corral.kube.decode.requests import Quantities, read_resources
 from corral.kube.decode.wire import DecodeError, Parser, freeze_labels, quote
-from corral.model.gangs import DEFAULT_TIMEOUT, GangSpec, TaskGroup
+from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.pods import Remark
 from corral.model.quantity import MAX_AMOUNT
 from corral.model.resources import Resources, Totals, add
@@ -59,7 +59,7 @@ def read_gang(
     seconds = max(parse_int64(given.get(_TIMEOUT, "")) or 0, 0)
     gang = GangSpec(
         groups=groups,
-        timeout=float(min(seconds, bounds.MAX_INT32) or DEFAULT_TIMEOUT),
+        timeout=float(min(seconds, bounds.MAX_INT32)) or None,
         hard=given.get(_STYLE) == "Hard",
         source=source,
         parameters=parameters,

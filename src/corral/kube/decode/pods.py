@@ -39,6 +39,7 @@ from corral.model.values import EMPTY, Labels, Value
 T = TypeVar("T")
 
 _NO_DEVICES = "the pod has resourceClaims, and dynamic resource allocation is unsupported"
+_SERVICE_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet"})
 _EMPTY_OBJECT = Raw(b"{}")
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 
@@ -202,6 +203,10 @@ class PodDecoder:
             gated=bool(spec.scheduling_gates),
             static="Node" in owners,
             deleted_at=deleted.timestamp() if deleted else None,
+            disrupted=deleted is not None
+            and any(
+                it.type == "DisruptionTarget" and it.status == "True" for it in status.conditions
+            ),
             nominated_node=intern(status.nominated_node_name) or None,
             condition=None if spec.node_name else self._read_condition(status),
         )
@@ -306,6 +311,7 @@ class PodDecoder:
         owner_pod = owners.get("Pod")
         required_node = _required_node(spec) if "DaemonSet" in owners else None
         references = (metadata.owner_references, spec.workload_ref, spec.scheduling_group)
+        controller = next((each for each in metadata.owner_references if each.controller), None)
         key = labels_key + fingerprint(
             (
                 references,
@@ -327,6 +333,8 @@ class PodDecoder:
                 priority_class=intern(spec.priority_class_name),
                 required_node=required_node,
                 owner_pod=owner_pod,
+                controller=controller.uid if controller else None,
+                service=controller is not None and controller.kind in _SERVICE_OWNERS,
                 service_account=intern(spec.service_account_name or "default"),
                 pull_secrets=tuple(each.name for each in spec.image_pull_secrets if each.name),
             ),

@@ -39,6 +39,7 @@ class WireAnnotations(GangAnnotations, frozen=True):
     policy_parameters: str = field(default="", name=names.POLICY_PARAMETERS)
     placeholder: str = field(default="", name=names.PLACEHOLDER)
     legacy_placeholder: str = field(default="", name=names.LEGACY_PLACEHOLDER)
+    gang_disruption: str = field(default="", name=names.GANG_DISRUPTION)
 
 
 _parse_object = Parser(dict[str, Any])
@@ -79,6 +80,11 @@ def read_submission(
             annotations.task_groups, annotations.policy_parameters, namespace, own_labels
         )
         remarks += flaws
+    disrupts_gang = {"all": True, "single": False}.get(annotations.gang_disruption)
+    if annotations.gang_disruption and disrupts_gang is None:
+        value = quote(annotations.gang_disruption)
+        message = f"Ignoring annotation {names.GANG_DISRUPTION}: {value} is not all or single"
+        remarks.append(Remark("Scheduling", "Scheduling", message))
     placeholder = _BOOLEANS.get(
         annotations.placeholder, _BOOLEANS.get(annotations.legacy_placeholder, False)
     )
@@ -96,6 +102,7 @@ def read_submission(
         pod_group=labels.get(names.POD_GROUP, ""),
         groups=groups,
         placeholder=placeholder,
+        disrupts_gang=disrupts_gang,
         remarks=() if placeholder else tuple(remarks),  # Its originator has had them.
     )
 

@@ -9,7 +9,7 @@ from corral.config.files import load_file
 from corral.config.problems import ConfigError
 from corral.config.text import MAX_BYTES
 from corral.config.values import DEFAULT_PARTITION, Configuration, Resolver, Rule, RuleKind
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 from corral.kube.decode.wire import Parser, Wire
 from corral.sim.inputs.files import display_name, read_bytes
 from corral.sim.inputs.manifests import Manifest

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from corral.config.problems import printable
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_PODS = 1_000_000

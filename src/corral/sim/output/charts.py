@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 from corral.sim.output.figures import amount, scale_of, span
 from corral.sim.output.markup import Content, Markup, tag
 from corral.sim.results import ApplicationResult, Waits

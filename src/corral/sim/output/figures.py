@@ -3,7 +3,7 @@
 import math
 from itertools import pairwise
 
-from corral.engine.explain.wording import TIME_UNITS
+from corral.engine.views import TIME_UNITS
 from corral.sim.inputs.units import BYTES, units_of
 
 NOTHING = "-"

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.resources import files
 
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 from corral.sim.output import charts, tables
 from corral.sim.output.charts import Layer
 from corral.sim.output.figures import percent, span

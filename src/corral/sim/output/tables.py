@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 from corral.sim.output.figures import NOTHING, amount, percent, span
 from corral.sim.results import PodResult, QueueResult, Result, Status, Waits
 from corral.sim.what_if import Change, ChangedPod, Changes, QueueSide

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from corral.config.problems import printable
-from corral.engine.explain.wording import counted
+from corral.engine.views import counted
 from corral.sim.output import tables
 from corral.sim.output.tables import Table
 from corral.sim.results import Result

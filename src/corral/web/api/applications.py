@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 
-from corral.engine.applications import FINAL, Application, AppState
-from corral.engine.explain.gangs import gang_progress
-from corral.engine.explain.report import Moment
-from corral.engine.gangs.gang import Gang, Phase
-from corral.engine.pods import HELD
+from corral.engine.views import (
+    FINAL,
+    HELD,
+    Application,
+    AppState,
+    Gang,
+    Moment,
+    Phase,
+    gang_progress,
+)
 from corral.web.api.lookup import find_application
 from corral.web.api.paging import Sieve, select
 from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
@@ -19,13 +24,13 @@ from corral.web.pacing import Pacer
 
 async def applications(context: Context, query: AppsQuery) -> AppPage:
     """Applications, with those that finished lately."""
-    world = context.world
-    queues = await subtree(world, query.queue)
+    view = context.view
+    queues = await subtree(view, query.queue)
     apps: list[Application] = []
     if query.state not in ("active", "waiting"):
         # A dynamic queue may have been removed and made again since.
         paths = {queue.path for queue in queues}
-        finished = world.progress.finished.values()
+        finished = view.finished.values()
         apps += (app for app in finished if not query.queue or app.queue.path in paths)
     for queue in queues:
         apps += queue.applications
@@ -47,7 +52,7 @@ async def applications(context: Context, query: AppsQuery) -> AppPage:
 
 async def application(context: Context, query: AppQuery) -> AppDetail:
     """One application, with its timeline and the first of its pods."""
-    app = await find_application(context.world, query.namespace, query.id, query.key)
+    app = await find_application(context.view, query.namespace, query.id, query.key)
     own = PodsQuery(namespace=app.namespace, application=app.id, key=app.serial)
     timeline = [Moment(app.submitted, AppState.NEW, "Submitted")]
     for index, (time, state, cause) in enumerate(app.log):
@@ -114,4 +119,4 @@ def _placed(app: Application) -> int:
 def _gang_of(app: Application) -> Gang | None:
     """A PodGroup belongs to no application, so take that of the newest pod."""
     newest = next(reversed(app.pods), None)
-    return app.gang or (newest.squad.gang if newest and newest.squad else None)
+    return app.gang or (newest.role.gang if newest and newest.role else None)

@@ -2,8 +2,7 @@
 
 import re
 
-from corral.engine.applications import AppState
-from corral.engine.explain.wording import quantities
+from corral.engine.views import AppState, quantities
 from corral.web.api.parameters import EventsQuery
 from corral.web.api.replies import Event, EventPage
 from corral.web.context import Context
@@ -97,7 +96,7 @@ def _event(context: Context, number: int, record: Record) -> Event:
     )
     uid = record.object_id if kind is kinds.POD_NOTE else record.reference_id
     departed = context.recorder.memory.departed.get(uid)
-    pod = context.world.pods.get(uid) or (departed[0] if departed else None)
+    pod = context.view.pods.get(uid) or (departed[0] if departed else None)
     event.pod = str(pod.spec) if pod else None
     figures = quantities(record.resource or {})
     if subject == "pod":

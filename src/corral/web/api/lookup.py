@@ -4,9 +4,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import TypeVar
 
-from corral.engine.applications import FINAL, Application, AppState
-from corral.engine.nodes.table import Host
-from corral.engine.world import World
+from corral.engine.views import FINAL, Application, AppState, Host, View
 from corral.model.nodes import Node
 from corral.web.api.paging import sift, slices
 from corral.web.api.unknown import near_matches, not_found, unknown
@@ -14,22 +12,21 @@ from corral.web.api.unknown import near_matches, not_found, unknown
 T = TypeVar("T")
 
 
-async def find_application(world: World, namespace: str, name: str, key: int | None) -> Application:
+async def find_application(view: View, namespace: str, name: str, key: int | None) -> Application:
     """Of several with one ID, prefer one that is active, then the newest."""
-    progress = world.progress
-    active = progress.active.get((namespace, name), [])
-    finished = [app for state in FINAL if (app := progress.finished.get((namespace, name, state)))]
+    active = view.active.get((namespace, name), [])
+    finished = [app for state in FINAL if (app := view.finished.get((namespace, name, state)))]
     for apps in (active, finished):
         if chosen := [app for app in apps if key in (None, app.serial)]:
             return max(chosen, key=lambda app: app.serial)
     # One that is failing is in neither table.
-    everyone = list(chain.from_iterable(each.applications for each in world.tree.queues.values()))
+    everyone = list(chain.from_iterable(each.applications for each in view.queues.values()))
     for app in await sift(everyone, lambda part: [a for a in part if a.state is AppState.FAILING]):
         if (app.namespace, app.id) == (namespace, name) and key in (None, app.serial):
             return app
     if active or finished:
         raise not_found("application", f"{namespace}/{name}", [], f"none has the key {key}")
-    everyone += progress.finished.values()
+    everyone += view.finished.values()
     names = [app.id async for part in slices(everyone) for app in part]
     near = with_names(everyone, names, await near_matches(name, names))
     suggestions = list(dict.fromkeys(f"{app.namespace}/{app.id}" for app in near))
@@ -48,8 +45,8 @@ def with_names(items: list[T], names: list[str], wanted: list[str]) -> list[T]:
     return found
 
 
-async def find_node(world: World, name: str) -> tuple[Host, Node]:
-    nodes = world.cluster.nodes
+async def find_node(view: View, name: str) -> tuple[Host, Node]:
+    nodes = view.nodes
     host = nodes.hosts.get(name)
     if host is None or host.node is None:
         raise await unknown("node", name, [each.name for each, _ in nodes])

@@ -5,8 +5,7 @@ from heapq import nsmallest
 from itertools import islice
 
 from corral.config.values import WILDCARD, Limit
-from corral.engine.queues.queue import Queue
-from corral.engine.queues.quotas import Account
+from corral.engine.views import Account, Queue
 from corral.model.resources import Totals, add, total
 from corral.web.api.paging import select, slices
 from corral.web.api.parameters import MembersQuery
@@ -29,7 +28,7 @@ async def groups(context: Context, query: MembersQuery) -> MemberPage:
 
 
 async def _members(context: Context, query: MembersQuery, kind: str) -> MemberPage:
-    queues = list(context.world.tree.queues.values())
+    queues = list(context.view.queues.values())
     limiting: dict[str, list[Queue]] = {}
     accounts: list[Account] = []
     async for some in slices(queues):

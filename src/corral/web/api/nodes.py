@@ -2,7 +2,7 @@
 
 from operator import attrgetter
 
-from corral.engine.filters.taints import untolerated
+from corral.engine.views import untolerated
 from corral.model.nodes import Node
 from corral.model.values import EMPTY
 from corral.web.api.lookup import find_node
@@ -20,8 +20,8 @@ _LABELLED_SAMPLE = 200
 
 async def nodes(context: Context, query: NodesQuery) -> NodePage:
     """Nodes as columns, compact enough to draw a whole cluster from."""
-    world, text = context.world, query.search.lower()
-    table = world.cluster.nodes
+    view, text = context.view, query.search.lower()
+    table = view.nodes
     resources = sorted(table.capacity, key=lambda name: (name not in ("cpu", "memory"), name))
     if query.resource and query.resource not in resources:
         raise await unknown("resource", query.resource, resources, "no node has it")
@@ -33,7 +33,7 @@ async def nodes(context: Context, query: NodesQuery) -> NodePage:
         cursor=query.cursor,
         limit=query.limit,
     )
-    hosts, reserved = page.items, set(world.reservations.held.values())
+    hosts, reserved = page.items, set(view.reservations.values())
     found = [host.node or Node(name=host.name, allocatable=EMPTY) for host in hosts]
     sample = found[:: len(found) // _LABELLED_SAMPLE + 1]
     reply = NodePage(
@@ -58,11 +58,11 @@ async def nodes(context: Context, query: NodesQuery) -> NodePage:
 
 async def node(context: Context, query: NodeQuery) -> NodeDetail:
     """One node, with the first of its pods."""
-    host, found = await find_node(context.world, query.name)
+    host, found = await find_node(context.view, query.name)
     return NodeDetail(
         time=context.clock(),
         name=found.name,
-        status=_status(found, host in context.world.reservations.held.values()),
+        status=_status(found, host in context.view.reservations.values()),
         labels=dict(found.labels),
         taints=list(map(str, found.taints)),
         allocatable=dict(found.allocatable),

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_type_hints
 import msgspec
 
 from corral import __version__
-from corral.engine.explain.report import Record
+from corral.engine.views import Record
 from corral.web.api.replies import Failure
 from corral.web.context import Context
 

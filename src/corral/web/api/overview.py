@@ -27,11 +27,11 @@ MAX_LISTED_QUEUES = 24
 
 async def overview(context: Context, query: OverviewQuery) -> Overview:
     """Capacity, usage, counts, and usage over time."""
-    world, recorder, now = context.world, context.recorder, context.clock()
-    root, nodes, checks = world.tree.root, world.cluster.nodes, context.health.checks
+    view, recorder, now = context.view, context.recorder, context.clock()
+    root, nodes, checks = view.root, view.nodes, context.health.checks
     memory = recorder.memory
     if context.engine.ready:
-        memory.sample(world, now)
+        memory.sample(view, now)
     on_nodes = {
         name: whole - sum(nodes.free(name)[nodes.present].tolist())
         for name, whole in nodes.capacity.items()
@@ -40,10 +40,10 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         time=now,
         started=context.started,
         version=__version__,
-        cluster_id=world.options.cluster_id,
+        cluster_id=view.options.cluster_id,
         ready=context.engine.ready,
         healthy=all(check.succeeded for check in checks) if checks else None,
-        warnings=len(world.configuration.warnings),
+        warnings=len(view.configuration.warnings),
         capacity=dict(nodes.capacity),
         used=dict(root.used),
         other_use=dict(excess(on_nodes, root.used)),
@@ -51,15 +51,15 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         counts=Census(
             nodes=nodes.count,
             cordoned_nodes=recorder.cordoned_nodes,
-            reserved_nodes=len(world.reservations.held),
-            queues=len(world.tree.queues),
+            reserved_nodes=len(view.reservations),
+            queues=len(view.queues),
             placed_pods=root.used.get("pods", 0),
             waiting_pods=recorder.counts.waiting,
             preempted_pods=recorder.counts.preempted,
             rejected_pods=recorder.rejected_pods,
             applications={str(state): n for state, n in recorder.counts.apps.items() if n},
         ),
-        queues=[queue_info(queue) for queue in busiest(world, MAX_LISTED_QUEUES)],
+        queues=[queue_info(queue) for queue in busiest(view, MAX_LISTED_QUEUES)],
         usage=_usage(memory, now, query.seconds),
     )
 
@@ -97,7 +97,7 @@ def _usage(memory: Memory, now: float, seconds: int) -> Usage:
 async def config(context: Context, _: Nothing) -> Config:
     """The configuration in force, with its warnings and the last health check."""
     checks = await context.health.result()
-    configuration = context.world.configuration
+    configuration = context.view.configuration
     settings = dict(configuration.keys)
     return Config(
         time=context.clock(),

@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec import Meta
 
 from corral.config.problems import closest, printable, quote
-from corral.engine.explain.report import Record
+from corral.engine.views import Record
 from corral.web.replies import RequestError
 
 P = TypeVar("P", bound=Record)

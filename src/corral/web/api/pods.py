@@ -5,13 +5,20 @@ from collections.abc import Hashable, Iterator
 from itertools import groupby
 from operator import attrgetter
 
-from corral.engine.applications import Application
-from corral.engine.explain import Explanation, diagnose, explain
-from corral.engine.explain.diagnosis import unstarted_gang
-from corral.engine.explain.finding import Finding
-from corral.engine.explain.report import Moment
-from corral.engine.explain.wording import sentence
-from corral.engine.pods import BOUND, DISMISSED, GONE, WAITING, TrackedPod
+from corral.engine.views import (
+    BOUND,
+    DISMISSED,
+    GONE,
+    WAITING,
+    Application,
+    Explanation,
+    Finding,
+    Moment,
+    TrackedPod,
+    View,
+    sentence,
+    unstarted_gang,
+)
 from corral.web.api.lookup import find_application, find_node, with_names
 from corral.web.api.paging import Sieve, select, sift, slices
 from corral.web.api.parameters import PodQuery, PodsQuery
@@ -43,8 +50,8 @@ async def pods(context: Context, query: PodsQuery) -> PodPage:
     findings: dict[Hashable, Finding] = {}
     items = []
     for pod in page.items:
-        if (alike := _likeness(pod)) not in findings:
-            findings[alike] = diagnose(context.world, pod)
+        if (alike := _likeness(context.view, pod)) not in findings:
+            findings[alike] = context.view.diagnose(pod)
         items.append(_info(pod, memory, findings[alike]))
         await pacer.breathe()
     return PodPage(context.clock(), page.total, page.next, items)
@@ -52,10 +59,10 @@ async def pods(context: Context, query: PodsQuery) -> PodPage:
 
 async def explanation(context: Context, query: PodQuery) -> Explanation:
     """Why a pod is where it is, and what would unblock it."""
-    world, memory = context.world, context.recorder.memory
-    if not world.synced:
+    view, memory = context.view, context.recorder.memory
+    if not view.synced:
         raise RequestError(503, "the scheduler is still reading the cluster")
-    known = [*(pod for pod, _ in memory.departed.values()), *world.pods.values()]
+    known = [*(pod for pod, _ in memory.departed.values()), *view.pods.values()]
     names = [pod.spec.name async for part in slices(known) for pod in part]
     namesakes = with_names(known, names, [query.name])
     found = [pod for pod in namesakes if pod.spec.namespace == query.namespace]
@@ -65,7 +72,7 @@ async def explanation(context: Context, query: PodQuery) -> Explanation:
         suggestions = list(dict.fromkeys(str(pod.spec) for pod in near))
         raise not_found("pod", f"{query.namespace}/{query.name}", suggestions, scope)
     pod = max(found, key=attrgetter("serial"))
-    result = explain(world, pod, context.clock())
+    result = view.explain(pod, context.clock())
     if app := _application_of(pod, memory):
         result.application, result.queue, result.placed_by = app.id, app.queue.path, app.placed_by
     result.summary = _with_preemption(result.summary, pod, memory)
@@ -89,25 +96,25 @@ def _asides(context: Context, pod: TrackedPod) -> Iterator[Moment]:
 
 
 async def _candidates(context: Context, query: PodsQuery) -> list[TrackedPod]:
-    world, memory = context.world, context.recorder.memory
+    view, memory = context.view, context.recorder.memory
     departed = [] if query.state in ("waiting", "bound") else list(memory.departed.values())
     if query.application:
         if not query.namespace:
             raise RequestError(400, "application needs namespace")
-        app = await find_application(world, query.namespace, query.application, query.key)
+        app = await find_application(view, query.namespace, query.application, query.key)
         ended = [pod for pod, owner in departed if owner is app or pod.serial == app.serial]
         found = [*ended, *app.pods]
     elif query.node:
-        found = list((await find_node(world, query.node))[0].pods)
+        found = list((await find_node(view, query.node))[0].pods)
     else:
-        found = [*(pod for pod, _ in departed), *world.pods.values()]
+        found = [*(pod for pod, _ in departed), *view.pods.values()]
     if query.application or query.node:
         found = await sift(found, lambda part: [pod for pod in part if not pod.virtual])
     return found
 
 
 async def _in_subtree(context: Context, path: str) -> Sieve[TrackedPod]:
-    queues = set(await subtree(context.world, path))
+    queues = set(await subtree(context.view, path))
     departed = context.recorder.memory.departed.values()
     ended = {pod for pod, app in departed if app and app.queue in queues}
     return lambda pods: [
@@ -132,11 +139,11 @@ def _sieves(query: PodsQuery) -> Iterator[Sieve[TrackedPod]]:
         yield lambda pods: [pod for pod in pods if text in f"{pod.spec.namespace}/{pod.spec.name}"]
 
 
-def _likeness(pod: TrackedPod) -> Hashable:
+def _likeness(view: View, pod: TrackedPod) -> Hashable:
     """The pods of a lane get the same verdict, and so do those of a gang that has not started."""
     if pod.state is not WAITING:
         return pod
-    return unstarted_gang(pod) or ((pod.cohort.lane, pod.squad) if pod.cohort else pod)
+    return unstarted_gang(pod) or ((lane, pod.role) if (lane := view.lane_of(pod)) else pod)
 
 
 def _application_of(pod: TrackedPod, memory: Memory) -> Application | None:

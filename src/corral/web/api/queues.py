@@ -1,7 +1,6 @@
 """The queue tree."""
 
-from corral.engine.queues.queue import Queue
-from corral.engine.world import World
+from corral.engine.views import Queue, View
 from corral.web.api.paging import select
 from corral.web.api.parameters import QueuesQuery
 from corral.web.api.replies import QueueInfo, QueuePage
@@ -11,22 +10,22 @@ from corral.web.context import Context
 
 async def queues(context: Context, query: QueuesQuery) -> QueuePage:
     """The queue tree, with what each queue uses, is guaranteed, may use and waits for."""
-    world = context.world
+    view = context.view
     page = await select(
-        await subtree(world, query.queue),
+        await subtree(view, query.queue),
         key=lambda queue: queue.path.split("."),
         key_type=list[str],
         cursor=query.cursor,
         limit=query.limit,
     )
-    capacity = dict(world.cluster.nodes.capacity)
+    capacity = dict(view.nodes.capacity)
     items = [queue_info(queue) for queue in page.items]
     return QueuePage(context.clock(), page.total, page.next, capacity, items)
 
 
-async def subtree(world: World, path: str) -> list[Queue]:
+async def subtree(view: View, path: str) -> list[Queue]:
     """Return a queue and all below it. `root.` may be left out."""
-    known, folded = world.tree.queues, path.lower()
+    known, folded = view.queues, path.lower()
     top = known.get(folded or "root") or known.get(f"root.{folded}")
     if top is None:
         raise await unknown("queue", path, list(known))

@@ -3,7 +3,7 @@
 Times are Unix seconds. `cpu` is in millicores, and every other resource in its own units.
 """
 
-from corral.engine.explain.report import Cause, Figures, GangProgress, Moment, Record
+from corral.engine.views import Cause, Figures, GangProgress, Moment, Record
 
 Series = dict[str, list[int]]
 

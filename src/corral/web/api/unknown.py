@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 
 from corral.config.problems import quote
-from corral.engine.explain.wording import listing
+from corral.engine.views import listing
 from corral.web.api.paging import sift
 from corral.web.replies import RequestError
 

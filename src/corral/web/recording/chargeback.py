@@ -4,8 +4,7 @@ from collections import OrderedDict, deque
 
 import structlog
 
-from corral.engine.applications import Application, AppState
-from corral.engine.progress import MAX_FINISHED
+from corral.engine.views import MAX_FINISHED, Application, AppState
 from corral.model.resources import Amounts, Totals
 from corral.web.units import milliseconds, resources
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from typing import NamedTuple
 
-from corral.engine.applications import AppState
+from corral.engine.views import AppState
 
 WAIT_BOUNDS = (0.1, 0.5, 1, 2.5, 10, 30, 60, 300, 900, 3600, 14400, 86400)
 TURN_BOUNDS = (0.0001, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10, 100, 1000)

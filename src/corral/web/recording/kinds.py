@@ -1,6 +1,6 @@
 """Every kind of record in the event history, with YuniKorn's codes."""
 
-from corral.engine.applications import AppState
+from corral.engine.views import AppState
 from corral.web.recording.history import Change, Kind, Subject
 
 _REQUEST, _APP, _NODE, _QUEUE, _MEMBER = Subject

@@ -4,10 +4,7 @@ from collections import OrderedDict, deque
 from heapq import nlargest
 from typing import NamedTuple
 
-from corral.engine.applications import Application
-from corral.engine.pods import TrackedPod
-from corral.engine.queues.queue import Queue
-from corral.engine.world import World
+from corral.engine.views import Application, Queue, TrackedPod, View
 from corral.model.resources import Amounts
 
 MAX_DEPARTED = 5000
@@ -48,15 +45,15 @@ class Memory:
         if len(self.preemptions) > MAX_DEPARTED:
             self.preemptions.popitem(last=False)
 
-    def sample(self, world: World, now: float) -> None:
+    def sample(self, view: View, now: float) -> None:
         """Call it every second. While nothing changes, that is one comparison."""
-        root, nodes = world.tree.root, world.cluster.nodes
-        state = (world.ledger.version, nodes.version, *root.pending.items())
+        root, nodes = view.root, view.nodes
+        state = (view.version, nodes.version, *root.pending.items())
         if state == self._sampled:
             return
         self._sampled = state
         queues: dict[str, Amounts] = {
-            queue.path: dict(queue.used) for queue in busiest(world, MAX_SAMPLED_QUEUES)
+            queue.path: dict(queue.used) for queue in busiest(view, MAX_SAMPLED_QUEUES)
         }
         snapshot = Snapshot(now, dict(nodes.capacity), dict(root.used), dict(root.pending), queues)
         for series, period in ((self.fine, 1), (self.coarse, 60)):
@@ -65,15 +62,15 @@ class Memory:
             series.append(snapshot)
 
 
-def busiest(world: World, count: int) -> list[Queue]:
+def busiest(view: View, count: int) -> list[Queue]:
     """Return the top-level queues with the largest share of any resource, by name."""
-    capacity = world.cluster.nodes.capacity
+    capacity = view.nodes.capacity
 
     def load(queue: Queue) -> tuple[float, int]:
         shares = [used / capacity[name] for name, used in queue.used.items() if name in capacity]
         return max(shares, default=0), queue.pending.get("pods", 0)
 
-    queues = list(world.tree.root.children.values())
+    queues = list(view.root.children.values())
     if len(queues) > count:
         queues = nlargest(count, queues, key=load)
     return sorted(queues, key=lambda queue: queue.name)

@@ -11,13 +11,25 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from corral.config.values import Limit, Options
-from corral.engine.applications import FINAL, Application, AppState, Tenant
-from corral.engine.nodes.table import Host
-from corral.engine.observer import Observer
-from corral.engine.pods import BOUND, DISMISSED, GONE, NEW, WAITING, PodState, TrackedPod
-from corral.engine.queues.queue import Queue
-from corral.engine.statuses import ERROR
-from corral.engine.world import World
+from corral.engine.views import (
+    BOUND,
+    DISMISSED,
+    ERROR,
+    FINAL,
+    GONE,
+    NEW,
+    WAITING,
+    Application,
+    AppState,
+    Host,
+    Observer,
+    PodState,
+    Queue,
+    Tenant,
+    TrackedPod,
+    View,
+    no_slots,
+)
 from corral.model.nodes import Node
 from corral.model.pods import Condition
 from corral.model.resources import Amounts, add
@@ -52,7 +64,7 @@ _Release = tuple[TrackedPod, Tenant, Record, Consumption, str, int]
 
 
 class Recorder(Observer):
-    """Pass it to an engine, and then tell it to `follow` that engine's world."""
+    """Pass it to an engine, and then tell it to `follow` that engine's view."""
 
     def __init__(self) -> None:
         self.history = History()
@@ -72,30 +84,30 @@ class Recorder(Observer):
         self.rejected_pods = 0
         self.cordoned_nodes = self.removed_nodes = 0
 
-        self._world: World
+        self._view: View
         self._options = Options()
         self._settings: dict[Queue, _Settings] = {}
         self._held_apps: dict[Application, Kind] = {}
         self._groups: dict[Application, dict[str, None]] = {}
-        self._seat_requests: dict[TrackedPod, Amounts] = {}
+        self._placeholder_requests: dict[TrackedPod, Amounts] = {}
         self._removed_nodes: dict[Host, Node] = {}
         self._last_release: _Release | None = None
         self._add = self.history.add
         self.history.resize(self._options.event_history_size)
 
-    def follow(self, world: World, now: float) -> None:
+    def follow(self, view: View, now: float) -> None:
         """Start from the queues that a new engine has."""
-        self._world = world
-        for queue in world.tree.queues.values():
+        self._view = view
+        for queue in view.queues.values():
             self.queue_changed(queue, now)
 
     def sample(self, now: float) -> None:
         """Take the samples that are due. Call it every second."""
         self._removed_nodes = {host: it for host, it in self._removed_nodes.items() if host.pods}
-        self.memory.sample(self._world, now)
+        self.memory.sample(self._view, now)
         if not self.samples or now // SAMPLE_SECONDS > self.samples[-1].time // SAMPLE_SECONDS:
             running = self.counts.apps.get(AppState.RUNNING, 0)
-            self.samples.append(Sample(now, running, self._world.tree.root.used.get("pods", 0)))
+            self.samples.append(Sample(now, running, self._view.root.used.get("pods", 0)))
 
     def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
         state, tenant = pod.state, pod.tenant
@@ -135,7 +147,7 @@ class Recorder(Observer):
                 if isinstance(full, Queue)
                 else (kinds.APP_HELD_BY_QUOTA, kinds.APP_FREED_BY_QUOTA)
             )
-            self._add(Record(held, now, app.id, message=full.describe_slots()))
+            self._add(Record(held, now, app.id, message=no_slots(full)))
 
     def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
         tenant, spec = pod.tenant, pod.spec
@@ -189,7 +201,7 @@ class Recorder(Observer):
             self.chargeback.close(app, self._options.cluster_id)
 
     def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
-        nodes = self._world.cluster.nodes
+        nodes = self._view.nodes
         was_cordoned = before is not None and before.cordoned
         self.cordoned_nodes += (after is not None and after.cordoned) - was_cordoned
         if after is not None:
@@ -209,14 +221,14 @@ class Recorder(Observer):
             if (host := nodes.hosts[before.name]).pods:
                 self._removed_nodes[host] = before
         resized = before is None or after is None or before.allocatable != after.allocatable
-        if resized and self._world.synced:
+        if resized and self._view.synced:
             self._add(Record(kinds.QUEUE_MAX, now, "root", "", dict(nodes.capacity)))
 
     def queue_changed(self, queue: Queue, now: float) -> None:
-        if not hasattr(self, "_world"):
+        if not hasattr(self, "_view"):
             return  # The engine is still being built. `follow` catches up.
         if queue.parent is None:  # Every reload settles the root.
-            self._options = options = self._world.options
+            self._options = options = self._view.options
             self.history.resize(options.event_history_size if options.event_tracking else 0)
         path, old = queue.path, self._settings.get(queue)
         self._settings[queue] = new = _Settings(
@@ -277,7 +289,9 @@ class Recorder(Observer):
             if not pod.placeholder:
                 counts.waits.observe(now - spec.created if now > spec.created else 0)
         if pod.placeholder:
-            self._seat_requests[pod] = request  # Its replacement will leave only a remainder.
+            self._placeholder_requests[pod] = (
+                request  # Its replacement will leave only a remainder.
+            )
         if self._held_apps and (freed := self._held_apps.pop(app, None)):
             self._add(Record(freed, now, app.id))
         self._add(
@@ -299,7 +313,7 @@ class Recorder(Observer):
         request: Amounts = spec.request
         kind, billed = kinds.ENDED if host.node else kinds.LOST_WITH_NODE, consumption.used
         if pod.placeholder:
-            request, billed = self._seat_requests.pop(pod), consumption.placeholders
+            request, billed = self._placeholder_requests.pop(pod), consumption.placeholders
             if pod.room_only:
                 kind = kinds.REPLACED
             elif _timed_out(pod, app):
@@ -328,5 +342,5 @@ class Recorder(Observer):
 def _timed_out(pod: TrackedPod, app: Application) -> bool:
     if app.state is AppState.FAILING:  # Only a gang's timeout fails an application.
         return True
-    squad = app.gang.squads.get(pod.submission.task_group) if app.gang else None
-    return pod.placeholder and squad is not None and squad.timed_out > 0
+    role = app.gang.roles.get(pod.submission.task_group) if app.gang else None
+    return pod.placeholder and role is not None and role.timed_out > 0

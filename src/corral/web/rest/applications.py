@@ -5,9 +5,7 @@ from datetime import UTC, datetime
 
 from aiohttp import web
 
-from corral.engine.applications import FINAL, Application, AppState
-from corral.engine.progress import FINISHED_LIFETIME
-from corral.engine.queues.queue import MIN_PRIORITY, Queue
+from corral.engine.views import FINAL, FINISHED_LIFETIME, MIN_PRIORITY, Application, AppState, Queue
 from corral.web.context import Context
 from corral.web.pacing import paced_filter
 from corral.web.recording.chargeback import ResourceSeconds, start_of
@@ -61,13 +59,13 @@ async def by_id(request: web.Request) -> web.StreamResponse:
 
 
 def active(context: Context) -> list[Application]:
-    return [app for queue in context.world.tree.queues.values() for app in queue.applications]
+    return [app for queue in context.view.queues.values() for app in queue.applications]
 
 
 def finished(context: Context) -> list[Application]:
     """Oldest first. The engine drops expired ones only when another finishes."""
     expired = context.clock() - FINISHED_LIFETIME
-    return [app for app in context.world.progress.finished.values() if app.log[-1][0] >= expired]
+    return [app for app in context.view.finished.values() if app.log[-1][0] >= expired]
 
 
 def render_active(context: Context, apps: list[Application]) -> Iterator[Json | None]:
@@ -152,11 +150,11 @@ def _placeholder_data(app: Application) -> list[Json]:
         present(
             {
                 "taskGroupName": name,
-                "count": len(squad.seats) + squad.replaced + squad.timed_out,
-                "minResource": squad.group and resources(squad.group.request),
-                "replaced": squad.replaced,
-                "timedout": squad.timed_out,
+                "count": len(role.placeholders) + role.replaced + role.timed_out,
+                "minResource": role.group and resources(role.group.request),
+                "replaced": role.replaced,
+                "timedout": role.timed_out,
             }
         )
-        for name, squad in (app.gang.squads.items() if app.gang else ())
+        for name, role in (app.gang.roles.items() if app.gang else ())
     ]

@@ -6,7 +6,7 @@ from collections import Counter
 from aiohttp import web
 
 from corral import __version__
-from corral.engine.applications import FINAL
+from corral.engine.views import FINAL
 from corral.web.context import Context, context_of
 from corral.web.replies import RequestError, send_json
 from corral.web.rest.applications import finished
@@ -53,7 +53,7 @@ async def health(request: web.Request) -> web.StreamResponse:
 
 def render_cluster(context: Context) -> Json:
     build = {
-        "rmId": context.world.options.cluster_id,
+        "rmId": context.view.options.cluster_id,
         "buildVersion": f"corral-{__version__}",
         "arch": _GO_ARCHITECTURES.get(platform.machine(), platform.machine()),
         "pythonVersion": platform.python_version(),
@@ -68,15 +68,15 @@ def render_cluster(context: Context) -> Json:
 
 
 def render_partition(context: Context) -> Json:
-    world, partition = context.world, context.world.partition
-    capacity, used = world.cluster.nodes.capacity, world.tree.root.used
+    view, partition = context.view, context.view.partition
+    capacity, used = view.nodes.capacity, view.root.used
     apps = Counter(app.state for app in finished(context))
     apps.update(
         {state: n for state, n in context.recorder.counts.apps.items() if state not in FINAL}
     )
     weights = {resource_name(name): weight for name, weight in partition.weights.items()}
     return {
-        "clusterId": world.options.cluster_id,
+        "clusterId": view.options.cluster_id,
         "name": PARTITION,
         "capacity": present(
             {
@@ -95,7 +95,7 @@ def render_partition(context: Context) -> Json:
         | {"total": apps.total()},
         "state": "Active",
         "lastStateTransitionTime": nanoseconds(context.started),
-    } | present({"totalNodes": world.cluster.nodes.count, "totalContainers": used.get("pods")})
+    } | present({"totalNodes": view.nodes.count, "totalContainers": used.get("pods")})
 
 
 def render_apps_history(context: Context) -> list[Json]:

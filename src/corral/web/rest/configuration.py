@@ -27,7 +27,7 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 @routes.get("/ws/v1/config")
 async def config(request: web.Request) -> web.StreamResponse:
-    configuration = context_of(request).world.configuration
+    configuration = context_of(request).view.configuration
     if request.headers.get("Accept") == "application/json":
         return await send_json(request, render(configuration))
     pieces = _yaml(render(configuration), "", "")

@@ -25,12 +25,12 @@ async def moved(request: web.Request) -> web.StreamResponse:
 @routes.get("/debug/fullstatedump")
 async def state_dump(request: web.Request) -> web.StreamResponse:
     context = context_of(request)
-    tree = await queues.render_tree(context, context.world.tree.root, subtree=True)
+    tree = await queues.render_tree(context, context.view.root, subtree=True)
     active, finished = applications.active(context), applications.finished(context)
     apps = chain(
         applications.render_active(context, active), applications.render_finished(context, finished)
     )
-    level = logging.getLevelName(context.world.options.log_levels.get("", logging.INFO))
+    level = logging.getLevelName(context.view.options.log_levels.get("", logging.INFO))
     shown = {
         "timestamp": nanoseconds(context.clock()),
         "partitions": [cluster.render_partition(context)],
@@ -42,7 +42,7 @@ async def state_dump(request: web.Request) -> web.StreamResponse:
         "queues": iter([tree]),
         "rmDiagnostics": {"cache": {"statistics": _statistics(context)}},
         "logLevel": "warn" if level == "WARNING" else level.lower(),
-        "config": configuration.render(context.world.configuration),
+        "config": configuration.render(context.view.configuration),
         "placementRules": [{"partition": PARTITION, "rules": queues.render_rules(context)}],
         "eventStreams": events.render_streams(context),
     }
@@ -57,14 +57,14 @@ async def stacks(request: web.Request) -> web.StreamResponse:
 
 
 def _statistics(context: Context) -> Json:
-    world = context.world
+    view = context.view
     return {
-        "nodes": world.cluster.nodes.count,
-        "pods": len(world.pods),
+        "nodes": view.nodes.count,
+        "pods": len(view.pods),
         "podsWaiting": context.recorder.counts.waiting,
-        "namespaces": len(world.namespaces),
-        "reservations": len(world.reservations.held),
-        "writesInFlight": world.outbox.in_flight,
+        "namespaces": len(view.namespaces),
+        "reservations": len(view.reservations),
+        "writesInFlight": view.writes_in_flight,
     }
 
 

@@ -36,7 +36,7 @@ _GATHER_SECONDS = 0.05
 @routes.get("/ws/v1/events/batch")
 async def batch(request: web.Request) -> web.StreamResponse:
     context = _tracking(request)
-    history, most = context.recorder.history, context.world.options.event_batch_size
+    history, most = context.recorder.history, context.view.options.event_batch_size
     start, count = unsigned(request, "start", history.start), unsigned(request, "count", most)
     if not count:
         raise RequestError(400, "count must be at least 1")
@@ -53,7 +53,7 @@ async def batch(request: web.Request) -> web.StreamResponse:
 @routes.get("/ws/v1/events/stream")
 async def stream(request: web.Request) -> web.StreamResponse:
     context, address = _tracking(request), request.remote or ""
-    history, streams, options = context.recorder.history, context.streams, context.world.options
+    history, streams, options = context.recorder.history, context.streams, context.view.options
     position = max(history.start, history.end - unsigned(request, "count", 0))
     addresses = [each for each, _ in streams.readers.values()]
     if (
@@ -113,7 +113,7 @@ def render_streams(context: Context) -> list[Json]:
 
 def _tracking(request: web.Request) -> Context:
     context = context_of(request)
-    if not context.world.options.event_tracking:
+    if not context.view.options.event_tracking:
         raise RequestError(500, "Event tracking is disabled")
     return context
 

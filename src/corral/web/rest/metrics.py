@@ -7,8 +7,7 @@ from itertools import chain
 from aiohttp import web
 
 from corral import __version__
-from corral.engine.applications import FINAL, AppState
-from corral.engine.queues.queue import Queue
+from corral.engine.views import FINAL, AppState, Queue
 from corral.web.context import Context, context_of
 from corral.web.recording.figures import Counts
 from corral.web.replies import send
@@ -84,7 +83,7 @@ def _scheduler(context: Context) -> Iterator[str]:
         "Applications by state. Completed and failed ones are counted since the start.",
         by("state", {state.lower(): counts.apps.get(state, 0) for state in _COUNTED_STATES}),
     )
-    nodes = {"active": context.world.cluster.nodes.count, "draining": recorder.cordoned_nodes}
+    nodes = {"active": context.view.nodes.count, "draining": recorder.cordoned_nodes}
     yield from family(
         "yunikorn_scheduler_node",
         "gauge",
@@ -159,7 +158,7 @@ def _containers(queues: Queues) -> Iterator[str]:
 
 
 def _events(context: Context) -> Iterator[str]:
-    if context.world.options.event_tracking:
+    if context.view.options.event_tracking:
         for stage in ("created", "channeled", "processed", "stored", "collected"):
             meaning, made = "Records of the event history.", context.recorder.history.end
             yield from family(f"yunikorn_event_total_{stage}", "gauge", meaning, [("", made)])
@@ -174,8 +173,8 @@ def _own(context: Context) -> Iterator[str]:
     for name, meaning, value in (
         ("ready", "1 once the cluster has been read.", context.engine.ready),
         ("healthy", "0 if the last health check failed.", all(each.succeeded for each in checks)),
-        ("actions_in_flight", "Writes that await an answer.", context.world.outbox.in_flight),
-        ("reserved_nodes", "Nodes held for a large pod.", len(context.world.reservations.held)),
+        ("actions_in_flight", "Writes that await an answer.", context.view.writes_in_flight),
+        ("reserved_nodes", "Nodes held for a large pod.", len(context.view.reservations)),
         ("event_streams", "Readers of the event stream.", len(context.streams.readers)),
     ):
         yield from family(f"corral_{name}", "gauge", meaning, [("", int(value))])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from aiohttp import web
 
-from corral.engine.nodes.table import Host
+from corral.engine.views import Host
 from corral.model.resources import Totals, add, total
 from corral.web.context import Context, context_of
 from corral.web.pacing import Pacer
@@ -24,7 +24,7 @@ async def all_nodes(request: web.Request) -> web.StreamResponse:
 @routes.get(IN_PARTITION + "/node/{name:[^/]+}")
 async def one_node(request: web.Request) -> web.StreamResponse:
     context = partition_of(request)
-    host = context.world.cluster.nodes.hosts.get(request.match_info["name"])
+    host = context.view.nodes.hosts.get(request.match_info["name"])
     if host is None or host.node is None:
         raise RequestError(404, "Node not found")
     return await send_json(request, _render(context, host))
@@ -37,7 +37,7 @@ async def utilizations(request: web.Request) -> web.StreamResponse:
         {"type": resource, "utilization": [_bucket(*each) for each in enumerate(buckets)]}
         for resource, buckets in (await tenths(context)).items()
     ]
-    place = {"clusterId": context.world.options.cluster_id, "partition": PARTITION}
+    place = {"clusterId": context.view.options.cluster_id, "partition": PARTITION}
     return await send_json(request, [place | present({"utilizations": by_resource})])
 
 
@@ -45,7 +45,7 @@ async def tenths(context: Context) -> dict[str, list[list[str]]]:
     """For each resource, the nodes by the whole percent allocated: 0-10, 11-20 and so on."""
     found: dict[str, list[list[str]]] = {}
     pacer = Pacer()
-    for host in list(context.world.cluster.nodes.hosts.values()):
+    for host in list(context.view.nodes.hosts.values()):
         allocated = _allocated(host)
         for resource, whole in host.allocatable.items():
             if whole > 0:
@@ -58,7 +58,7 @@ async def tenths(context: Context) -> dict[str, list[list[str]]]:
 
 
 def render_all(context: Context) -> Iterator[Json | None]:
-    for host in list(context.world.cluster.nodes.hosts.values()):
+    for host in list(context.view.nodes.hosts.values()):
         yield _render(context, host)
 
 
@@ -83,7 +83,7 @@ def _render(context: Context, host: Host) -> Json | None:
                 **node.labels,
                 "si.io/hostname": host.name,
                 "si.io/rackname": "/rack-default",
-                "si/node-partition": f"[{context.world.options.cluster_id}]{PARTITION}",
+                "si/node-partition": f"[{context.view.options.cluster_id}]{PARTITION}",
             },
             "capacity": resources(node.allocatable),
             "allocated": resources(allocated),

@@ -7,7 +7,7 @@ from aiohttp import web
 
 from corral.config.names import is_queue_name
 from corral.config.problems import quote
-from corral.engine.queues.queue import Queue
+from corral.engine.views import Queue
 from corral.web.context import Context, context_of
 from corral.web.replies import RequestError
 from corral.web.units import PARTITION
@@ -35,11 +35,11 @@ def segment(request: web.Request, name: str) -> str:
 
 
 def queue_of(request: web.Request) -> Queue:
-    world, path = partition_of(request).world, segment(request, "queue")
+    view, path = partition_of(request).view, segment(request, "queue")
     for level in path.split("."):
         if not is_queue_name(level):
             rule = "use 1 to 64 letters, digits or any of _ : # / @ -"
             raise RequestError(400, f"invalid queue name {quote(level)}: {rule}")
-    if (queue := world.tree.queues.get(path.lower())) is None:
+    if (queue := view.queues.get(path.lower())) is None:
         raise RequestError(404, "Queue not found")
     return queue

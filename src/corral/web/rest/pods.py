@@ -6,9 +6,16 @@ before it is bound. That way the lists add up to the totals beside them.
 
 from collections.abc import Callable, Iterable, Iterator
 
-from corral.engine.pods import BOUND, NOMINATED, WAITING, TrackedPod
-from corral.engine.queues.queue import Queue
-from corral.engine.statuses import UNSCHEDULABLE, Cause, cause_of
+from corral.engine.views import (
+    BOUND,
+    NOMINATED,
+    UNSCHEDULABLE,
+    WAITING,
+    Queue,
+    StatusCause,
+    TrackedPod,
+    cause_of,
+)
 from corral.model.pods import Pod
 from corral.web.context import Context
 from corral.web.rest.paths import Json, present
@@ -21,7 +28,7 @@ def is_allocation(pod: TrackedPod) -> bool:
 
 def is_foreign(pod: TrackedPod) -> bool:
     """Also a bound pod of ours that no queue has been charged for yet."""
-    return pod.host is not None and pod.tenant is None and not pod.room_only
+    return pod.host is not None and pod.tenant is None and not (pod.room_only or pod.virtual)
 
 
 def is_request(pod: TrackedPod) -> bool:
@@ -39,11 +46,11 @@ def render_each(
 
 
 def victims(context: Context) -> set[TrackedPod]:
-    return context.recorder.victims | context.world.evictions.unseen.keys()
+    return context.recorder.victims | context.view.unseen_victims.keys()
 
 
 def reservation_keys(context: Context, pods: Iterable[TrackedPod]) -> list[str]:
-    held = context.world.reservations.held
+    held = context.view.reservations
     return [pod.spec.uid for pod in pods if pod in held] if held else []
 
 
@@ -55,9 +62,9 @@ def allocation(context: Context, pod: TrackedPod) -> Json:
     shown["allocationTime"], shown["nodeId"] = allocated, pod.place.name
     if allocated != requested:
         shown["allocationDelay"] = allocated - requested
-    if pod.squad and any(cause.startswith("it replaces placeholder") for _, _, cause in story):
+    if pod.role and any(cause.startswith("it replaces placeholder") for _, _, cause in story):
         shown["placeholderUsed"] = True
-    if pod.leaving and (pod in context.recorder.victims or pod in context.world.evictions.unseen):
+    if pod.leaving and (pod in context.recorder.victims or pod in context.view.unseen_victims):
         shown["preempted"] = True
     return shown
 
@@ -67,7 +74,7 @@ def request(context: Context, pod: TrackedPod) -> Json:
     return _own_fields(pod) | present(
         {
             "requiredNodeId": pod.submission.required_node,
-            "schedulingAttempted": bool(notes or (pod.cohort and pod.cohort.lane.wait)),
+            "schedulingAttempted": bool(notes or context.view.wait_of(pod)),
             "triggeredScaleUp": any(note.condition.reason == UNSCHEDULABLE for note in notes),
             "triggeredPreemption": any(state is NOMINATED for _, state, _ in pod.story),
             "allocationLog": notes and _log(context, pod),
@@ -114,7 +121,7 @@ def _own_fields(pod: TrackedPod) -> Json:
 
 def _log(context: Context, pod: TrackedPod) -> list[Json]:
     """One entry for each cause, with its latest figures."""
-    entries: dict[Cause, Json] = {}
+    entries: dict[StatusCause, Json] = {}
     for note in context.recorder.notes[pod]:
         earlier = entries.pop(cause := cause_of(note.condition), {"count": 0})
         entries[cause] = {
@@ -123,7 +130,7 @@ def _log(context: Context, pod: TrackedPod) -> list[Json]:
             "count": earlier["count"] + 1,
         }
     log = list(entries.values())
-    wait = pod.cohort.lane.wait if pod.cohort else None
+    wait = context.view.wait_of(pod)
     if wait and wait.quota and wait.quota.shortfall(pod.spec.request):
         # Scripts look for these two texts.
         whose = "queue" if isinstance(wait.quota, Queue) else "user"

@@ -6,8 +6,7 @@ from aiohttp import web
 
 from corral.config.durations import format_duration
 from corral.config.values import Rule, RuleKind, Template
-from corral.engine.applications import Application, AppState
-from corral.engine.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
+from corral.engine.views import MIN_PRIORITY, RECOVERY_PATH, Application, AppState, Queue
 from corral.model.resources import Amounts, Totals, add
 from corral.web.context import Context
 from corral.web.pacing import paced_filter
@@ -28,7 +27,7 @@ class _Survey(NamedTuple):
 @routes.get(IN_PARTITION + "/queues")
 async def all_queues(request: web.Request) -> web.StreamResponse:
     context = partition_of(request)
-    shown = await render_tree(context, context.world.tree.root, subtree=True)
+    shown = await render_tree(context, context.view.root, subtree=True)
     return await send_json(request, shown)
 
 
@@ -47,7 +46,7 @@ async def placement_rules(request: web.Request) -> web.StreamResponse:
 
 
 def maximum(context: Context, queue: Queue) -> Amounts:
-    return queue.max if queue.parent else context.world.cluster.nodes.capacity
+    return queue.max if queue.parent else context.view.nodes.capacity
 
 
 def preempting(context: Context) -> dict[Queue, Totals]:
@@ -70,11 +69,11 @@ async def render_tree(context: Context, top: Queue, *, subtree: bool) -> Json | 
 
 def render_rules(context: Context) -> list[Json]:
     recovery = {"name": "recovery", "parameters": {"queue": RECOVERY_PATH}}
-    return [*map(_rule, context.world.partition.rules), recovery]
+    return [*map(_rule, context.view.partition.rules), recovery]
 
 
 def _render(context: Context, queue: Queue, survey: _Survey, *, subtree: bool) -> Json | None:
-    if context.world.tree.queues.get(queue.path) is not queue:
+    if context.view.queues.get(queue.path) is not queue:
         return None
     properties, priority, most = queue.properties, queue.priority, maximum(context, queue)
     starting = [app.id for app in survey.starting.get(queue, ()) if app in queue.apps]

@@ -8,7 +8,7 @@ from aiohttp import web
 
 from corral.config.names import is_group_name, is_user_name
 from corral.config.values import WILDCARD, Limit
-from corral.engine.queues.queue import Queue
+from corral.engine.views import Queue
 from corral.model.resources import Totals, add
 from corral.web.context import Context
 from corral.web.pacing import Pacer
@@ -63,7 +63,7 @@ async def _survey(context: Context, of_users: bool, only: str | None = None) -> 
     """Find those who have an application, or whom a limit names."""
     found: dict[str, _Usage] = defaultdict(_Usage)
     pacer = Pacer()
-    for queue in list(context.world.tree.queues.values()):
+    for queue in list(context.view.queues.values()):
         for limited in queue.user_limits if of_users else queue.group_limits:
             if limited != WILDCARD and only in (None, limited):
                 found[limited].branch(queue)
@@ -102,7 +102,7 @@ def _render(context: Context, is_user: bool, name: str, usage: _Usage) -> Json:
             }
             yield Streamed(present(shown)) if children else present(shown)
 
-    tree = next(render_each([context.world.tree.root]))
+    tree = next(render_each([context.view.root]))
     if is_user:
         return Streamed(present({"userName": name, "groups": usage.groups, "queues": tree}))
     return Streamed(present({"groupName": name, "applications": [*usage.groups], "queues": tree}))

@@ -62,6 +62,7 @@ class WireOwner(Wire):
     kind: str = ""
     name: str = ""
     uid: str = ""
+    controller: bool = False
 
 
 class WireWorkloadRef(Wire):

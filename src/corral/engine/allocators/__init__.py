@@ -1,0 +1,1 @@
+"""Things with identities, which a pod is given along with its room."""

@@ -1,0 +1,1 @@
+"""Turning plans into writes, and following those up."""

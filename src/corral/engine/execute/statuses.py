@@ -1,0 +1,146 @@
+"""Writing a waiting pod's `PodScheduled` condition, as seldom as keeps it true."""
+
+import re
+from collections import OrderedDict
+from functools import lru_cache, partial
+
+from corral.engine.actions import PostEvent, SetStatus
+from corral.engine.events import Outcome, WriteFinished
+from corral.engine.execute.outbox import Outbox, PendingWrite
+from corral.engine.state.observer import Observer
+from corral.engine.state.pods import HELD, NOMINATED, WAITING, TrackedPod
+from corral.engine.state.timers import Due, Timers
+from corral.model.pods import Condition
+
+UNSCHEDULABLE = "Unschedulable"
+"""More nodes would help. Autoscalers act on exactly this reason."""
+SKIPPED = "SchedulingSkipped"
+ERROR = "SchedulerError"
+
+REWRITE_GAP = 2.0
+REFUSAL_DELAY = 60.0
+
+_FIGURE = re.compile(r"(?<![\w.=/:-])\d[\d.]*(?:m|[kKMGTPE]i?)?(?![\w-])")
+
+Cause = tuple[str, str, str | None]
+
+
+@lru_cache(maxsize=1024)
+def cause_of(condition: Condition, nominated_node: str | None = None) -> Cause:
+    """Return what is left of a status without its figures."""
+    return condition.reason, _FIGURE.sub("#", condition.message), nominated_node
+
+
+class Status:
+    __slots__ = ("condition", "is_warning", "next_write", "nominated_node", "pending", "written")
+
+    def __init__(self, condition: Condition, written: Cause | None) -> None:
+        self.condition = condition
+        self.nominated_node: str | None = None
+        self.is_warning = False
+        self.written = written
+        self.pending: PendingWrite | None = None
+        self.next_write = 0.0
+
+    @property
+    def cause(self) -> Cause:
+        return cause_of(self.condition, self.nominated_node)
+
+
+class Statuses:
+    def __init__(
+        self, outbox: Outbox, timers: Timers, observer: Observer, *, enabled: bool
+    ) -> None:
+        self._outbox = outbox
+        self._timers = timers
+        self._observer = observer
+        self.enabled = enabled
+        self.told: dict[TrackedPod, Status] = {}
+        self._due: OrderedDict[TrackedPod, None] = OrderedDict()
+
+    def tell(
+        self,
+        pod: TrackedPod,
+        condition: Condition,
+        nominated_node: str | None = None,
+        *,
+        is_warning: bool = False,
+    ) -> None:
+        if pod.virtual or not self.enabled:
+            return
+        status, spec = self.told.get(pod), pod.spec
+        before = status.cause if status else None
+        if status is None:
+            # What an earlier scheduler wrote need not be written again.
+            written = cause_of(spec.condition, spec.nominated_node) if spec.condition else None
+            status = self.told[pod] = Status(condition, written)
+        status.condition, status.nominated_node = condition, nominated_node
+        status.is_warning = is_warning
+        if status.cause != before:
+            self._observer.pod_told(pod, condition, self._timers.now)
+            self.schedule(pod)
+
+    def hush(self, pod: TrackedPod) -> None:
+        """Give up the write in hand, as the pod is about to be bound."""
+        if (status := self.told.get(pod)) is not None:
+            self._outbox.cancel(status.pending)
+            status.pending = None
+
+    def forget(self, pod: TrackedPod) -> None:
+        if (status := self.told.pop(pod, None)) is not None:
+            self._outbox.cancel(status.pending)
+            self._timers.cancel(Due.STATUS_REWRITTEN, pod)
+            self._due.pop(pod, None)
+
+    def flush(self) -> None:
+        outbox = self._outbox
+        while self._due and outbox.has_lull:
+            pod, _ = self._due.popitem(last=False)
+            status = self.told.get(pod)
+            if (
+                status
+                and status.cause != status.written
+                and pod.state in (WAITING, HELD, NOMINATED)
+            ):
+                write = SetStatus(
+                    outbox.next_id(), pod.spec, status.condition, status.nominated_node
+                )
+                finish = partial(self._finish, pod, status, write)
+                status.pending = outbox.send(write, finish, urgent=False)
+
+    def schedule(self, pod: TrackedPod) -> None:
+        status = self.told.get(pod)
+        if status is None or status.pending is not None or status.cause == status.written:
+            return
+        if status.nominated_node:
+            # A restart relies on the nomination, so it goes first.
+            self._timers.cancel(Due.STATUS_REWRITTEN, pod)
+            self._due[pod] = None
+            self._due.move_to_end(pod, last=False)
+        elif self._timers.now < status.next_write:
+            self._timers.start(Due.STATUS_REWRITTEN, pod, status.next_write)
+        else:
+            self._due[pod] = None
+
+    def _finish(
+        self, pod: TrackedPod, status: Status, write: SetStatus, reply: WriteFinished
+    ) -> None:
+        condition = write.condition
+        status.pending = None
+        if reply.outcome is Outcome.REFUSED:
+            status.next_write = self._timers.now + REFUSAL_DELAY
+            self._timers.set(Due.STATUS_REWRITTEN, pod, status.next_write)
+            return
+        status.next_write = self._timers.now + REWRITE_GAP
+        status.written = cause_of(condition, write.nominated_node)
+        if reply.outcome is Outcome.DONE and condition.reason != ERROR:
+            self._outbox.post(_event(pod, condition, status.is_warning))
+        self.schedule(pod)
+
+
+def _event(pod: TrackedPod, condition: Condition, is_warning: bool) -> PostEvent:
+    if condition.reason != UNSCHEDULABLE:
+        return PostEvent(pod.spec, "Informational", condition.message)
+    if is_warning:
+        return PostEvent(pod.spec, "FailedScheduling", condition.message, warning=True)
+    return PostEvent(pod.spec, "PodUnschedulable", condition.message)

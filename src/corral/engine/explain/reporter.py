@@ -1,0 +1,260 @@
+"""Telling each waiting pod why it waits.
+
+Autoscalers add nodes for `Unschedulable` pods, so only as many may say so as their quotas
+would admit. A *survey* therefore walks the parked pods below a limited queue in order,
+counting each against what is left. A lane under no limit is surveyed on its own.
+
+Surveys run when a change may have altered an answer, in slices between decisions, and each
+rests afterwards in proportion to the work that it took.
+"""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from operator import itemgetter
+
+from corral.engine import reasons
+from corral.engine.execute.placeholders import Placeholders
+from corral.engine.execute.statuses import SKIPPED, UNSCHEDULABLE, Statuses, cause_of
+from corral.engine.explain import conditions
+from corral.engine.explain.evidence import Evidence
+from corral.engine.explain.gangs import gang_progress, misfit, ready_members
+from corral.engine.explain.holders import holder_in_the_way
+from corral.engine.line.lanes import Cohort, Lane
+from corral.engine.line.parking import Parking
+from corral.engine.rules.fit import Fit
+from corral.engine.state.applications import Application
+from corral.engine.state.gangs import GangRequest, need_beyond_placeholder, title_of
+from corral.engine.state.pods import HELD, WAITING, Request, TrackedPod
+from corral.engine.state.queues.queue import Queue
+from corral.engine.state.queues.quotas import Quota
+from corral.engine.state.timers import Due
+from corral.model.pods import Condition
+from corral.model.resources import Amounts, Totals, add
+
+# Work is counted in units of about 5 µs. The rest keeps surveys near 1% of a core.
+_DIAGNOSIS_WORK = 30
+_WORK_PER_STEP = 2000
+_REST_PER_WORK = 5e-4
+_MIN_REST = 0.5
+_MIN_REFRESH = 2.0
+
+
+class Demand:
+    """What the pods surveyed so far would take of each quota."""
+
+    def __init__(self) -> None:
+        self._amounts: dict[Quota, Totals] = {}
+        self._apps: dict[Quota, dict[Application, None]] = {}
+
+    def take(self, cohort: Cohort, request: Amounts) -> tuple[int, str]:
+        """Return how many of a cohort's pods are within quota, and what stops the rest."""
+        quotas, app = cohort.lane.account.quotas, cohort.app
+        capped = [each for each in quotas if each.max_apps and app not in each.apps]
+        for quota in capped:
+            ahead = self._apps.setdefault(quota, {})
+            if app not in ahead and len(quota.apps) + len(ahead) >= quota.max_apps:
+                return 0, conditions.no_slots(quota)
+        count, tightest = len(cohort.requests), None
+        limited = [each for each in quotas if each.max]
+        for quota in limited:
+            claimed = self._amounts.setdefault(quota, {})
+            for resource, left in quota.headroom().items():
+                if resource in request:
+                    fit = max(0, left - claimed.get(resource, 0)) // request[resource]
+                    if fit < count:
+                        count, tightest = fit, (quota, resource)
+        if count:
+            for quota in limited:
+                add(self._amounts[quota], request, count)
+            for quota in capped:
+                self._apps[quota][app] = None
+        if tightest is None:
+            return count, ""
+        quota, resource = tightest
+        ahead_amount = self._amounts[quota].get(resource, 0)
+        return count, conditions.shortage(quota, resource, request, ahead_amount)
+
+
+class Reporter:
+    def __init__(
+        self, evidence: Evidence, parking: Parking, statuses: Statuses, placeholders: Placeholders
+    ) -> None:
+        self._evidence = evidence
+        self._line = evidence.line
+        self._timers = evidence.timers
+        self._parking = parking
+        self._statuses = statuses
+        self._placeholders = placeholders
+        self._due: OrderedDict[Lane | Queue, None] = OrderedDict()
+        self._running: Iterator[int] | None = None
+        self._outdated: list[Lane] = []
+        self._seen = (0, 0)
+
+    @property
+    def busy(self) -> bool:
+        return self._running is not None or bool(self._due or self._outdated)
+
+    def work(self) -> None:
+        for subject in self._line.unreported if self._statuses.enabled else ():
+            self.schedule(
+                subject.queue.top_limit or subject if isinstance(subject, Lane) else subject
+            )
+        self._line.unreported.clear()
+        self._watch_for_drift()
+        budget = _WORK_PER_STEP
+        while budget > 0 and self._outdated:
+            budget -= 1
+            if (lane := self._outdated.pop()).wait is not None:
+                lane.diagnosis = ""
+                self.schedule(lane.queue.top_limit or lane)
+        while budget > 0 and self.busy:
+            if self._running is None:
+                self._running = self._survey(self._due.popitem(last=False)[0])
+            work = next(self._running, None)
+            if work is None:
+                self._running = None
+            budget -= work or 1
+
+    def schedule(self, subject: Lane | Queue) -> None:
+        if self._timers.now >= subject.survey_after:
+            self._due[subject] = None
+        elif subject not in self._due:
+            self._timers.start(Due.SURVEY, subject, subject.survey_after)
+
+    def refresh(self) -> None:
+        self._outdated = list(reversed(self._parking.room.slots))
+
+    def _watch_for_drift(self) -> None:
+        """A change that cannot help a pod does not wake it, but can still alter its reasons."""
+        versions = (self._evidence.ledger.version, self._evidence.cluster.nodes.version)
+        if versions != self._seen and self._parking.room and self._statuses.enabled:
+            self._seen = versions
+            rest = max(_MIN_REFRESH, len(self._parking.room) * _DIAGNOSIS_WORK * _REST_PER_WORK)
+            self._timers.start(Due.REASONS_REFRESHED, None, self._timers.now + rest)
+
+    def _survey(self, subject: Lane | Queue) -> Iterator[int]:
+        """Yield the work done. Anything may have changed when a yield returns."""
+        demand, spent = Demand(), 0
+        subject.survey_after = self._timers.now + _MIN_REST
+        for cohort in _obstructed_last(self._cohorts(subject)):
+            work = self._tell(cohort, demand) if cohort.requests and cohort.lane.wait else 1
+            spent += work
+            yield work
+        subject.survey_after = self._timers.now + max(_MIN_REST, spent * _REST_PER_WORK)
+
+    def _cohorts(self, subject: Lane | Queue) -> Iterator[Cohort]:
+        if isinstance(subject, Lane):
+            yield from list(subject.cohorts)
+            return
+        keyed = [
+            (lane.cohorts.key(each), each)
+            for lane in self._line.lanes_in(subject)
+            for each in lane.cohorts
+        ]
+        keyed.sort(key=itemgetter(0))
+        yield from map(itemgetter(1), keyed)
+        capacity = self._evidence.cluster.nodes.capacity
+        waiting = [child for child in subject.children.values() if child.pending]
+        for child in sorted(waiting, key=lambda child: child.rank(capacity)):
+            yield from self._cohorts(child)
+
+    def _tell(self, cohort: Cohort, demand: Demand) -> int:
+        lane, head = cohort.lane, cohort.requests.first()
+        assert lane.wait is not None
+        reason, need = lane.wait.reason, need_beyond_placeholder(head)
+        if isinstance(reason, reasons.AwaitsVictims):
+            return 1
+        work, within, beyond = 1, len(cohort.requests), ""
+        note = f". {conditions.no_victims(lane.no_victims)}" if lane.no_victims else ""
+        match reason:
+            case reasons.Unsupported(detail):
+                first = Condition(SKIPPED, detail)
+            case reasons.MinResources(limit):
+                message = f"the minResources of {title_of(head)} exceed what {limit} has left"
+                first = Condition(SKIPPED, message)
+            case reasons.HeldQuota():
+                first = Condition(SKIPPED, conditions.held_quota(reason) + note)
+            case reasons.VolumeProblem(detail):
+                within, shortage = demand.take(cohort, need)
+                first, beyond = Condition(UNSCHEDULABLE, detail), f"{detail}, and {shortage}"
+            case _:
+                within, beyond = demand.take(cohort, need)
+                if within and not lane.diagnosis:
+                    work += _DIAGNOSIS_WORK
+                    lane.diagnosis = self._diagnose(head)
+                first = Condition(UNSCHEDULABLE, lane.diagnosis + note)
+        rest = Condition(SKIPPED, beyond + note)
+        told = (within, cause_of(first), cause_of(rest))
+        if told == cohort.told:
+            return work
+        cohort.told = told
+        is_warning = lane.wait.is_obstructed
+        if isinstance(head, GangRequest):
+            return work + self._tell_gang(head, first if within else rest)
+        for position, pod in enumerate(cohort.requests.ordered()):
+            assert isinstance(pod, TrackedPod)
+            self._statuses.tell(pod, first if position < within else rest, is_warning=is_warning)
+        return work + len(cohort.requests)
+
+    def _diagnose(self, request: Request) -> str:
+        evidence, hold = self._evidence, request.hold
+        if isinstance(request, GangRequest):
+            return self._diagnose_gang(request)
+        with evidence.what_if(without=hold.members if hold else ()):
+            fit = Fit(evidence.cluster, request.spec)
+            summary = conditions.no_nodes(fit)
+            for host in hold.members.values() if hold else ():
+                return f"{summary}. Node {host.name} is reserved for this pod"
+            if found := holder_in_the_way(evidence, fit):
+                return f"{summary}. Room that it could use is held for {title_of(found[0].owner)}"
+        return summary
+
+    def _diagnose_gang(self, request: GangRequest) -> str:
+        gang, evidence = request.gang, self._evidence
+        if gang.obstacle and (clause := conditions.gang_obstacle(gang.obstacle)):
+            return f"{gang.title} {clause}"
+        if shortage := _quota_shortage(request):
+            return shortage
+        short, size = request.size - len(ready_members(request)), gang_progress(gang).minimum
+        message = f"{gang.title} waits for room for {short} of its {size} members"
+        with evidence.what_if(without=request.hold.members if request.hold else ()):
+            fit = misfit(evidence, request)
+            return f"{message}: {conditions.no_nodes(fit)}" if fit else message
+
+    def _tell_gang(self, request: GangRequest, condition: Condition) -> int:
+        """Pass a request's verdict on to its gang. Return how many pods that took."""
+        gang = request.gang
+        # The survey has judged the quotas of its first pod. Other members can have others.
+        if condition.reason == UNSCHEDULABLE:
+            if _quota_shortage(request):
+                condition = Condition(SKIPPED, self._diagnose_gang(request))
+        elif conditions.is_impossible(gang.obstacle):
+            condition = Condition(SKIPPED, self._diagnose_gang(request))
+        gang.condition = condition
+        aside = Condition(SKIPPED, f"it waits for {gang.title} to start")
+        pods = [
+            pod for pod in (*gang.members(), *gang.placeholders()) if pod.state in (WAITING, HELD)
+        ]
+        for pod in pods:
+            self._statuses.tell(pod, condition if pod in request or pod.state is HELD else aside)
+        if condition.reason == UNSCHEDULABLE:
+            self._placeholders.show_need(gang)
+        return len(pods)
+
+
+def _quota_shortage(request: GangRequest) -> str:
+    for quota, need in request.needs.items():
+        for resource in quota.shortfall(need):
+            return conditions.shortage(quota, resource, need)
+    return ""
+
+
+def _obstructed_last(cohorts: Iterator[Cohort]) -> Iterator[Cohort]:
+    """Pods that no node would help must not use up the quota of those that one would."""
+    obstructed = []
+    for cohort in cohorts:
+        if cohort.lane.wait and cohort.lane.wait.is_obstructed:
+            obstructed.append(cohort)
+        else:
+            yield cohort
+    yield from obstructed

@@ -1,0 +1,1 @@
+"""The planner: where a request can go, and what must happen first."""

@@ -1,0 +1,140 @@
+"""All the filters that apply to one pod."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
+
+from corral.engine.rules.base import EvictionHelps, Filter, PodFilter
+from corral.engine.rules.preferences import has_soft_taints, most_preferred
+from corral.engine.rules.registry import NODE_FILTERS, POD_FILTERS
+from corral.engine.rules.resources import ResourceFit
+from corral.engine.state.cluster import Cluster
+from corral.engine.state.nodes.table import Host, Mask, NodeTable
+from corral.engine.state.pods import TrackedPod
+from corral.engine.state.signals import Topic
+from corral.model.constraints import Constraints, NodeRules
+from corral.model.pods import Pod
+
+MAX_NEIGHBOURS = 64
+
+
+def static_filters(nodes: NodeTable, rules: NodeRules) -> list[Filter]:
+    """Return the filters that read only a node's own labels and taints."""
+    return [each(nodes, rules) for each in NODE_FILTERS]
+
+
+@lru_cache(maxsize=1024)
+def _possible_filters(rules: Constraints) -> list[type[PodFilter]]:
+    return [each for each in POD_FILTERS if each.may_apply(rules)]
+
+
+def static_mask(nodes: NodeTable, rules: NodeRules) -> Mask:
+    """Never modify the result."""
+
+    def build() -> Mask:
+        mask = nodes.present.copy()
+        for each in static_filters(nodes, rules):
+            each.narrow(mask)
+        return mask
+
+    return nodes.cached(rules, build)
+
+
+class Fit:
+    """Judges nodes for a pod. Pods may come and go between calls, but nodes may not."""
+
+    __slots__ = ("_has_wishes", "cluster", "nodes_version", "others", "pod", "room", "static")
+
+    def __init__(self, cluster: Cluster, pod: Pod) -> None:
+        nodes, rules = cluster.nodes, pod.constraints
+        self.cluster = cluster
+        self.pod = pod
+        self.nodes_version = nodes.version
+        self.static = static_mask(nodes, rules.node_rules)
+        self.room = ResourceFit(nodes, pod.request)
+        self.others = [
+            each(cluster, pod) for each in _possible_filters(rules) if each.applies(cluster, pod)
+        ]
+        self._has_wishes = cluster.preferences and bool(
+            rules.preferences
+            or has_soft_taints(nodes)
+            or any(each.weight for each in cluster.peers.terms_against(pod))
+        )
+
+    @property
+    def looks_beyond_its_node(self) -> bool:
+        return any(each.eviction_helps is EvictionHelps.ANYWHERE for each in self.others)
+
+    def neighbours(self, host: Host) -> list[TrackedPod]:
+        """Return pods on other nodes that may be why a host is rejected. A trial must show it."""
+        objecting = (
+            each
+            for each in self.others
+            if each.eviction_helps is EvictionHelps.ANYWHERE and not each.allows(host)
+        )
+        pods = (pod for each in objecting for pod in each.neighbours(host))
+        return list(dict.fromkeys(islice(pods, MAX_NEIGHBOURS)))
+
+    def best(self, *, tightest: bool = False, among: Mask | None = None) -> Host | None:
+        """Choose among all the feasible nodes."""
+        order = self.cluster.order
+        is_plain = among is None and not (self.others or self._has_wishes or tightest)
+        if is_plain and self.cluster.nodes.count:
+            # The favourite usually has room, and then no other node needs a look.
+            favourite = order.first()
+            if self.static[favourite.row] and self.room.allows(favourite):
+                return favourite
+        feasible = self.feasible() if among is None else self.feasible() & among
+        if self._has_wishes:
+            feasible = most_preferred(self.cluster, self.pod, feasible)
+        return order.first_of(feasible, tightest=tightest)
+
+    def feasible(self) -> Mask:
+        mask = self.static.copy()
+        self.room.narrow(mask)
+        for each in self.others:
+            if not mask.any():
+                break
+            each.narrow(mask)
+        return mask
+
+    def allows(self, host: Host) -> bool:
+        return self.room.allows(host) and self.allows_but_for_room(host)
+
+    def allows_but_for_room(self, host: Host) -> bool:
+        return bool(self.static[host.row]) and all(each.allows(host) for each in self.others)
+
+    def passing(self, *kinds: EvictionHelps) -> Mask:
+        """Return the nodes that are large enough and pass the filters of these kinds."""
+        mask = self.static & self.room.large_enough()
+        for each in self.others:
+            if each.eviction_helps in kinds:
+                each.narrow(mask)
+        return mask
+
+    def prospects(self) -> tuple[Mask, list[Topic]]:
+        """For a pod that fits nowhere: where freed room would help, and what else could."""
+        static = static_filters(self.cluster.nodes, self.pod.constraints.node_rules)
+        topics = [topic for each in static for topic in each.topics()]
+        with_room = self.static.copy()
+        self.room.narrow(with_room)
+        if not with_room.any():
+            # Until some node has room, what the other filters think cannot matter.
+            return self.passing(), topics
+        for each in self.others:
+            topics += each.topics()
+        return self.passing(EvictionHelps.NEVER, EvictionHelps.ANYWHERE), topics
+
+    def verdicts(self) -> Iterator[tuple[Filter, dict[str, int]]]:
+        """Count each rejected node under the first filter that rejects it."""
+        nodes = self.cluster.nodes
+        left = nodes.present.copy()
+        for each in (
+            *static_filters(nodes, self.pod.constraints.node_rules),
+            *(each for each in self.others if each.eviction_helps is EvictionHelps.NEVER),
+            self.room,
+            *(each for each in self.others if each.eviction_helps is not EvictionHelps.NEVER),
+        ):
+            if reasons := each.explain(left):
+                yield each, reasons
+                each.narrow(left)

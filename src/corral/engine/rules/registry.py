@@ -1,0 +1,30 @@
+"""Every filter. To add one, write its file and list it here. Explanations follow this order."""
+
+from corral.engine.rules.base import NodeFilter, PodFilter
+from corral.engine.rules.node_affinity import NodeAffinity
+from corral.engine.rules.pod_affinity import PodAffinity, PodAntiAffinity
+from corral.engine.rules.ports import HostPorts
+from corral.engine.rules.spread import SpreadKeys, SpreadSkew
+from corral.engine.rules.taints import Cordon, Taints
+from corral.engine.rules.volume_affinity import VolumeAffinity
+from corral.engine.rules.volume_binding import VolumeBinding
+from corral.engine.rules.volume_disks import DiskConflicts
+from corral.engine.rules.volume_exclusive import ExclusiveClaims
+from corral.engine.rules.volume_limits import AttachLimits
+from corral.engine.rules.volume_zone import VolumeZone
+
+NODE_FILTERS: tuple[type[NodeFilter], ...] = (Cordon, Taints, NodeAffinity)
+
+POD_FILTERS: tuple[type[PodFilter], ...] = (
+    HostPorts,
+    VolumeAffinity,
+    VolumeZone,
+    VolumeBinding,
+    ExclusiveClaims,
+    DiskConflicts,
+    AttachLimits,
+    PodAffinity,
+    PodAntiAffinity,
+    SpreadKeys,
+    SpreadSkew,
+)

@@ -1,0 +1,1 @@
+"""What is true: nodes, pods, applications, gangs, queues, the ledger and the holds."""

@@ -1,0 +1,85 @@
+"""What shields a pod from eviction, apart from its queue: opt-outs and disruption budgets."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from corral.engine.reasons import BudgetsOverlap, BudgetSpent, EvictionRefused, Objection
+from corral.engine.state.ledger import Ledger
+from corral.engine.state.pods import TrackedPod
+from corral.engine.state.settings import Settings
+from corral.engine.state.timers import Due, Timers
+from corral.model.policies import DisruptionBudget
+
+REFUSAL_MEMORY = 30.0
+
+
+class Protections:
+    def __init__(self, ledger: Ledger, settings: Settings, timers: Timers) -> None:
+        self._ledger = ledger
+        self._settings = settings
+        self._timers = timers
+        self._opted_out_classes: set[str] = set()
+        self._budgets: dict[str, dict[str, DisruptionBudget]] = {}
+        self.unseen: dict[TrackedPod, None] = {}
+        """Victims that the watch has not yet shown as terminating."""
+        self._refusals: dict[TrackedPod, str] = {}
+
+    def set_class(self, name: str, allow_preemption: bool, pods: Iterable[TrackedPod]) -> None:
+        if allow_preemption == (name in self._opted_out_classes):
+            self._opted_out_classes ^= {name}
+            for pod in pods:
+                if pod.submission.priority_class == name:
+                    self._ledger.touch(pod)
+
+    def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
+        budgets = self._budgets.setdefault(namespace, {})
+        before = budgets.pop(name, None)
+        if budget is not None:
+            budgets[name] = budget
+        if not budgets:
+            del self._budgets[namespace]
+        if before is not None and budget != before:
+            for pod in [each for each in self._refusals if each.spec.namespace == namespace]:
+                self.forgive(pod)
+            self._ledger.version += 1
+
+    def note_refusal(self, pod: TrackedPod, message: str) -> None:
+        self._refusals[pod] = message
+        self._timers.set(Due.REFUSAL_FORGOTTEN, pod, self._timers.now + REFUSAL_MEMORY)
+
+    def opted_out(self, pod: TrackedPod) -> bool:
+        allows = pod.submission.allow_preemption
+        if allows is None:
+            return pod.submission.priority_class in self._opted_out_classes
+        return not allows
+
+    def covering(self, pod: TrackedPod) -> list[DisruptionBudget]:
+        budgets = self._budgets.get(pod.spec.namespace)
+        if not budgets or pod.virtual or not self._settings.options.honour_budgets:
+            return []
+        return [each for each in budgets.values() if each.selector.matches(pod.spec.labels)]
+
+    def spent(self, victims: Iterable[TrackedPod]) -> Counter[DisruptionBudget]:
+        """Count what these evictions take from each budget that it does not show yet."""
+        return Counter(
+            budget
+            for pod in (victims if self._budgets else ())
+            for budget in self.covering(pod)
+            if pod.spec.name not in budget.disrupted
+        )
+
+    def objection(self, pod: TrackedPod, spent: Counter[DisruptionBudget]) -> Objection | None:
+        """Say why the cluster would refuse to evict a pod, after what has been `spent`."""
+        if pod in self._refusals:
+            return EvictionRefused(self._refusals[pod])
+        match self.covering(pod):
+            case [budget] if spent[budget] >= budget.allowed:
+                return BudgetSpent(budget.namespace, budget.name)
+            case [first, second, *_]:
+                return BudgetsOverlap(first.name, second.name)
+        return None
+
+    def forgive(self, pod: TrackedPod) -> None:
+        del self._refusals[pod]
+        self._timers.cancel(Due.REFUSAL_FORGOTTEN, pod)
+        self._ledger.version += 1

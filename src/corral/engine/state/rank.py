@@ -1,0 +1,42 @@
+"""Which of two requests is more entitled to room that is only held.
+
+In order: a DaemonSet's pod, a running gang's lost member, priority as the root queue sees it,
+being within a guarantee, priority behind a fence that both share, and the age of the hold. Fair
+share plays no part, since it changes with every pod and would hand the room back and forth.
+"""
+
+from typing import NamedTuple
+
+from corral.engine.state.pods import Request
+from corral.engine.state.queues.queue import Queue
+
+
+class Precedence(NamedTuple):
+    """The parts of a rank that do not depend on usage."""
+
+    is_daemon: bool
+    claim: tuple[float, ...]
+    priority: int
+    fenced: tuple[tuple[Queue, int], ...]
+    """Each priority fence from the root down, with the priority that it hides."""
+
+
+def precedence(request: Request) -> Precedence:
+    priority, fenced = request.spec.priority, []
+    for queue in request.owner.app.queue.lineage[:-1]:
+        if queue.properties.priority_fence:
+            fenced.append((queue, priority))
+        priority = queue.shown(priority)
+    claim = tuple(-each for each in request.claim or ())  # The older gang's is the greater.
+    return Precedence(request.is_daemon, claim, priority, tuple(reversed(fenced)))
+
+
+def compare(ours: Precedence, theirs: Precedence) -> tuple[int, int]:
+    """Return the sign of our lead: in what counts before guarantees, and in what counts after."""
+    lead = (ours[:3] > theirs[:3]) - (ours[:3] < theirs[:3])
+    for (fence, priority), (other_fence, other) in zip(ours.fenced, theirs.fenced, strict=False):
+        if fence is not other_fence:
+            break
+        if priority != other:
+            return lead, 1 if priority > other else -1
+    return lead, 0

@@ -1,0 +1,1 @@
+"""Taking events and timers in, and running the line."""

@@ -1,0 +1,171 @@
+"""The decision loop: take the first lane in the line, and start its first request or park it.
+
+Every request goes the same way. It takes free room if there is any; otherwise it preempts if it
+may; otherwise it holds room if it may; and then it waits for a change that could help.
+"""
+
+from dataclasses import dataclass
+
+from corral.engine.execute.binder import Binder
+from corral.engine.line.lanes import Lane
+from corral.engine.line.line import Line
+from corral.engine.line.overtaking import Overtaking
+from corral.engine.line.parking import Parking
+from corral.engine.plan.outcomes import Blocked, Paused
+from corral.engine.plan.planner import Planner
+from corral.engine.reasons import HeldQuota, NoQuota, NoRoom
+from corral.engine.rules.fit import Fit
+from corral.engine.state.cluster import Cluster
+from corral.engine.state.gangs import GangRequest, Vacancy
+from corral.engine.state.holds import PROMISED, Holds
+from corral.engine.state.ledger import Ledger
+from corral.engine.state.pods import HELD, Request, TrackedPod
+from corral.engine.step.gangs import Gangs
+from corral.engine.step.nominations import Nominations
+from corral.engine.step.preempting import Preempting
+from corral.engine.step.replacement import Replacement
+from corral.engine.step.reserving import Reserving
+from corral.engine.step.turns import Turns
+from corral.engine.step.waiting import Waiting
+
+EFFORT_PER_STEP = 256
+"""In ordinary placements, which take about 50 µs each."""
+
+
+@dataclass(eq=False)
+class Dispatcher:
+    cluster: Cluster
+    ledger: Ledger
+    holds: Holds
+    planner: Planner
+    line: Line
+    parking: Parking
+    overtaking: Overtaking
+    binder: Binder
+    waiting: Waiting
+    preempting: Preempting
+    reserving: Reserving
+    turns: Turns
+    replacement: Replacement
+    nominations: Nominations
+    gangs: Gangs
+
+    def run(self) -> bool:
+        """Decide for one step. Return whether there is more to decide at once."""
+        ledger, outbox = self.ledger, self.binder.outbox
+        ledger.effort = 0
+        while ledger.effort < EFFORT_PER_STEP:
+            if outbox.congested:
+                return False  # The answers to the writes will start the next step.
+            self.gangs.settle()
+            if self.parking.busy and not self.line.recall():
+                return True
+            if (lane := self.line.first()) is not None:
+                if self._attempt(lane) is not None:
+                    return True
+                self.planner.finish()
+                self.settle_displaced()
+            elif not self.parking.busy:
+                return False
+            ledger.effort += 1
+        return True
+
+    def settle_displaced(self) -> None:
+        """Tell the holders whose room a more entitled request has taken."""
+        while self.holds.lifted:
+            pod, _ = self.holds.lifted.popitem()
+            if pod.host is not None or (hold := pod.hold) is None:
+                continue
+            if pod.tenant is None:
+                self.nominations.forget(pod.spec.uid)
+            elif hold.owner is pod or hold.strength is PROMISED:
+                self.binder.requeue(pod, "a more entitled pod took its room")
+            else:
+                self.holds.drop(pod)
+                self.line.wake([hold.owner])
+
+    def _attempt(self, lane: Lane) -> Paused | None:
+        request, fit = lane.head, None
+        if isinstance(request, TrackedPod):
+            if self._is_misfiled(request, lane):
+                self.line.refile(request)
+                return None
+            if request.role is not None and self.replacement.attempt(lane, request):
+                return None
+            if isinstance(request, Vacancy):
+                return self._wait(lane, request, Blocked(NoRoom()))
+            fit = self._fit(lane, request)
+        elif isinstance(request, GangRequest) and (blocked := self.gangs.barred(request.gang)):
+            return self._wait(lane, request, blocked)
+        outcome = self.planner.place(request, fit)
+        if outcome is None:
+            self._start(request)
+            return None
+        return outcome if isinstance(outcome, Paused) else self._wait(lane, request, outcome)
+
+    def _start(self, request: Request) -> None:
+        """Move on with a request that is charged to room which nobody else uses."""
+        if self.holds.all or self.holds.stalled:
+            self.binder.end_hold(request, keep_charges=True)
+            self.holds.stalled.pop(request, None)
+        if isinstance(request, GangRequest):
+            if self.parking.count and request.batches:
+                self.overtaking.note_placement(request.batches[0][0])
+            self.gangs.start(request)
+            return
+        assert isinstance(request, TrackedPod)
+        if self.parking.count:
+            self.overtaking.note_placement(request)
+        if request.virtual and request.role is not None:
+            self.line.remove(request)
+            self.binder.lifecycle.move(request, HELD, request.place.name)
+            self.binder.roster.mark(request.role.gang)
+        else:
+            self.binder.start(request)
+
+    def _wait(self, lane: Lane, request: Request, blocked: Blocked) -> Paused | None:
+        self.ledger.effort += 2
+        lacks_room = isinstance(blocked.reason, NoRoom | NoQuota | HeldQuota)
+        if request.hold is not None and request.hold.strength is PROMISED:
+            if lacks_room and self.preempting.is_due(request.hold):
+                self._start(request)
+            else:
+                self.preempting.keep_waiting(lane, request.hold, is_hopeful=lacks_room)
+            return None
+        if not lacks_room or isinstance(request, Vacancy):
+            self.preempting.forget(lane)
+        elif outcome := self.preempting.attempt(lane):
+            return outcome if isinstance(outcome, Paused) else None
+        if isinstance(request, GangRequest):
+            held = self.turns.attempt(lane, request, blocked)
+        else:
+            assert isinstance(request, TrackedPod)
+            held = self.reserving.attempt(lane, request, blocked)
+        if isinstance(held, Paused):
+            return held
+        if held is not None:
+            self.waiting.park(lane, request, held)
+        return None
+
+    def _is_misfiled(self, pod: TrackedPod, lane: Lane) -> bool:
+        if pod.urgent and pod.role is not None and pod.role.surplus >= 0:
+            if pod.hold is not None and pod.hold.strength is not PROMISED:
+                self.binder.end_hold(pod)
+            pod.urgent, pod.claim = False, None
+            return True
+        # A new anti-affinity term can set it apart from its lane.
+        return bool(self.cluster.peers.term_counts) and self.line.key(pod) != lane.key
+
+    def _fit(self, lane: Lane, pod: TrackedPod) -> Fit:
+        """A lane's pods share one `Fit` while it depends on nothing that tells them apart."""
+        cluster, fit = self.cluster, lane.fit
+        if cluster.peers.term_counts:
+            return Fit(cluster, pod.spec)
+        if (
+            fit is None
+            or fit.others
+            or fit.nodes_version != cluster.nodes.version
+            or fit.pod.namespace != pod.spec.namespace  # Soft spread counts by namespace.
+        ):
+            fit = lane.fit = Fit(cluster, pod.spec)
+        return fit

@@ -1,0 +1,105 @@
+"""Keeping a waiting gang's request in the line, and true to its members."""
+
+from dataclasses import dataclass
+
+from corral.engine.execute.binder import Binder
+from corral.engine.line.line import Line
+from corral.engine.rules.fit import Fit
+from corral.engine.state.cluster import Cluster
+from corral.engine.state.gangs import Gang, GangRequest, Role
+from corral.engine.state.holds import PROMISED, SOFT, Holds
+from corral.engine.state.pods import SEATED, TrackedPod
+from corral.engine.state.timers import Due, Timers
+
+
+@dataclass(eq=False)
+class GangRequests:
+    cluster: Cluster
+    holds: Holds
+    timers: Timers
+    line: Line
+    binder: Binder
+
+    def lacking(self, gang: Gang) -> list[TrackedPod]:
+        """Return the members and placeholders that a gang's minimum needs and that lack room."""
+        pods: list[TrackedPod] = []
+        for role in gang.all_roles:
+            pods += self._easiest(role, max(0, -role.surplus - len(role.placeholders)))
+            pods += (each for each in role.placeholders.values() if each.state not in SEATED)
+        return pods
+
+    def submit(self, gang: Gang) -> None:
+        """Put a gang's request in the line, or bring it up to date and have it tried again."""
+        lead, members, request = gang.originator, gang.members(), gang.request
+        assert lead is not None
+        self.call_in(members)
+        if request is None:
+            request = gang.request = GangRequest(gang, lead)
+            # What an earlier scheduler began is finished first.
+            request.urgent = any(pod.spec.nominated_node for pod in members)
+        lacking, hold = self.lacking(gang), request.hold
+        if hold is not None and hold.strength is PROMISED and hold.members.keys() != set(lacking):
+            self.binder.end_hold(request)
+        if lacking and not any(pod.owner.app.queue is lead.owner.app.queue for pod in lacking):
+            lead = lacking[0]
+        if request.tenant is not lead.tenant or request.spec.priority != lead.spec.priority:
+            self.line.remove(request)
+        batches: dict[object, list[TrackedPod]] = {}
+        for pod in lacking:
+            spec = pod.spec
+            kind = (
+                spec.request,
+                spec.constraints,
+                pod.owner.account,
+                self.cluster.peers.likeness(spec),
+            )
+            batches.setdefault(kind, []).append(pod)
+        request.fill(lead, list(batches.values()))
+        is_under_way = gang.has_run or any(role.finished for role in gang.all_roles)
+        request.claim = gang.seniority if is_under_way else None
+        if (hold := request.hold) is not None and hold.strength is SOFT:
+            self.holds.take(request, SOFT, {p: h for p, h in hold.members.items() if p in request})
+        elif hold is None and any(
+            each.state in SEATED for each in (*gang.held(), *gang.placeholders())
+        ):
+            # It has room from an earlier scheduler, or from a start that fell through.
+            self.holds.take(request, SOFT, {}).since = lead.spec.created
+        request.urgent |= request.hold is not None or request.claim is not None
+        self.line.refile(request)
+        self.line.note_change(request)
+
+    def withdraw(self, gang: Gang) -> None:
+        gang.obstacle, gang.condition = None, None
+        self.timers.cancel(Due.GANG_RETRIED, gang)
+        if (request := gang.request) is not None:
+            self.line.remove(request)
+            self.binder.end_hold(request)
+            self.holds.stalled.pop(request, None)
+            gang.request = None
+
+    def call_in(self, members: list[TrackedPod]) -> None:
+        """Take members that were waiting one by one out of the line."""
+        for pod in members:
+            if pod in self.line.cohort_of:
+                self.binder.requeue(pod, "it waits for its gang")
+
+    def _easiest(self, role: Role, wanted: int) -> list[TrackedPod]:
+        """Where more members wait than the minimum needs, choose those most likely to fit."""
+        waiting = [pod for pod in role.members if pod.state not in SEATED] if wanted else []
+        if len(waiting) <= wanted:
+            return waiting
+        capacity = self.cluster.nodes.capacity
+        difficulties: dict[object, tuple[bool, bool, float]] = {}
+        for pod in waiting:
+            spec = pod.spec
+            if (kind := (spec.request, spec.constraints)) not in difficulties:
+                fit = Fit(self.cluster, spec)
+                share = sum(amount / capacity.get(name, 1) for name, amount in spec.request.items())
+                is_hopeless = bool(spec.constraints.unsupported) or not fit.passing().any()
+                difficulties[kind] = (is_hopeless, not fit.feasible().any(), share)
+
+        def difficulty(pod: TrackedPod) -> tuple[object, ...]:
+            is_promised = pod.hold is not None and pod.hold.strength is PROMISED
+            return not is_promised, *difficulties[pod.spec.request, pod.spec.constraints]
+
+        return sorted(waiting, key=difficulty)[:wanted]

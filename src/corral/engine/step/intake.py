@@ -1,0 +1,122 @@
+"""Following pods as the watch reports them."""
+
+from dataclasses import dataclass
+
+from corral.engine.execute.binder import Binder
+from corral.engine.execute.disposal import Disposal
+from corral.engine.execute.placeholders import Placeholders
+from corral.engine.state.ledger import Ledger, takes_the_same_place
+from corral.engine.state.lifecycle import Lifecycle
+from corral.engine.state.nodes.table import NodeTable
+from corral.engine.state.pods import BINDING, BOUND, DISMISSED, NEW, WAITING, TrackedPod
+from corral.engine.step.admission import Admission
+from corral.engine.step.membership import Membership
+from corral.engine.step.nominations import Nominations
+from corral.engine.step.runs import Runs
+from corral.model.pods import Phase, Pod
+
+
+@dataclass(eq=False)
+class Intake:
+    nodes: NodeTable
+    ledger: Ledger
+    lifecycle: Lifecycle
+    binder: Binder
+    disposal: Disposal
+    placeholders: Placeholders
+    runs: Runs
+    membership: Membership
+    nominations: Nominations
+    admission: Admission
+
+    def change(self, spec: Pod) -> None:
+        pod = self.lifecycle.pods.get(spec.uid)
+        if spec.submission is None:
+            self.nominations.follow(spec)
+        # An unbound pod that is being deleted can no longer be bound.
+        if spec.ended or (spec.node is None and spec.deleted_at is not None):
+            self._end(spec, pod)
+        elif pod is None:
+            self._add(spec)
+        elif pod.state is BOUND:
+            if spec.node is not None:  # Otherwise this is older than our binding.
+                self._update_bound(pod, spec)
+        elif spec.node is None:
+            self._update_unbound(pod, spec)
+        elif pod.state is DISMISSED:
+            self._drop(pod, "it was bound after all")
+            self._add(spec)
+        else:
+            self.binder.confirm(pod, spec.node)
+            self._update_bound(pod, spec)
+            if pod.tenant is None and spec.submission is not None:
+                self.admission.expect(pod)
+
+    def remove(self, uid: str) -> None:
+        self.runs.note_removal(uid)
+        self.placeholders.note_removal(uid)
+        self.nominations.forget(uid)
+        if (pod := self.lifecycle.pods.get(uid)) is not None:
+            if pod.role is not None:
+                self.membership.leave(pod)
+            self._drop(pod, "it was deleted")
+
+    def _end(self, spec: Pod, pod: TrackedPod | None) -> None:
+        is_placeholder = spec.submission is not None and spec.submission.placeholder
+        if spec.ended and is_placeholder:
+            self.placeholders.note_end(spec, pod)
+        elif spec.phase is Phase.SUCCEEDED:
+            self.membership.note_success(spec, pod)
+        if pod is None:
+            return
+        if pod.role is not None and (spec.phase is not Phase.SUCCEEDED or spec.deleted_at):
+            has_failed = spec.disrupted or (spec.ended and spec.deleted_at is None)
+            self.membership.leave(pod, has_failed=has_failed)
+        self._drop(pod, f"it {spec.phase.lower()}" if spec.ended else "it was deleted")
+
+    def _drop(self, pod: TrackedPod, cause: str) -> None:
+        self.admission.forget(pod)
+        self.disposal.drop(pod, cause)
+
+    def _add(self, spec: Pod) -> None:
+        if spec.node is None and spec.submission is None:
+            return
+        pod = self.lifecycle.track(spec)
+        if spec.node is not None:
+            self.ledger.charge(pod, self.nodes.host(spec.node))
+            if spec.submission is None:
+                self.lifecycle.move(pod, BOUND, spec.node)
+            else:
+                pod.state = BOUND  # Observers hear of it once it has an application.
+            if spec.deleted_at is not None:
+                self.binder.evictions.mark_leaving(pod)
+        if spec.submission is not None and not spec.gated:
+            self.admission.expect(pod)
+
+    def _update_bound(self, pod: TrackedPod, spec: Pod) -> None:
+        old = pod.spec
+        if pod.room_only:
+            return  # A replaced placeholder, of which only a remainder is still charged.
+        self.ledger.update(pod, spec)
+        if spec.request != old.request:
+            self.ledger.has_surprises = True
+        if spec.deleted_at != old.deleted_at:
+            self.binder.evictions.mark_leaving(pod)
+            self.membership.leave(pod)
+
+    def _update_unbound(self, pod: TrackedPod, spec: Pod) -> None:
+        old = pod.spec
+        unchanged = takes_the_same_place(old, spec) and old.submission == spec.submission
+        if pod.state is NEW or pod.state is DISMISSED:
+            pod.spec = spec
+            if old.gated and not spec.gated:
+                self.admission.expect(pod)
+        elif pod.state is BINDING or (unchanged and pod.host is not None):
+            self.ledger.update(pod, spec)
+        elif unchanged:
+            pod.spec = spec
+        else:
+            self.binder.withdraw(pod)
+            self.lifecycle.move(pod, WAITING, "it was changed")
+            self.lifecycle.respecify(pod, spec)
+            self.binder.enqueue(pod)

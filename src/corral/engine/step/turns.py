@@ -1,0 +1,254 @@
+"""When a waiting gang holds room, and for how long.
+
+A gang that fits whole starts, whoever else is waiting. One that does not may hold room for all its
+members at once, on the nodes closest to being free. Two gangs that could want the same node or
+maximum never hold at the same time, so they cannot deadlock; and a gang that could not fit even
+if every pod ended holds nothing.
+"""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from corral.engine.execute.binder import Binder
+from corral.engine.execute.disposal import Disposal
+from corral.engine.line.lanes import Lane
+from corral.engine.line.line import Line
+from corral.engine.line.parking import Parking
+from corral.engine.plan.outcomes import Blocked, Paused, Plan, Way
+from corral.engine.plan.planner import Planner
+from corral.engine.reasons import BehindGang, HeldQuota, NoQuota, NoRoom, Reason
+from corral.engine.rules.fit import Fit
+from corral.engine.state.cluster import Cluster
+from corral.engine.state.gangs import Gang, GangRequest
+from corral.engine.state.holds import ON_COURSE_FOR, SOFT, Hold, Holds
+from corral.engine.state.ledger import Ledger
+from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.pods import BINDING, BOUND, TrackedPod
+from corral.engine.state.settings import Settings
+from corral.engine.state.timers import Due, Timers
+
+MAX_MOVES = 3
+"""How often a hold that is off course may try other nodes, without any progress in between."""
+_CHEAP_EFFORT = 200
+_REST_PER_EFFORT = 1e-3
+"""A large gang is planned again only after some twenty times as long as its plan took."""
+
+
+@dataclass(eq=False)
+class Turns:
+    cluster: Cluster
+    ledger: Ledger
+    holds: Holds
+    settings: Settings
+    timers: Timers
+    planner: Planner
+    line: Line
+    parking: Parking
+    binder: Binder
+    disposal: Disposal
+    _possible: WeakKeyDictionary[Gang, object] = field(default_factory=WeakKeyDictionary)
+    """The state of the nodes and queues in which each gang was last seen to have a plan."""
+
+    def attempt(
+        self, lane: Lane, request: GangRequest, blocked: Blocked
+    ) -> Blocked | Paused | None:
+        """Take, move or end a gang's hold. Return what it is to wait for."""
+        gang = request.gang
+        outcome = self._decide(lane, request, blocked)
+        if isinstance(outcome, Blocked):
+            lane.is_overtaken = False
+            is_plain = isinstance(outcome.reason, NoRoom | NoQuota | HeldQuota)
+            self._note(gang, None if is_plain else outcome.reason)
+            request.urgent = request.hold is not None or request.claim is not None
+        return outcome
+
+    def step_back(self, gang: Gang) -> None:
+        """Give up all the room that a gang has and does not use, placeholders included."""
+        if gang.request is not None:
+            self.binder.end_hold(gang.request)
+            self.holds.stalled.pop(gang.request, None)
+        for pod in gang.held():
+            self.binder.requeue(pod, "its gang gave up its room")
+        for each in gang.placeholders():
+            if each.state in (BINDING, BOUND):
+                self.disposal.discard(each, "its gang gave up its room")
+
+    def start_clock(self, gang: Gang) -> None:
+        if gang.deadline is None:
+            gang.deadline = self.timers.now + gang.timeout
+            self.timers.set(Due.GANG_TIMES_OUT, gang, gang.deadline)
+
+    def stop_clock(self, gang: Gang) -> None:
+        gang.deadline = None
+        self.timers.cancel(Due.GANG_TIMES_OUT, gang)
+
+    def rest(self, gang: Gang, seconds: float) -> None:
+        """Send a gang that has held room in vain to the back."""
+        self.step_back(gang)
+        gang.rest_until = self.timers.now + seconds
+        self.binder.roster.mark(gang)
+
+    def review(self, hold: Hold) -> None:
+        """Move a hold that is off course to nodes where pods do end, or in time let it expire."""
+        request, now = hold.owner, self.timers.now
+        assert isinstance(request, GangRequest)
+        if not hold.is_on_course(now) and hold.moves < MAX_MOVES and hold.awaited:
+            self.holds.stalled.setdefault(request, {}).update(dict.fromkeys(hold.awaited, now))
+            while isinstance(plan := self.planner.plan(request, Way.AWAIT), Paused):
+                self.ledger.effort = 0
+            fresh = (
+                [it for it in plan.awaited if it not in hold.awaited]
+                if isinstance(plan, Plan)
+                else []
+            )
+            if fresh and all(host.last_departure > now - ON_COURSE_FOR for host in fresh):
+                assert isinstance(plan, Plan)
+                moves = hold.moves + 1
+                self._take(request, plan)
+                hold.moves, hold.gap, hold.progressed_at = moves, plan.gap, now
+                self.line.wake([request])
+        expiry = hold.progressed_at + max(self.settings.options.reservation_timeout, ON_COURSE_FOR)
+        if now >= expiry:
+            self.rest(request.gang, ON_COURSE_FOR)
+        else:
+            on_course_until = hold.progressed_at + ON_COURSE_FOR
+            self.timers.set(
+                Due.HOLD_EXPIRES, hold, on_course_until if now < on_course_until else expiry
+            )
+
+    def _decide(
+        self, lane: Lane, request: GangRequest, blocked: Blocked
+    ) -> Blocked | Paused | None:
+        gang, now = request.gang, self.timers.now
+        if not isinstance(blocked.reason, NoRoom | NoQuota | HeldQuota):
+            self.step_back(gang)
+            return blocked
+        if now < (until := max(gang.rest_until, lane.hold_after if request.hold else 0)):
+            self.timers.set(Due.GANG_RETRIED, gang, until)
+            return blocked
+        rivals = [it for it in self.holds.of_gangs if self._is_rival(request, it)]
+        ahead = next(
+            (it for it in rivals if not self.holds.outranks(request, it, by_age=True)), None
+        )
+        basis = (self.cluster.nodes.version, self.settings.version, request.version)
+        wants_turn = ahead is None and self._has_earned_turn(lane, request, blocked)
+        if wants_turn or self._possible.get(gang) != basis:
+            effort = self.ledger.effort
+            plan = self.planner.plan(request, Way.AWAIT)
+            if isinstance(plan, Paused):
+                return plan
+            if isinstance(plan, Blocked):
+                return self._without_plan(request, blocked, plan)
+            self._possible[gang] = basis
+            if wants_turn:
+                if request.size > _CHEAP_EFFORT:
+                    spent = max(request.size, self.ledger.effort - effort)
+                    lane.hold_after = now + spent * _REST_PER_EFFORT
+                return self._take_turn(request, plan, rivals, blocked)
+        self.step_back(gang)
+        if ahead is None:
+            return blocked
+        self.stop_clock(gang)
+        assert isinstance(ahead.owner, GangRequest)
+        return Blocked(BehindGang(ahead.owner.gang.title), blocked.quota, (ahead,))
+
+    def _without_plan(self, request: GangRequest, blocked: Blocked, failure: Blocked) -> Blocked:
+        gang = request.gang
+        self._possible.pop(gang, None)
+        self.step_back(gang)
+        if gang.spec and gang.deadline is None and self._one_member_fits(request):
+            self.start_clock(gang)
+        return (
+            blocked if isinstance(failure.reason, NoRoom) else failure._replace(quota=blocked.quota)
+        )
+
+    def _has_earned_turn(self, lane: Lane, request: GangRequest, blocked: Blocked) -> bool:
+        """Fair share picks the next holder: it is the gang that free room is offered to."""
+        if request.hold or request.claim:
+            return True
+        if self.settings.options.reservations:
+            is_users = blocked.quota is not None and blocked.quota not in lane.queue.lineage
+            top = lane.queue if is_users else blocked.quota
+            if lane.is_overtaken or self.line.is_foremost(lane, top):
+                return True
+        return self._one_member_fits(request)
+
+    def _take_turn(
+        self, request: GangRequest, plan: Plan, rivals: list[Hold], blocked: Blocked
+    ) -> Blocked | None:
+        gang = request.gang
+        for rival in rivals:
+            assert isinstance(rival.owner, GangRequest)
+            self.stop_clock(rival.owner.gang)
+            self.step_back(rival.owner.gang)
+            self.line.wake([rival.owner])
+        hold = self._take(request, plan)
+        if plan.gap < hold.gap - 1e-6:
+            hold.gap, hold.progressed_at, hold.moves = plan.gap, self.timers.now, 0
+        self.timers.set(
+            Due.HOLD_EXPIRES, hold, max(hold.progressed_at + ON_COURSE_FOR, self.timers.now)
+        )
+        if gang.deadline is None and not gang.has_run and self._one_member_fits(request):
+            self.start_clock(gang)
+        return blocked._replace(retry_on=(*blocked.retry_on, *plan.awaited))
+
+    def _take(self, request: GangRequest, plan: Plan) -> Hold:
+        before = dict(request.hold.members) if request.hold else {}
+        for pod in plan.displaced:
+            if pod.host is not None and pod.hold is not None:
+                self.holds.lift(pod)
+        hosts = _keep_places(request, before, plan.hosts)
+        hold = self.holds.take(request, SOFT, hosts)
+        hold.awaited = plan.awaited
+        for host in dict.fromkeys(
+            host for pod, host in hosts.items() if before.get(pod) is not host
+        ):
+            self.parking.offer(host)
+        self.parking.hear()  # Before it parks, or the room that it has left would wake it again.
+        return hold
+
+    def _is_rival(self, request: GangRequest, hold: Hold) -> bool:
+        other = hold.owner
+        if other is request or hold.strength is not SOFT or not isinstance(other, GangRequest):
+            return False
+        shares_a_maximum = any(quota.max and quota in other.needs for quota in request.needs)
+        return shares_a_maximum or bool((self._reach(request) & self._reach(other)).any())
+
+    def _reach(self, request: GangRequest) -> Mask:
+        """Return the nodes that any of a gang's pods could use."""
+        mask = np.zeros(self.cluster.nodes.size, dtype=np.bool_)
+        for batch in request.batches:
+            mask |= Fit(self.cluster, batch[0].spec).passing()
+        return mask
+
+    def _one_member_fits(self, request: GangRequest) -> bool:
+        gang = request.gang
+        if any(each.host and not each.hold for each in gang.placeholders()):
+            return True
+        with self.planner.without_hold(request):
+            return any(self.planner.has_room_for(request, batch[0]) for batch in request.batches)
+
+    def _note(self, gang: Gang, obstacle: Reason | None) -> None:
+        if obstacle != gang.obstacle and (
+            cohort := gang.request and self.line.cohort_of.get(gang.request)
+        ):
+            cohort.told = None
+        gang.obstacle = obstacle
+
+
+def _keep_places(
+    request: GangRequest, before: dict[TrackedPod, Host], planned: dict[TrackedPod, Host]
+) -> dict[TrackedPod, Host]:
+    """Deal a plan's hosts out among equal members so that the fewest of them move."""
+    hosts: dict[TrackedPod, Host] = {}
+    for batch in request.batches:
+        left = Counter(planned[pod] for pod in batch if pod in planned)
+        for pod in batch:
+            if pod in before and left[before[pod]]:
+                hosts[pod] = before[pod]
+                left[before[pod]] -= 1
+        hosts.update(zip([pod for pod in batch if pod not in hosts], left.elements(), strict=False))
+    return hosts

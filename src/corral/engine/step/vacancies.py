@@ -1,0 +1,54 @@
+"""Keeping the place of a member that a running gang has lost, until its replacement is created."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from corral.engine.execute.binder import Binder
+from corral.engine.execute.disposal import Disposal
+from corral.engine.state.gangs import Gang, Vacancy
+from corral.engine.state.lifecycle import Lifecycle
+from corral.engine.state.pods import SEATED, WAITING, TrackedPod
+from corral.engine.state.timers import Due, Timers
+
+VACANCY_LASTS = 300.0
+
+
+@dataclass(eq=False)
+class Vacancies:
+    lifecycle: Lifecycle
+    timers: Timers
+    binder: Binder
+    disposal: Disposal
+
+    def open(self, lost: TrackedPod) -> None:
+        """Follow a member that is about to leave its gang, if the minimum needs it."""
+        role, old = lost.role, lost.spec
+        assert role is not None
+        if role.surplus + len(role.placeholders) + len(role.vacancies) > 0:
+            return
+        spec = replace(
+            old,
+            uid=f"vacancy {old.uid}",
+            node=None,
+            deleted_at=None,
+            nominated_node=None,
+            # Its volumes may go with it, and nobody must take it for a pod that has a placeholder.
+            constraints=replace(old.constraints, claims=(), disks=()),
+            submission=replace(lost.submission, placeholder=True, required_node=None),
+        )
+        vacancy = Vacancy(spec, lost.serial, role)
+        role.vacancies[vacancy] = None
+        self.lifecycle.enrol(vacancy, lost.owner)
+        self.lifecycle.move(vacancy, WAITING, role.gang.title)
+        self.binder.enqueue(vacancy)
+        self.timers.set(Due.VACANCY_EXPIRES, vacancy, self.timers.now + VACANCY_LASTS)
+
+    def trim(self, gang: Gang, *, keep: bool = True) -> None:
+        """Close the vacancies whose members now ask for the room themselves. `keep` the others."""
+        for role in gang.all_roles:
+            if role.vacancies:
+                waiting = sum(pod.state not in SEATED for pod in role.members)
+                wanted = max(0, -role.surplus - waiting - len(role.placeholders)) if keep else 0
+                for vacancy in list(role.vacancies)[wanted:]:
+                    self.disposal.drop(vacancy, "its member has been replaced")

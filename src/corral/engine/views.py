@@ -1,0 +1,177 @@
+"""What other packages may read of the engine. They look between two steps, and change nothing."""
+
+from collections.abc import Iterator, Mapping
+
+from corral.config.values import Configuration, Options, Partition
+from corral.engine.execute.outbox import MAX_IN_FLIGHT
+from corral.engine.execute.statuses import ERROR, UNSCHEDULABLE, cause_of
+from corral.engine.execute.statuses import Cause as StatusCause
+from corral.engine.explain import diagnosis, explanation
+from corral.engine.explain.conditions import no_slots
+from corral.engine.explain.diagnosis import unstarted_gang
+from corral.engine.explain.finding import Finding
+from corral.engine.explain.gangs import gang_progress
+from corral.engine.explain.prose import render
+from corral.engine.explain.report import Cause, Explanation, Figures, GangProgress, Moment, Record
+from corral.engine.explain.wording import (
+    TIME_UNITS,
+    amount,
+    amounts,
+    counted,
+    duration,
+    listing,
+    quantities,
+    sentence,
+)
+from corral.engine.line.lanes import Wait
+from corral.engine.rules.taints import untolerated
+from corral.engine.state.applications import FINAL, Application, AppState, Tenant
+from corral.engine.state.gangs import Gang, Phase
+from corral.engine.state.holds import SOFT
+from corral.engine.state.lifecycle import FINISHED_LIFETIME, MAX_FINISHED
+from corral.engine.state.nodes.table import Host, NodeTable
+from corral.engine.state.observer import Observer
+from corral.engine.state.pods import (
+    BOUND,
+    DISMISSED,
+    GONE,
+    HELD,
+    NEW,
+    NOMINATED,
+    WAITING,
+    PodState,
+    TrackedPod,
+)  # fmt: skip
+from corral.engine.state.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
+from corral.engine.state.queues.quotas import Account
+from corral.engine.step.admission import application_id
+from corral.engine.step.core import Core
+from corral.engine.step.invariants import check_application, check_host
+from corral.model.policies import Namespace
+
+__all__ = [
+    "BOUND",
+    "DISMISSED",
+    "ERROR",
+    "FINAL",
+    "FINISHED_LIFETIME",
+    "GONE",
+    "HELD",
+    "MAX_FINISHED",
+    "MAX_IN_FLIGHT",
+    "MIN_PRIORITY",
+    "NEW",
+    "NOMINATED",
+    "RECOVERY_PATH",
+    "TIME_UNITS",
+    "UNSCHEDULABLE",
+    "WAITING",
+    "Account",
+    "AppState",
+    "Application",
+    "Cause",
+    "Explanation",
+    "Figures",
+    "Finding",
+    "Gang",
+    "GangProgress",
+    "Host",
+    "Moment",
+    "Observer",
+    "Phase",
+    "PodState",
+    "Queue",
+    "Record",
+    "StatusCause",
+    "Tenant",
+    "TrackedPod",
+    "View",
+    "amount",
+    "amounts",
+    "application_id",
+    "cause_of",
+    "check_application",
+    "check_host",
+    "counted",
+    "duration",
+    "gang_progress",
+    "listing",
+    "no_slots",
+    "quantities",
+    "render",
+    "sentence",
+    "unstarted_gang",
+    "untolerated",
+]  # fmt: skip
+
+
+class View:
+    """The engine's state as it is now. It offers no way to the parts that decide or write."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.nodes: NodeTable = core.cluster.nodes
+        self.root: Queue = core.tree.root
+        self.queues: Mapping[str, Queue] = core.tree.queues
+        self.namespaces: Mapping[str, Namespace] = core.namespaces
+        self.pods: Mapping[str, TrackedPod] = core.lifecycle.pods
+        """By uid."""
+        self.active: Mapping[tuple[str, str], list[Application]] = core.lifecycle.active
+        self.finished: Mapping[tuple[str, str, AppState], Application] = core.lifecycle.finished
+        self.unseen_victims: Mapping[TrackedPod, None] = core.protections.unseen
+        """Chosen for eviction, and not yet seen to terminate."""
+
+    @property
+    def synced(self) -> bool:
+        return self._core.inventory.synced
+
+    @property
+    def version(self) -> int:
+        """Changes whenever a pod's charge does."""
+        return self._core.ledger.version
+
+    @property
+    def configuration(self) -> Configuration:
+        return self._core.settings.configuration
+
+    @property
+    def options(self) -> Options:
+        return self._core.settings.options
+
+    @property
+    def partition(self) -> Partition:
+        return self._core.settings.partition
+
+    @property
+    def writes_in_flight(self) -> int:
+        return self._core.outbox.in_flight
+
+    @property
+    def reservations(self) -> Mapping[TrackedPod, Host]:
+        """The nodes that are being kept clear, by the pod that is to run on each."""
+        return {
+            pod: host
+            for hold in self._core.holds.all
+            if hold.strength is SOFT
+            for pod, host in hold.members.items()
+            if any(host.free(resource) < 0 for resource in pod.spec.request) or hold.owner is pod
+        }
+
+    def lane_of(self, pod: TrackedPod) -> object:
+        """Return a key that is the same for waiting pods that get the same verdict, or None."""
+        return self._core.line.lane_of(pod)
+
+    def wait_of(self, pod: TrackedPod) -> Wait | None:
+        """Return what a parked pod waits for."""
+        return lane.wait if (lane := self._core.line.lane_of(pod)) else None
+
+    def newest_pods(self) -> Iterator[TrackedPod]:
+        return reversed(self._core.lifecycle.pods.values())
+
+    def diagnose(self, pod: TrackedPod) -> Finding:
+        """Say why a pod is where it is. The cost does not grow with the number of pods."""
+        return diagnosis.diagnose(self._core.evidence, pod)
+
+    def explain(self, pod: TrackedPod, now: float | None = None) -> Explanation:
+        """Add its place in line and who uses its limits, which counts the pods of its queue."""
+        return explanation.explain(self._core.evidence, pod, now)
