@@ -4,6 +4,7 @@ Every request goes the same way. It takes free room if there is any; otherwise i
 may; otherwise it holds room if it may; and then it waits for a change that could help.
 """
 
+import math
 from dataclasses import dataclass
 
 from corral.engine.execute.binder import Binder
@@ -106,6 +107,8 @@ class Dispatcher:
     def _start(self, request: Request) -> None:
         """Move on with a request that is charged to room which nobody else uses."""
         if self.holds.all or self.holds.stalled:
+            for host in request.hold.members.values() if request.hold else ():
+                host.last_departure = -math.inf  # Those that came and went say nothing of this one.
             self.binder.end_hold(request, keep_charges=True)
             self.holds.stalled.pop(request, None)
         if isinstance(request, GangRequest):
