@@ -35,7 +35,9 @@ def test_a_gang_from_gathering_to_replacing_a_placeholder(make):
     assert found.place.urgent
     assert found.nodes.nearest.reasons[-1] == "would have other members of the gang"
     assert found.remedies[-1].endswith("members without room, who need 2 CPUs.")
-    assert found.notes == ["If the gang is not whole within 15m of first finding room, it fails."]
+    assert found.notes == [
+        "If the gang has waited 15m, and no pod in its way has ended lately, it fails."
+    ]
 
     holding(sim, CreatePlaceholder | BindPod)
     sim.finish("other")

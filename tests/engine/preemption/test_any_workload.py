@@ -149,6 +149,10 @@ def test_every_eviction_is_lawful_and_needed_and_evictions_end(seeds):
 
 
 def check_any(sim):
+    # A Soft gang that times out becomes loose pods, which are new to the line and may borrow.
+    for _ in range(14):
+        if sim.core.holds.of_gangs:
+            sim.wait(1000)
     evicted = list(sim.evicted)
     assert set(evicted) <= sim.chosen
     assert sim.wait(8000).evicted == evicted, "evictions go on"
