@@ -5,10 +5,12 @@ from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import pytest
+from structlog import get_logger
 from structlog.testing import capture_logs
 
 from corral.engine.actions import BindPod, FailPod, PostEvent, ResolveGroups
 from corral.engine.events import GroupsResolved, NodeRemoved, Outcome, WriteFinished
+from corral.service import write_log
 from corral.service.loop import BATCH_SIZE, INBOX_SIZE, Clock, Loop
 from tests.support.waiting import eventually
 
@@ -155,7 +157,8 @@ async def test_kubernetes_events_wait_for_bindings_but_not_for_other_writes():
 
 
 @pytest.mark.parametrize(("level", "count"), [(logging.INFO, 0), (logging.DEBUG, 1)])
-async def test_bindings_are_logged_at_debug_only(caplog, level, count):
+async def test_bindings_are_logged_at_debug_only(caplog, monkeypatch, level, count):
+    monkeypatch.setattr(write_log, "log", get_logger())  # A used one keeps its first set-up.
     caplog.set_level(level, logger="corral")
     engine, world = ScriptedEngine([BindPod(1, POD, "n1")]), SlowWorld()
     with capture_logs() as logs:

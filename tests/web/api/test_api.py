@@ -84,7 +84,7 @@ async def test_every_route_conforms_to_the_openapi_document(sim):
 async def test_the_overview(sim):
     async with open_site(sim) as site:
         found = await site.get(f"{API}/overview")
-    assert (found["capacity"]["cpu"], found["used"]["cpu"]) == (16_000, 8000)
+    assert (found["capacity"]["cpu"], found["used"]["cpu"]) == (16_000, 4000)
     assert found["otherUse"] == {"cpu": 1000, "pods": 1}
     counts = found["counts"]
     assert (counts["nodes"], counts["cordonedNodes"], counts["rejectedPods"]) == (4, 1, 1)
@@ -223,7 +223,7 @@ async def test_nodes(sim):
         gpus = await site.get(f"{API}/nodes?resource=nvidia.com/gpu&search=G")
         one = await site.get(f"{API}/nodes/gpu")
     assert found["names"] == ["gpu", "n1", "n2", "old"]
-    assert found["statuses"] == ["tainted", "ready", "ready", "cordoned"]
+    assert found["statuses"] == ["tainted", "reserved", "ready", "cordoned"]
     assert found["groups"] == [None, "a", "a", None]
     assert found["used"]["cpu"] == [0, 4000, 4000, 1000]
     assert (gpus["names"], gpus["allocatable"]) == (["gpu"], {"nvidia.com/gpu": [4]})

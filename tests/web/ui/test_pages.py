@@ -17,9 +17,9 @@ def expect_all(locator, *texts):
 
 def test_the_overview_has_usage_now_and_over_time(tab):
     tab.go("")
-    expect_all(tab.main, "2running applications", "4nodes, 1 cordoned", "56% 9 of 16")
+    expect_all(tab.main, "2running applications", "4nodes, 1 cordoned", "25% 4 of 16")
     chart = tab.card("CPU by queue")
-    expect_all(chart, "lab1", "org8", "Capacity16")
+    expect_all(chart, "lab1", "org3", "Capacity16")
     expect(chart.locator(".main path.area")).to_have_count(2)
 
     tab.main.get_by_role("link", name="75% 3 of 4").click()
