@@ -108,7 +108,7 @@ class Health:
 
     def _record(self, *findings: Check) -> None:
         view, failing = self._view, self._recorder.failing
-        reserved = f"{len(view.reservations)} of {view.nodes.count} nodes"
+        reserved = f"{len(set(view.reservations.values()))} of {view.nodes.count} nodes"
         findings += (_RESERVATIONS._replace(diagnosis=f"{reserved} are reserved"),)
         if failing:
             oldest = min(failing, key=lambda pod: pod.serial)

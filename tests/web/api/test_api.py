@@ -85,7 +85,7 @@ async def test_the_overview(sim):
     async with open_site(sim) as site:
         found = await site.get(f"{API}/overview")
     assert (found["capacity"]["cpu"], found["used"]["cpu"]) == (16_000, 4000)
-    assert found["otherUse"] == {"cpu": 1000, "pods": 1}
+    assert found["otherUse"] == {"cpu": 7000, "pods": 7}  # The agent, and the gang's hold.
     counts = found["counts"]
     assert (counts["nodes"], counts["cordonedNodes"], counts["rejectedPods"]) == (4, 1, 1)
     assert counts["applications"] == {"Running": 2, "Accepted": 1, "Rejected": 1}
@@ -223,9 +223,9 @@ async def test_nodes(sim):
         gpus = await site.get(f"{API}/nodes?resource=nvidia.com/gpu&search=G")
         one = await site.get(f"{API}/nodes/gpu")
     assert found["names"] == ["gpu", "n1", "n2", "old"]
-    assert found["statuses"] == ["tainted", "reserved", "ready", "cordoned"]
+    assert found["statuses"] == ["tainted", "reserved", "reserved", "cordoned"]
     assert found["groups"] == [None, "a", "a", None]
-    assert found["used"]["cpu"] == [0, 4000, 4000, 1000]
+    assert found["used"]["cpu"] == [0, 5000, 5000, 1000]
     assert (gpus["names"], gpus["allocatable"]) == (["gpu"], {"nvidia.com/gpu": [4]})
     assert (one["taints"], one["pods"]["items"]) == (["gpu:NoSchedule"], [])
 

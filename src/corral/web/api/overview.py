@@ -51,7 +51,7 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         counts=Census(
             nodes=nodes.count,
             cordoned_nodes=recorder.cordoned_nodes,
-            reserved_nodes=len(view.reservations),
+            reserved_nodes=len(set(view.reservations.values())),
             queues=len(view.queues),
             placed_pods=root.used.get("pods", 0),
             waiting_pods=recorder.counts.waiting,

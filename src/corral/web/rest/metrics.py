@@ -174,7 +174,11 @@ def _own(context: Context) -> Iterator[str]:
         ("ready", "1 once the cluster has been read.", context.engine.ready),
         ("healthy", "0 if the last health check failed.", all(each.succeeded for each in checks)),
         ("actions_in_flight", "Writes that await an answer.", context.view.writes_in_flight),
-        ("reserved_nodes", "Nodes held for a large pod.", len(context.view.reservations)),
+        (
+            "reserved_nodes",
+            "Nodes held for a large pod.",
+            len(set(context.view.reservations.values())),
+        ),
         ("event_streams", "Readers of the event stream.", len(context.streams.readers)),
     ):
         yield from family(f"corral_{name}", "gauge", meaning, [("", int(value))])
