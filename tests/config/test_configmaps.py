@@ -104,12 +104,27 @@ def test_every_setting():
         "corral.preemption.method": ("delete", "honour_budgets", False),
         "corral.reservations.enabled": ("false", "reservations", False),
         "corral.reservations.timeout": ("5m", "reservation_timeout", 300),
+        "corral.backfill": ("Declared", "backfill", "declared"),
+        "corral.backfill.evictAfter": ("10m", "overrun_margin", 600),
     }
     loaded = load(
         {key: text for key, (text, _, _) in settings.items()} | {"teams.yaml": queues("a")}
     )
     assert loaded.configuration.options == Options(**{f: v for _, f, v in settings.values()})
     assert queue_name(loaded) == "a"
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "message"),
+    [
+        ("corral.backfill", "on", "is not predicted, declared or off"),
+        ("corral.backfill.evictAfter", "10", "is not a duration"),
+        ("corral.backfill.evictAfter", "-1m", "is negative"),
+    ],
+)
+def test_a_bad_backfill_setting_is_refused(key, text, message):
+    with pytest.raises(ConfigError, match=message):
+        load({key: text})
 
 
 def test_log_levels():

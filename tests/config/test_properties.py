@@ -52,6 +52,8 @@ def test_nothing_is_invented():
         ("application.unschedasks.backoff", "12", {"backoff_after": 12}),
         ("application.unschedasks.backoff", "-1", {}),
         ("application.unschedasks.backoff.delay", "5s", {"backoff_delay": 5}),
+        ("corral.backfill.runtime", "2h", {"default_runtime": 7200}),
+        ("corral.backfill.runtime", "0s", {}),
         ("team", "data", {}),
     ],
 )

@@ -28,6 +28,8 @@ class QueueProperties:
     jobs_are_gangs: bool = False
     disrupts_gangs: bool = False
     """The default for `corral.io/gang-disruption` is `all`."""
+    default_runtime: float | None = None
+    """How long its pods are expected to run, if nothing better is known."""
 
 
 def inherit(parent_effective: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
@@ -103,5 +105,6 @@ READERS: Mapping[str, Callable[[str], dict[str, Any]]] = {
     "corral.gang.disruption": lambda text: {
         "disrupts_gangs": _keyword(text, "all", "single") == "all"
     },
+    "corral.backfill.runtime": lambda text: {"default_runtime": _delay(text)},
 }
 """For each known key, the fields that a value sets. A bad value raises `ValueError`."""

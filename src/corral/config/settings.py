@@ -9,7 +9,7 @@ from typing import Any
 from corral.config.durations import parse_duration
 from corral.config.expressions import Patterns
 from corral.config.problems import closest, quote
-from corral.config.values import Options
+from corral.config.values import Backfill, Options
 from corral.model.values import FrozenMap
 
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
@@ -71,6 +71,21 @@ def _either(on: str, off: str) -> Callable[[str], bool]:
         return text.lower() == on
 
     return read_choice
+
+
+def _backfill(text: str) -> Backfill:
+    try:
+        return Backfill(text.lower())
+    except ValueError:
+        raise ValueError(f"{quote(text)} is not predicted, declared or off") from None
+
+
+def _margin(text: str) -> float | None:
+    if not text:
+        return None
+    if (seconds := parse_duration(text)) < 0:
+        raise ValueError(f"{quote(text)} is negative")
+    return seconds
 
 
 def _service_name(text: str) -> str | None:
@@ -146,6 +161,8 @@ SETTINGS: Mapping[str, _Setting] = {
     "corral.preemption.method": _Setting("honour_budgets", _either("evict", "delete")),
     "corral.reservations.enabled": _Setting("reservations", parse_boolean),
     "corral.reservations.timeout": _Setting("reservation_timeout", _positive(parse_duration)),
+    "corral.backfill": _Setting("backfill", _backfill),
+    "corral.backfill.evictAfter": _Setting("overrun_margin", _margin),
     "admissionController.filtering.generateUniqueAppId": _Setting(
         "unique_application_ids", parse_boolean, policy="unique_ids"
     ),

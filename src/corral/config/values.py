@@ -129,6 +129,15 @@ DEFAULT_PARTITION = Partition(
 )
 
 
+class Backfill(StrEnum):
+    """On what evidence held room is lent."""
+
+    PREDICTED = "predicted"
+    DECLARED = "declared"
+    """Limits, hints and queues' defaults, but no predictions."""
+    OFF = "off"
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Options:
     """The ConfigMap keys other than the queues. Durations are in seconds."""
@@ -159,6 +168,9 @@ class Options:
     honour_budgets: bool = True
     reservations: bool = True
     reservation_timeout: float = 3600.0
+    backfill: Backfill = Backfill.PREDICTED
+    overrun_margin: float | None = None
+    """A borrower that keeps a holder waiting for so long is evicted. None is never."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

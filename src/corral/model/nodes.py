@@ -49,3 +49,5 @@ class Node(Value, frozen=True, kw_only=True):
     cordoned: bool = False
     features: frozenset[str] = frozenset()
     """What its kubelet declares that it supports, in `status.declaredFeatures`."""
+    goes_away: float | None = None
+    """When its maintenance begins, as Unix time."""

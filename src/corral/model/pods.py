@@ -10,6 +10,7 @@ from corral.model.selectors import parse_int64
 from corral.model.values import EMPTY, Labels, Value
 
 NOBODY = "nobody"
+DEFAULT_GRACE = 30.0
 
 
 class Phase(StrEnum):
@@ -59,6 +60,10 @@ class Submission(Value, frozen=True, kw_only=True):
     """It is restarted whenever it ends, as a Deployment's pod is."""
     disrupts_gang: bool | None = None
     """Whether its whole gang goes if preemption takes it. None leaves it to the queue."""
+    expected_runtime: float | None = None
+    """Its user's hint, in seconds. Nothing enforces it."""
+    image: str = ""
+    """That of its first container."""
     service_account: str = "default"
     pull_secrets: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
@@ -90,6 +95,12 @@ class Pod(Value, frozen=True, kw_only=True):
     gated: bool = False
     static: bool = False
     """Owned by its node."""
+    started: float | None = None
+    """When its kubelet took it on, which is a little after its binding."""
+    limit: float | None = None
+    """Seconds from `started` until its kubelet stops it. It can be lowered, and never raised."""
+    grace: float = DEFAULT_GRACE
+    """Seconds that it may take to stop."""
     deleted_at: float | None = None
     """Set while the pod terminates: when its grace period ends."""
     disrupted: bool = False

@@ -6,6 +6,8 @@ from tests.support import manifests
 from tests.support.decoding import decode_pod
 from tests.support.manifests import YUNIKORN as Y
 
+IMAGE = "example.invalid/work"
+
 
 def submission(owner=None, **options):
     manifest = manifests.pod("p", **options)
@@ -15,7 +17,7 @@ def submission(owner=None, **options):
 
 
 def test_only_our_pods_have_one():
-    assert submission() == submission(scheduler="corral") == Submission()
+    assert submission() == submission(scheduler="corral") == Submission(image=IMAGE)
     assert submission(scheduler="default-scheduler") is None
 
 
@@ -118,6 +120,7 @@ def test_the_remaining_fields():
         task_group="workers",
         may_preempt=False,
         priority_class="high",
+        image=IMAGE,
         service_account="spark",
         pull_secrets=("registry",),
         owner_pod="owner-uid",

@@ -4,11 +4,13 @@ A node or a pod group with a quantity that cannot be read raises `DecodeError`.
 """
 
 from collections.abc import Mapping
+from datetime import datetime
 from functools import lru_cache
 from sys import intern
+from typing import Annotated
 
 import structlog
-from msgspec import Raw, field
+from msgspec import Meta, Raw, ValidationError, convert, field
 
 from corral.kube.decode import bounds, names
 from corral.kube.decode.requests import Quantities, read_quantity, read_resources, to_resources
@@ -101,6 +103,7 @@ def decode_node(wire: WireNode) -> Node:
     allocatable = (
         wire.status.capacity if wire.status.allocatable == NULL else wire.status.allocatable
     )
+    maintenance = wire.metadata.annotations.get(names.MAINTENANCE_AT)
     return Node(
         name=intern(wire.metadata.name),
         allocatable=_allocatable(bytes(allocatable)),
@@ -108,6 +111,7 @@ def decode_node(wire: WireNode) -> Node:
         taints=in_order({Taint(each.key, each.value, each.effect) for each in wire.spec.taints}),
         cordoned=wire.spec.unschedulable,
         features=_shared_features(wire.status.declared_features),
+        goes_away=_maintenance(wire.metadata.name, maintenance) if maintenance else None,
     )
 
 
@@ -158,6 +162,21 @@ def decode_pod_group(wire: WirePodGroup) -> PodGroup:
         min_resources=read_resources(wire.spec.min_resources, "spec.minResources"),
         timeout=float(seconds) or None,
     )
+
+
+@lru_cache(maxsize=1024)  # A node's status changes often, and one warning is enough.
+def _maintenance(node: str, text: str) -> float | None:
+    try:
+        moment: datetime = convert(text.strip(), Annotated[datetime, Meta(tz=True)])
+    except ValidationError:
+        log.warning(
+            "ignoring a node's annotation",
+            node=node,
+            annotation=names.MAINTENANCE_AT,
+            cause=f"{quote(text)} is not a time with a zone, such as 2030-01-31T08:00:00Z",
+        )
+        return None
+    return moment.timestamp()
 
 
 @lru_cache(maxsize=64)

@@ -6,6 +6,7 @@ pays for reading them. The rest share its labels, request, constraints and submi
 """
 
 from datetime import datetime
+from functools import lru_cache
 from operator import attrgetter
 from sys import intern
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from corral.kube.decode import submission
+from corral.kube.decode.bounds import MAX_INT32
 from corral.kube.decode.constraints import PlacementReader, WireAffinity, WirePlacement, read_ports
 from corral.kube.decode.dialects.base import WireOwner, WireSchedulingGroup, WireWorkloadRef
 from corral.kube.decode.disks import WireSources, read_disks
@@ -32,7 +34,7 @@ from corral.kube.decode.wire import (
 )
 from corral.kube.listing import Metadata
 from corral.model.constraints import UNCONSTRAINED, Claim, Constraints, HostPort
-from corral.model.pods import Condition, Phase, Pod, Submission
+from corral.model.pods import DEFAULT_GRACE, Condition, Phase, Pod, Submission
 from corral.model.resources import Resources
 from corral.model.values import EMPTY, Labels, Value
 
@@ -83,6 +85,8 @@ class _Spec(Wire):
     volumes: tuple[_Volume, ...] = ()
     resource_claims: tuple[Wire, ...] = ()
     scheduling_gates: tuple[Wire, ...] = ()
+    active_deadline_seconds: int = 0
+    termination_grace_period_seconds: int | None = None
     priority: int = 0
     priority_class_name: str = ""
     preemption_policy: str = ""
@@ -101,6 +105,7 @@ class _Condition(Wire):
 
 class _Status(Wire):
     phase: str = ""
+    start_time: datetime | None = None
     nominated_node_name: str = ""
     conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[WireContainerStatus, ...] = ()
@@ -185,6 +190,7 @@ class PodDecoder:
         if spec.scheduler_name in self._scheduler_names:
             submitted = self._read_submission(metadata, spec, labels, labels_key, owners)
         created, deleted = metadata.creation_timestamp, metadata.deletion_timestamp
+        limit, grace = spec.active_deadline_seconds, spec.termination_grace_period_seconds
         return Pod(
             uid=metadata.uid,
             namespace=intern(metadata.namespace),
@@ -202,6 +208,9 @@ class PodDecoder:
             unready=self._is_unready(status),
             gated=bool(spec.scheduling_gates),
             static="Node" in owners,
+            started=status.start_time.timestamp() if status.start_time else None,
+            limit=_seconds(limit) if limit > 0 else None,
+            grace=DEFAULT_GRACE if grace is None else _seconds(grace),
             deleted_at=deleted.timestamp() if deleted else None,
             disrupted=deleted is not None
             and any(
@@ -312,6 +321,7 @@ class PodDecoder:
         required_node = _required_node(spec) if "DaemonSet" in owners else None
         references = (metadata.owner_references, spec.workload_ref, spec.scheduling_group)
         controller = next((each for each in metadata.owner_references if each.controller), None)
+        image = spec.containers[0].image if spec.containers else ""
         key = labels_key + fingerprint(
             (
                 references,
@@ -323,6 +333,7 @@ class PodDecoder:
                 spec.priority_class_name,
                 spec.service_account_name,
                 spec.image_pull_secrets,
+                image,
             )
         )
         return self._submissions.get(key) or self._submissions.keep(
@@ -335,6 +346,7 @@ class PodDecoder:
                 owner_pod=owner_pod,
                 controller=controller.uid if controller else None,
                 service=controller is not None and controller.kind in _SERVICE_OWNERS,
+                image=intern(image),
                 service_account=intern(spec.service_account_name or "default"),
                 pull_secrets=tuple(each.name for each in spec.image_pull_secrets if each.name),
             ),
@@ -352,6 +364,12 @@ class PodDecoder:
             if each.type == "PodScheduled" and each.status == "False":
                 return self._shared(Condition(each.reason, each.message))
         return None
+
+
+@lru_cache(maxsize=256)
+def _seconds(written: int) -> float:
+    """The cache lets pods share one number. To a kubelet, a negative period is one second."""
+    return float(min(written, MAX_INT32)) if written >= 0 else 1.0
 
 
 def _resize_is_infeasible(status: _Status) -> bool:

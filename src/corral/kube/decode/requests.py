@@ -30,6 +30,7 @@ class _Mount(Wire):
 
 class WireContainer(Wire):
     name: str = ""
+    image: str = ""
     resources: Raw = NULL
     ports: Raw = NULL
     restart_policy: str = ""

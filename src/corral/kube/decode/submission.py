@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import field
 
+from corral.config.durations import parse_duration
 from corral.kube.decode import bounds, dialects, names
 from corral.kube.decode.dialects.base import GangAnnotations, Marks, References
 from corral.kube.decode.gangs import read_gang
@@ -40,6 +41,7 @@ class WireAnnotations(GangAnnotations, frozen=True):
     placeholder: str = field(default="", name=names.PLACEHOLDER)
     legacy_placeholder: str = field(default="", name=names.LEGACY_PLACEHOLDER)
     gang_disruption: str = field(default="", name=names.GANG_DISRUPTION)
+    expected_runtime: str = field(default="", name=names.EXPECTED_RUNTIME)
 
 
 _parse_object = Parser(dict[str, Any])
@@ -85,6 +87,7 @@ def read_submission(
         value = quote(annotations.gang_disruption)
         message = f"Ignoring annotation {names.GANG_DISRUPTION}: {value} is not all or single"
         remarks.append(Remark("Scheduling", "Scheduling", message))
+    expected_runtime = _hint(annotations.expected_runtime, remarks)
     placeholder = _BOOLEANS.get(
         annotations.placeholder, _BOOLEANS.get(annotations.legacy_placeholder, False)
     )
@@ -103,8 +106,23 @@ def read_submission(
         groups=groups,
         placeholder=placeholder,
         disrupts_gang=disrupts_gang,
+        expected_runtime=expected_runtime,
         remarks=() if placeholder else tuple(remarks),  # Its originator has had them.
     )
+
+
+def _hint(text: str, remarks: list[Remark]) -> float | None:
+    if not text:
+        return None
+    try:
+        if (seconds := parse_duration(text.strip())) > 0:
+            return seconds
+        cause = f"{quote(text)} is not above zero"
+    except ValueError as error:
+        cause = str(error)
+    message = f"Ignoring annotation {names.EXPECTED_RUNTIME}: {cause}"
+    remarks.append(Remark("Scheduling", "Scheduling", message))
+    return None
 
 
 def _first(what: str, remarks: list[Remark], *sources: tuple[str, str | None]) -> str:
