@@ -42,6 +42,11 @@ rules:
     resources: [configmaps]
     resourceNames: [yunikorn-defaults, yunikorn-configs]
     verbs: [list, watch]
+  # Past run times, for backfill.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [corral-runtimes]
+    verbs: [get, create, patch]
   # Kubernetes cannot restrict `create` by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [corral], verbs: [get, update]}

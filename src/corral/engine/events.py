@@ -92,6 +92,12 @@ class GroupsResolved(Event, frozen=True):
     error: str = ""
 
 
+class RunsRecalled(Event, frozen=True):
+    """What an earlier scheduler's predictor had learnt."""
+
+    memory: dict[str, tuple[float, ...]]
+
+
 class Outcome(Enum):
     DONE = auto()
     """The write took effect, now or in an earlier attempt."""

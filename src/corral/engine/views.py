@@ -42,6 +42,7 @@ from corral.engine.state.pods import (
     PodState,
     TrackedPod,
 )  # fmt: skip
+from corral.engine.state.predictor import Memory, Predictor
 from corral.engine.state.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
 from corral.engine.state.queues.quotas import Account
 from corral.engine.step.admission import application_id
@@ -76,6 +77,7 @@ __all__ = [
     "Gang",
     "GangProgress",
     "Host",
+    "Memory",
     "Moment",
     "Observer",
     "Phase",
@@ -118,6 +120,7 @@ class View:
         """By uid."""
         self.active: Mapping[tuple[str, str], list[Application]] = core.lifecycle.active
         self.finished: Mapping[tuple[str, str, AppState], Application] = core.lifecycle.finished
+        self.predictor: Predictor = core.runtimes.predictor
         self.unseen_victims: Mapping[TrackedPod, None] = core.protections.unseen
         """Chosen for eviction, and not yet seen to terminate."""
 

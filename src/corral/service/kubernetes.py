@@ -9,6 +9,7 @@ from corral.kube.client import Client
 from corral.kube.event_poster import EventPoster
 from corral.kube.watches import ClusterWatch
 from corral.kube.writer import Writer
+from corral.service.checkpoint import Checkpoint
 from corral.service.configuration import ConfigKeeper
 from corral.service.groups import GroupResolver
 from corral.service.guarantees import GuaranteeCheck
@@ -24,12 +25,14 @@ class Kubernetes:
         groups: GroupResolver,
         settings: Settings,
         loop: Loop,
+        checkpoint: Checkpoint,
         on_log_levels: Callable[[Mapping[str, int]], None],
     ) -> None:
         names = frozenset(settings.scheduler_names)
         self._client = client
         self._groups = groups
         self._loop = loop
+        self._checkpoint = checkpoint
         self._on_log_levels = on_log_levels
         self._configuration = Configuration()
         self.guarantees = GuaranteeCheck()
@@ -64,6 +67,7 @@ class Kubernetes:
         """Let the engine decide. Nothing is written before this."""
         self.config.posts_refusals = True
         scope.spawn(self._poster.run(), name="post events")
+        await self._checkpoint.start(scope)
         self._loop.act_on(self)
         await self._deliver([Synced()])
 

@@ -12,6 +12,7 @@ from corral.kube.client import open_client
 from corral.kube.lease import Election
 from corral.kube.network import open_session
 from corral.service.access import Doorkeeper
+from corral.service.checkpoint import Checkpoint
 from corral.service.groups import open_group_resolver
 from corral.service.kubernetes import Kubernetes
 from corral.service.leadership import Leadership, card
@@ -78,12 +79,17 @@ class Scheduler(Service):
 
         self._stage = "reading the cluster"
         loop = Loop(context.engine, context.clock, context.recorder.vitals)
-        self._kubernetes = Kubernetes(client, groups, settings, loop, self._on_log_levels)
+        unfenced = await scope.enter(client.apart(connections=1))
+        checkpoint = Checkpoint(unfenced, settings.namespace, context.engine.view, loop.deliver)
+        self._kubernetes = Kubernetes(
+            client, groups, settings, loop, checkpoint, self._on_log_levels
+        )
         scope.spawn(keep_up(context), name="keep records")
         if settings.leader_elect:
             # Apart, so that a renewal never waits behind a backlog of bindings.
             lease_client = await scope.enter(client.apart(connections=2))
             election = Election(lease_client, settings.namespace, self._card)
+            checkpoint.may_write = lambda: election.leading
             self._leadership = Leadership(election, client, self._kubernetes, loop)
             await self._leadership.start(scope)
         else:

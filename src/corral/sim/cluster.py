@@ -179,7 +179,9 @@ class SimulatedCluster:
         if pod.gated:
             return WriteFinished(write.id, Outcome.REFUSED, "the pod has scheduling gates")
         phase = pod.phase if pod.ended else Phase.RUNNING
-        pod = replace(pod, node=write.node, phase=phase, condition=None, nominated_node=None)
+        pod = replace(
+            pod, node=write.node, phase=phase, started=self.now, condition=None, nominated_node=None
+        )
         self.update(pod)
         self._run(pod)
         node, used = self.nodes.get(write.node), self.used.get(write.node, {})
@@ -216,7 +218,7 @@ class SimulatedCluster:
         self.delete(pod.uid, disrupted=is_eviction)
         if behaviour.controlled and pod.deleted_at is None and not pod.ended:
             name = f"{pod.name.partition('~')[0]}~{next(self._serials)}"
-            fresh = replace(pod, uid="", name=name, created=self.now, node=None)
+            fresh = replace(pod, uid="", name=name, created=self.now, node=None, started=None)
             self.on_recreate(pod, self.create(replace(fresh, phase=Phase.PENDING), behaviour))
 
     def _run(self, pod: Pod) -> None:

@@ -10,6 +10,7 @@ from corral.engine.state.ledger import Ledger
 from corral.engine.state.observer import Observer
 from corral.engine.state.pods import BINDING, BOUND, PLACED, SEATED, WAITING, PodState, TrackedPod
 from corral.engine.state.queues.tree import QueueTree
+from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.signals import Signals
 from corral.engine.state.timers import Due, Timers
 from corral.model.pods import Pod
@@ -25,10 +26,17 @@ FINISHED_LIFETIME = 72 * 3600.0
 
 class Lifecycle:
     def __init__(
-        self, ledger: Ledger, tree: QueueTree, signals: Signals, timers: Timers, observer: Observer
+        self,
+        ledger: Ledger,
+        tree: QueueTree,
+        runtimes: Runtimes,
+        signals: Signals,
+        timers: Timers,
+        observer: Observer,
     ) -> None:
         self._ledger = ledger
         self._tree = tree
+        self._runtimes = runtimes
         self._signals = signals
         self._timers = timers
         self._observer = observer
@@ -56,6 +64,8 @@ class Lifecycle:
         assert state in pods.TRANSITIONS[before], f"{pod} cannot become {state}"
         pod.state = state
         _log(pod.story, (self._timers.now, state, cause))
+        if state is BOUND:
+            self._runtimes.note_start(pod, self._timers.now)
         if (tenant := pod.tenant) is not None:
             if before is WAITING or state is WAITING:
                 self._shift_pending(pod, 1 if state is WAITING else -1)
@@ -68,6 +78,10 @@ class Lifecycle:
             if tenant.app.state is ACCEPTED and state in (BINDING, BOUND) and not pod.placeholder:
                 self.move_app(tenant.app, AppState.RUNNING)
         self._observer.pod_moved(pod, before, cause, self._timers.now)
+
+    def note_end(self, pod: TrackedPod, last: Pod) -> None:
+        """Call this while a pod that has ended is still in its gang and its application."""
+        self._runtimes.note_end(pod, last, self._timers.now)
 
     def respecify(self, pod: TrackedPod, spec: Pod) -> None:
         """Swap in a newer version of a pod that waits outside the line and holds nothing."""

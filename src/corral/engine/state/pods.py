@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from corral.engine.state.gangs import Role
     from corral.engine.state.holds import Hold
     from corral.engine.state.nodes.table import Host
+    from corral.engine.state.runtimes import Runtime
 
 
 class PodState(StrEnum):
@@ -101,6 +102,7 @@ class Request:
 class TrackedPod(Request):
     __slots__ = (
         "allocations",
+        "bound_at",
         "bound_to",
         "host",
         "leaving",
@@ -108,6 +110,7 @@ class TrackedPod(Request):
         "refusals",
         "role",
         "room_only",
+        "runtime",
         "state",
         "story",
         "stuck",
@@ -122,6 +125,9 @@ class TrackedPod(Request):
         self.state = NEW
         self.bound_to = spec.node or ""
         """Known from our own binding before the watch shows it in `spec`."""
+        self.bound_at = 0.0
+        self.runtime: Runtime | None = None
+        """What was expected of it when it was bound, apart from its limit."""
         self.story: list[tuple[float, PodState, str]] = []
         self.role: Role | None = None
         self.refusals = 0

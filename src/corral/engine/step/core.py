@@ -30,6 +30,7 @@ from corral.engine.state.observer import Observer
 from corral.engine.state.protections import Protections
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.tree import QueueTree
+from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.admission import Admission
@@ -72,7 +73,8 @@ class Core:
         self.tree = tree = QueueTree(self.namespaces, self._queue_changed, self._queue_removed)
         self.ledger = ledger = Ledger(cluster)
         self.holds = holds = Holds(ledger, signals, timers, observer)
-        self.lifecycle = lifecycle = Lifecycle(ledger, tree, signals, timers, observer)
+        self.runtimes = runtimes = Runtimes(settings)
+        self.lifecycle = lifecycle = Lifecycle(ledger, tree, runtimes, signals, timers, observer)
         self.roster = roster = Roster(signals)
         self.protections = protections = Protections(ledger, settings, timers)
 
@@ -226,6 +228,7 @@ class Core:
             events.StorageChanged: self.storage.apply,
             events.StorageRemoved: self.storage.apply,
             events.GroupsResolved: self.admission.note_groups,
+            events.RunsRecalled: lambda it: self.runtimes.predictor.recall(it.memory),
             events.WriteFinished: self.outbox.answer,
         }
 

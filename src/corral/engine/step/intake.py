@@ -57,11 +57,14 @@ class Intake:
         self.placeholders.note_removal(uid)
         self.nominations.forget(uid)
         if (pod := self.lifecycle.pods.get(uid)) is not None:
+            self.lifecycle.note_end(pod, pod.spec)
             if pod.role is not None:
                 self.membership.leave(pod)
             self._drop(pod, "it was deleted")
 
     def _end(self, spec: Pod, pod: TrackedPod | None) -> None:
+        if pod is not None:
+            self.lifecycle.note_end(pod, spec)
         is_placeholder = spec.submission is not None and spec.submission.placeholder
         if spec.ended and is_placeholder:
             self.placeholders.note_end(spec, pod)
