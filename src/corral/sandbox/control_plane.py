@@ -146,6 +146,8 @@ class ControlPlane:
             # A lone member still waits for an election before it serves.
             "--heartbeat-interval=20",
             "--election-timeout=100",
+            # Nearly the default. Left unsaid, etcd maps 10 GB, which fails under `ulimit -v`.
+            "--quota-backend-bytes=2000000000",
         ).wait_until(self._etcd_is_ready, self._ready_timeout)
 
     def _start_api_server(self) -> None:
