@@ -1,8 +1,12 @@
 """Corral allows a pod on exactly the nodes where the real kube-scheduler does."""
 
+import inspect
+
 import pytest
 
 from corral.engine.rules.base import Filter
+from corral.engine.rules.node_features import NodeFeatures
+from corral.engine.rules.volume_drivers import RequiredDrivers
 from corral.sandbox.control_plane import open_control_plane
 from tests.differential.candidate import OBSTACLE
 from tests.differential.comparison import Report, minor_version, open_comparison
@@ -13,6 +17,8 @@ from tests.support import manifests
 
 CLUSTERS, CASES = 4, 120
 LEAST_DECISIVE = 3
+TOO_NEW = (NodeFeatures, RequiredDrivers)
+"""The API servers that are tested drop the fields that these filters read."""
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +30,10 @@ def bare_control_plane():
 def every_filter(base=Filter):
     """A new filter fails the test until the generator gives it something to reject."""
     for kind in base.__subclasses__():
-        yield from every_filter(kind) if kind.__subclasses__() else [kind.__name__]
+        if kind.__subclasses__():
+            yield from every_filter(kind)
+        elif not inspect.isabstract(kind) and kind not in TOO_NEW:
+            yield kind.__name__
 
 
 async def test_no_verdict_differs_on_random_clusters(bare_control_plane):

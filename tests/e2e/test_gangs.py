@@ -121,6 +121,9 @@ async def test_a_hard_gang_times_out_and_its_id_is_used_again_at_once(control_pl
         annotations[f"{YUNIKORN}schedulingPolicyParameters"] = policy
         failed = await cluster.phase(await cluster.create(driver), "Failed")
         assert failed["status"]["reason"] == "ResourceReservationTimeout"
+        assert [it["reason"] for it in failed["status"]["conditions"]] == [
+            failed["status"]["reason"]
+        ]
 
         await cluster.create(*nodes("n2"))
         del annotations[f"{YUNIKORN}schedulingPolicyParameters"]

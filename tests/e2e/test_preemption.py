@@ -190,3 +190,19 @@ async def test_a_gang_waits_for_a_budget_that_covers_all_its_victims(control_pla
         await cluster.patch(budget, {"spec": {"minAvailable": 0}})
         await cluster.wait_for(mpi, lambda it: it["status"].get("ready") == 2)
         assert len(set(evictions(proxy))) == 4
+
+
+async def test_a_budget_that_always_allows_it_gives_up_a_pod_that_turns_unready(control_plane):
+    async with open_scene(control_plane) as (cluster, proxy), scheduler_for(cluster, proxy):
+        await borrow(cluster, "db", 4)
+        spec = {"minAvailable": 4, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+        budget = await cluster.create(disruption_budget("db", {"workload": "db"}, **spec))
+        await cluster.wait_for(budget, lambda it: it["status"].get("currentHealthy") == 4)
+        await cluster.condition(
+            await cluster.create(ask(1)), "PodScheduled", message="db allows no"
+        )
+        sick, *_ = await cluster.list("Pod", labels="workload=db")
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        await cluster.patch(sick, unready, subresource="status")
+        await cluster.node_of("ask")
+        assert evictions(proxy) == [sick["metadata"]["name"]]

@@ -15,7 +15,7 @@ from corral.engine.engine import Engine
 from corral.engine.events import Configured
 from corral.service import configuration
 from tests.support.cluster import open_cluster
-from tests.support.manifests import YUNIKORN, config_map, namespace, node, pod
+from tests.support.manifests import YUNIKORN, config_map, deployment, namespace, node, pod
 from tests.support.proxy import open_proxy
 from tests.support.scheduler import fetch, metrics, open_program, scheduler_for
 from tests.support.waiting import eventually
@@ -274,6 +274,10 @@ async def test_guarantees_beyond_the_cluster_get_a_warning_while_they_last(contr
         with capture_logs() as logs:
             async with scheduler_for(cluster) as scheduler:
                 await metric_reaches(scheduler, series, 1)
+                _, health = await fetch(scheduler.address, "/ws/v1/scheduler/healthcheck")
+                assert (json.loads(health)["Healthy"], short in health) == (True, True)
+                _, config = await fetch(scheduler.address, "/api/v1/config")
+                assert short in json.loads(config)["warnings"][0]["text"]
                 second = await cluster.create(node("n2"))
                 await metric_reaches(scheduler, series, 0)
                 await cluster.delete(second)
@@ -281,3 +285,42 @@ async def test_guarantees_beyond_the_cluster_get_a_warning_while_they_last(contr
                 await cluster.patch(config_map({}), {"data": {"queues.yaml": queues(a=3)}})
                 await metric_reaches(scheduler, series, 0)
         assert len([it for it in logs if short in it.get("problem", "")]) == 2
+
+
+async def test_a_deployment_with_a_mistyped_queue_waits_for_the_queue(control_plane):
+    async with open_cluster(control_plane) as cluster:
+        await cluster.create_all([node("n1"), config_map({"queues.yaml": queues(ml=1)})])
+        async with scheduler_for(cluster):
+            await cluster.create(deployment("web", app="web", queue="root.typo"))
+            [paused, *_] = await eventually(
+                lambda: cluster.list("Event", fields="reason=Scheduling,type=Warning")
+            )
+            assert "will be failed after a pause" in paused["message"]
+            await cluster.patch(config_map({}), {"data": {"queues.yaml": queues(typo=1)}})
+            await eventually(lambda: cluster.list("Pod", fields="status.phase=Running"))
+            assert len(await cluster.list("Pod")) <= 3
+
+
+async def test_a_running_job_regains_its_queue_and_an_edited_label_is_answered(control_plane):
+    async with open_cluster(control_plane) as cluster:
+        old = pod("old", app="job", queue="root.ml", nodeName="n1")
+        await cluster.create_all([node("n1"), old, config_map({"queues.yaml": queues(other=1)})])
+        async with scheduler_for(cluster) as scheduler:
+            await cluster.node_of(await cluster.create(pod("new", app="job", queue="root.ml")))
+            await cluster.patch(config_map({}), {"data": {"queues.yaml": queues(ml=2, other=1)}})
+            await metric_reaches(scheduler, APPLIED, 1)
+            late = await cluster.create(pod("late", app="job", queue="root.ml"))
+            await held_by_quota(cluster, late, "root.ml")
+            await cluster.patch(late, {"metadata": {"labels": {f"{YUNIKORN}queue": "root.other"}}})
+            await cluster.event(late, "Scheduling", message="the change of queue to root.other")
+
+
+async def test_a_mistyped_namespace_quota_gets_an_event_and_lifts_no_limit(control_plane):
+    async with open_cluster(control_plane) as cluster, scheduler_for(cluster):
+        ours, key = namespace(cluster.namespace), f"{YUNIKORN}namespace.quota"
+        for text in ('{"cpu": "1"}', '{"cpu": "2"'):
+            await cluster.patch(ours, {"metadata": {"annotations": {key: text}}})
+        event = await cluster.event(ours, "InvalidAnnotation", message="last good limit stays")
+        assert (event["type"], key in event["message"]) == ("Warning", True)
+        await cluster.create_all([node("n1"), pod("p", cpu=2)])
+        await held_by_quota(cluster, "p", f"root.{cluster.namespace}")

@@ -5,6 +5,7 @@ from tests.support.cluster import open_cluster
 from tests.support.manifests import (
     claim,
     config_map,
+    gang_annotations,
     local_volume,
     manifest,
     node,
@@ -25,6 +26,10 @@ def user(name, claim_name, **options):
 
 def csi_object(kind, name, **fields):
     return manifest("storage.k8s.io/v1", kind, name, **fields)
+
+
+def selected(claim):
+    return claim["metadata"].get("annotations", {}).get(SELECTED_NODE)
 
 
 async def told(cluster, name, message, reason="Unschedulable"):
@@ -87,10 +92,10 @@ async def test_a_slow_volume_delays_nobody_else_and_survives_a_restart(control_p
         async with scheduler_for(cluster):
             await told(cluster, "slow", "claim data to be provisioned", "SchedulingSkipped")
             await cluster.node_of(await cluster.create(pod("quick")))
-            selected = (await cluster.get(data))["metadata"]["annotations"][SELECTED_NODE]
-        await cluster.create(pod("filler", cpu=2, nodeName=selected))
+            chosen = selected(await cluster.get(data))
+        await cluster.create(pod("filler", cpu=2, nodeName=chosen))
         async with scheduler_for(cluster), running(Provisioner(cluster)):
-            assert await cluster.node_of("slow") == selected
+            assert await cluster.node_of("slow") == chosen
 
 
 async def test_capacity_and_attachments_are_followed(control_plane):
@@ -123,3 +128,25 @@ async def test_capacity_and_attachments_are_followed(control_plane):
             await told(cluster, "p", f"1 cannot attach enough volumes of driver {DRIVER}")
             await cluster.delete(attachment)
             assert await cluster.node_of("p") == "n2"
+
+
+async def test_a_claim_moves_when_its_selected_node_is_deleted(control_plane):
+    async with open_cluster(control_plane) as cluster, scheduler_for(cluster):
+        data = claim("data", storage_class="dynamic")
+        await cluster.create_all([node("n1"), DYNAMIC, data, user("p", "data")])
+        await cluster.wait_for(data, lambda it: selected(it) == "n1")
+        await cluster.create(node("n2"))
+        await cluster.delete(node("n1"))
+        await cluster.wait_for(data, lambda it: selected(it) == "n2")
+        async with running(Provisioner(cluster)):
+            assert await cluster.node_of("p") == "n2"
+
+
+async def test_whole_node_members_share_a_claim_that_waits_for_its_first_consumer(control_plane):
+    async with open_cluster(control_plane) as cluster, scheduler_for(cluster):
+        data = claim("data", storage_class="dynamic", accessModes=["ReadWriteMany"])
+        asked = {"cpu": 4, "app": "job", "annotations": gang_annotations(2, cpu=4)}
+        members = [user(name, "data", **asked) for name in ("a", "b")]
+        await cluster.create_all([node("n1"), node("n2"), DYNAMIC, data, *members])
+        async with running(Provisioner(cluster)):
+            assert {await cluster.node_of(each) for each in members} == {"n1", "n2"}

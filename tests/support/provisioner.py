@@ -52,5 +52,7 @@ class Provisioner:
             csi={"driver": DRIVER, "volumeHandle": metadata["uid"]},
             local=None,
         )
+        if "ReadWriteMany" in spec["accessModes"]:
+            del volume["spec"]["nodeAffinity"]
         await self._cluster.create(volume)
         self._served.add(metadata["uid"])

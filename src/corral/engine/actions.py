@@ -5,6 +5,7 @@ The engine does the retrying, caps the writes in flight and sends the urgent one
 """
 
 from corral.model.pods import Condition, Pod
+from corral.model.policies import Namespace
 from corral.model.values import Value
 from corral.model.volumes import Volume, VolumeClaim
 
@@ -39,6 +40,11 @@ class FailPod(Write, frozen=True):
 
     reason: str
     message: str
+
+    @property
+    def condition(self) -> Condition:
+        """Replaces `Unschedulable`, for which Karpenter buys nodes whatever the pod's phase."""
+        return Condition(self.reason, self.message)
 
 
 class CreatePlaceholder(Write, frozen=True):
@@ -83,8 +89,8 @@ class ResolveGroups(Action, frozen=True):
 class PostEvent(Action, frozen=True):
     """Post a Kubernetes event when there is time. It gets no answer, and may be dropped."""
 
-    regarding: Pod | str
-    """A pod, or the name of a node."""
+    regarding: Pod | Namespace | str
+    """A pod, a namespace, or the name of a node."""
     reason: str
     message: str
     warning: bool = False

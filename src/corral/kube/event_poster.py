@@ -23,6 +23,7 @@ import structlog
 from corral.engine.actions import PostEvent
 from corral.kube.client import Client
 from corral.kube.errors import ApiError, KubeError
+from corral.model.policies import Namespace
 
 _CONTROLLER = "yunikorn"
 _CONCURRENCY = 8
@@ -99,6 +100,8 @@ class EventPoster:
         about = event.regarding
         if isinstance(about, str):
             subject = ("Node", "", about, "")
+        elif isinstance(about, Namespace):
+            subject = ("Namespace", "", about.name, "")
         else:
             subject = ("Pod", about.namespace, about.name, about.uid)
         action = event.action or event.reason

@@ -279,8 +279,6 @@ class Writer:
 
 
 def _status(write: SetStatus | FailPod, current: Pod) -> dict[str, Any]:
-    if isinstance(write, FailPod):
-        return {"phase": "Failed", "reason": write.reason, "message": _shorten(write.message)}
     condition = {
         "type": "PodScheduled",
         "status": "False",
@@ -289,7 +287,10 @@ def _status(write: SetStatus | FailPod, current: Pod) -> dict[str, Any]:
     }
     if current.condition is None:
         condition["lastTransitionTime"] = _now()
-    return {"conditions": [condition], "nominatedNodeName": write.nominated_node}
+    if isinstance(write, SetStatus):
+        return {"conditions": [condition], "nominatedNodeName": write.nominated_node}
+    failure = {"phase": "Failed", "reason": write.reason, "message": condition["message"]}
+    return {"conditions": [condition], "nominatedNodeName": None, **failure}
 
 
 def _claim_volume(write: ClaimVolume) -> tuple[str, dict[str, Any]]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from corral.model.pods import Phase, Pod
 from corral.model.resources import Resources
 from corral.model.selectors import Selector
-from corral.model.values import EMPTY, Labels, Value
+from corral.model.values import EMPTY, FrozenMap, Labels, Value
 
 
 class Namespace(Value, frozen=True, kw_only=True):
@@ -15,6 +17,16 @@ class Namespace(Value, frozen=True, kw_only=True):
     guaranteed: Resources | None = None
     max_applications: int | None = None
     parent_queue: str = ""
+    flaws: FrozenMap[str, str] = EMPTY
+    """By the name of a limit above: which annotation is wrong, and why."""
+
+    def keeping_limits_of(self, before: "Namespace") -> "Namespace":
+        """Fill in what cannot be read from the version before, so that a typo lifts no limit."""
+        kept: dict[str, object] = {}
+        for name in self.flaws:
+            old, new = getattr(before, name), getattr(self, name)
+            kept[name] = FrozenMap(old | new) if old and new else new or old
+        return replace(self, **kept)
 
 
 class PriorityClass(Value, frozen=True, kw_only=True):

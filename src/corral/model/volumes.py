@@ -68,6 +68,10 @@ class VolumeClaim(StorageObject, frozen=True, kw_only=True):
     deleting: bool = False
     lost: bool = False
 
+    @property
+    def spans_nodes(self) -> bool:
+        return "ReadWriteMany" in self.access_modes or "ReadOnlyMany" in self.access_modes
+
 
 class ClaimRef(Value, frozen=True):
     key: str

@@ -69,7 +69,7 @@ class Scheduler(Service):
 
         self._stage = "loading credentials"
         context, doorkeeper = Context(Clock()), Doorkeeper()
-        context.more_metrics = self._metrics
+        context.more_metrics, context.cluster_warnings = self._metrics, self._shortfalls
         await self._serve(scope, context, doorkeeper)
         client = await scope.enter(open_client(settings.kubeconfig, connections=_CONNECTIONS))
         groups = await scope.enter(open_group_resolver())
@@ -155,10 +155,12 @@ class Scheduler(Service):
 
         return await (metrics.metrics if self._leads() else metrics.standby_metrics)(request)
 
+    def _shortfalls(self) -> list[str]:
+        return list(self._kubernetes.guarantees.warnings.values()) if self._kubernetes else []
+
     def _metrics(self) -> bytes:
         from corral.service import metrics  # At a scrape, not at launch.
 
         config = self._kubernetes.config if self._kubernetes else None
-        short = len(self._kubernetes.guarantees.warnings) if self._kubernetes else 0
         role = metrics.render_role(leads=self._leads())
-        return metrics.render(config) + role + metrics.render_shortfall(short)
+        return metrics.render(config) + role + metrics.render_shortfall(len(self._shortfalls()))

@@ -160,7 +160,8 @@ class SimulatedCluster:
                 status = {"condition": write.condition, "nominated_node": write.nominated_node}
                 self.update(replace(pod, **status))
             case actions.FailPod():
-                self.failures[pod.uid] = Condition(write.reason, write.message)
+                self.failures[pod.uid] = write.condition
+                self.pods[pod.uid] = replace(pod, condition=write.condition, nominated_node=None)
                 self.finish(pod.uid, Phase.FAILED)
             case _:
                 raise TypeError(f"the simulated cluster cannot perform {write!r}")

@@ -40,11 +40,13 @@ class Context:
         self.engine = Engine(self.recorder)
         self.view = self.engine.view
         self.recorder.follow(self.view, self.started)
-        self.health = Health(self.engine, self.recorder)
+        self.health = Health(self.engine, self.recorder, lambda: self.cluster_warnings())
         self.streams = Streams()
         self.validations = asyncio.Lock()
         self.more_metrics: Callable[[], bytes] = bytes
         """Gives further metrics, in Prometheus' text format."""
+        self.cluster_warnings: Callable[[], list[str]] = list
+        """Gives what is wrong with the configuration on this cluster, as opposed to any."""
 
 
 def context_of(request: web.Request) -> Context:

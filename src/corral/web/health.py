@@ -43,6 +43,7 @@ _ORPHAN_IN_APP = Check(
     "Orphan allocation on app check",
     "Whether each application's pods are on their nodes, and add up to its totals",
 )
+_GUARANTEES = Check("Guarantees", "A warning: the queues are guaranteed more than the cluster has")
 _CHECKS = (
     *(_ERRORS, _FAILED_NODES, _NEGATIVE_TOTAL, _NEGATIVE_NODE, _TOTAL, _NODE),
     *(_RESERVATIONS, _ORPHAN_ON_NODE, _ORPHAN_IN_APP),
@@ -54,12 +55,15 @@ class BrokenInvariantError(Exception):
 
 
 class Health:
-    def __init__(self, engine: Engine, recorder: Recorder) -> None:
+    def __init__(
+        self, engine: Engine, recorder: Recorder, shortfalls: Callable[[], list[str]]
+    ) -> None:
         self.checks: list[Check] = []
         """The last result. Empty until there is one."""
         self._engine = engine
         self._view = engine.view
         self._recorder = recorder
+        self._shortfalls = shortfalls
         self._verified: object = None
         self._wanted = asyncio.Event()
         self._checked = asyncio.Event()
@@ -117,6 +121,8 @@ class Health:
             findings += (_ERRORS._replace(succeeded=False, diagnosis=diagnosis),)
         found = {each.description: each for each in findings}
         self.checks = [found.get(each.description, each) for each in _CHECKS]
+        if shortfalls := self._shortfalls():
+            self.checks.append(_GUARANTEES._replace(diagnosis=". ".join(shortfalls)))
         self._checked.set()
 
     def _verifications(self) -> Iterator[tuple[Check, object, Callable[[], None]]]:

@@ -1,6 +1,7 @@
 """The filters that judge each node on its own."""
 
 import pytest
+from msgspec.structs import replace
 
 from corral.model.constraints import UNCONSTRAINED, Constraints
 from corral.model.nodes import Taint, Toleration
@@ -156,3 +157,17 @@ def test_a_pod_with_resource_claims_waits_and_holds_up_no_other():
         "SchedulingSkipped: the pod has resourceClaims, "
         "and dynamic resource allocation is unsupported"
     )
+
+
+def test_a_pod_waits_for_a_node_that_declares_its_features():
+    def declare(name, *features):
+        harness.cluster.put_node(replace(harness.cluster.nodes[name], features=frozenset(features)))
+
+    harness, needs = Harness(), on_nodes(features=("A", "B"))
+    harness.nodes(3)
+    declare("n1", "A")
+    harness.pod("p", constraints=needs)
+    assert "do not declare feature B" in harness.wait(5).why("p")
+    declare("n2", "A", "B", "C")
+    assert harness.settle().placed() == {"p": "n2"}
+    assert judge(harness, needs)[0] == "n2"

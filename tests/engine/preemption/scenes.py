@@ -35,10 +35,12 @@ class Scene(Harness):
         self.pod(name, app=name, queue=queue, **settings)
         return self.wait(wait)
 
-    def budget(self, allowed, name="keep", **labels):
+    def budget(self, allowed, name="keep", fields=None, **labels):
         selector = Selector.of(labels)
         self.cluster.put_budget(
-            DisruptionBudget(namespace="team", name=name, selector=selector, allowed=allowed)
+            DisruptionBudget(
+                namespace="team", name=name, selector=selector, allowed=allowed, **fields or {}
+            )
         )
 
     def remove_budget(self, name="keep"):

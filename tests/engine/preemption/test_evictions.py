@@ -33,6 +33,16 @@ def test_a_budget_holds_until_it_changes_or_goes(relax):
     assert sim.wait(5).running() == {"db": 2, "ask": 1}
 
 
+@pytest.mark.parametrize("leniency", ["always_allows_unready", "is_met", None])
+def test_a_lenient_budget_lets_a_pod_go_once_it_is_unready(leniency):
+    sim = Scene()
+    sim.occupy("db", 4, labels=DB)
+    sim.budget(0, fields=leniency and {leniency: True}, **DB)
+    assert sim.ask().is_stopped_by("team/keep allows no more")
+    sim.change("db-1", unready=True)
+    assert sim.wait(5).evicted == (["db-1"] if leniency else [])
+
+
 def test_a_budget_follows_its_selector():
     sim = Scene()
     sim.occupy("db", 4, labels=DB)

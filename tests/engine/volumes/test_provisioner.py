@@ -5,9 +5,9 @@ import pytest
 from corral.engine.actions import BindPod, ClaimVolume
 from corral.engine.events import Outcome
 from corral.engine.execute.outbox import DOUBT_LASTS
-from corral.model.volumes import ClaimRef, Volume, VolumeClaim
+from corral.model.volumes import ClaimRef, CsiDriver, CsiNode, Volume, VolumeClaim
 from tests.engine.harness import gang, task_group
-from tests.engine.volumes.rig import Rig, on
+from tests.engine.volumes.rig import DRIVER, Rig, on
 
 
 @pytest.fixture
@@ -225,3 +225,74 @@ def test_a_gang_member_that_waited_for_its_seat_chooses_again(rig):
     assert [write.volume.name for write in rig.sent(ClaimVolume)] == ["second"]
     assert not rig.failures("worker")
     assert [write.pod.name for write in rig.sent(BindPod)].count("worker") == 1
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_claim_moves_when_its_selected_node_is_deleted(rig, restarts):
+    rig.claim("data", "dynamic")
+    rig.user("p", "data")
+    first = rig.settle().read(VolumeClaim, "data").selected_node
+    rig.storage.delay = 1
+    rig.cluster.remove_node(first)
+    if restarts:
+        rig.restart()
+    assert rig.wait(10).placed()["p"] == rig.read(VolumeClaim, "data").selected_node != first
+
+
+def test_a_claim_that_is_tied_to_a_full_node_moves_when_that_is_deleted(rig):
+    rig.storage.delay = 1
+    rig.pod("filler", cpu=4, node="n1")
+    rig.claim("data", "dynamic", selected_node="n1")
+    rig.user("p", "data")
+    assert "p" not in rig.wait(10).placed()
+    rig.cluster.remove_node("n1")
+    assert rig.wait(10).placed()["p"] in ("n2", "n3")
+
+
+def share_a_claim(rig, mode, **claim):
+    rig.storage.topology_label = "zone"
+    rig.cluster.remove_node("n3")
+    rig.claim("data", "dynamic", access_modes=frozenset({mode}), **claim)
+    for name in ("a", "b"):
+        rig.user(name, "data", cpu=4, gang=gang(task_group("all", 2, cpu=4)), task_group="all")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("mode", ["ReadWriteMany", "ReadOnlyMany"])
+def test_whole_node_members_share_a_claim_that_waits_for_its_first_consumer(rig, mode, restarts):
+    rig.storage.delay = 20
+    share_a_claim(rig, mode)
+    assert not rig.wait(10).placed()
+    if restarts:
+        rig.restart()
+    assert sorted(rig.wait(15).placed().values()) == ["n1", "n2"]
+    assert len(rig.writes()) == 1
+
+
+def test_members_cannot_share_a_claim_of_one_node(rig):
+    share_a_claim(rig, "ReadWriteOnce")
+    assert not rig.wait(30).placed()
+    assert not rig.writes()
+
+
+def test_no_member_is_bound_if_one_cannot_reach_the_shared_volume(rig):
+    rig.storage.delay = 1
+    share_a_claim(rig, "ReadWriteMany")
+    rig.storage.topology_label = "host"
+    assert not rig.wait(30).placed()
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize("remedy", [CsiNode(name="n2", drivers=(DRIVER,)), CsiDriver(name=DRIVER)])
+def test_a_pod_waits_for_a_driver_that_must_be_on_its_node(rig, is_bound, remedy):
+    rig.storage.delay = 0
+    rig.put(CsiDriver(name=DRIVER, required_on_node=True))
+    rig.put(CsiNode(name="n1", drivers=("another",)))
+    if is_bound:
+        rig.bound("data")
+    else:
+        rig.claim("data", "dynamic")
+    rig.user("p", "data")
+    assert f"3 lack CSI driver {DRIVER}" in rig.wait(5).why("p")
+    rig.put(remedy)
+    assert rig.wait(5).placed() == {"p": "n2" if isinstance(remedy, CsiNode) else "n1"}

@@ -67,6 +67,13 @@ def test_namespace_limits(text, limits):
         )
     assert found.quota == found.guaranteed == limits
     assert [entry["namespace"] for entry in logs] == ([] if limits else ["x", "x"])
+    assert list(found.flaws) == ([] if limits else ["quota", "guaranteed"])
+
+
+def test_a_mistyped_resource_is_a_flaw_and_the_other_limits_hold():
+    found = namespace({"namespace.quota": '{"cpus": 2, "memory": "1Ki"}'})
+    assert found.quota["memory"] == 1024
+    assert found.flaws == {"quota": f"{Y}namespace.quota: no pod can request 'cpus'"}
 
 
 def test_the_other_namespace_annotations():

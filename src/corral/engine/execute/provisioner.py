@@ -88,9 +88,8 @@ class Provisioner:
                 return False
             when = job.deadline
         except _BindingError:
-            when = (
-                self._timers.now
-            )  # The caller is not done with the pod, so fail it in the next step.
+            # The caller is not done with the pod, so fail it in the next step.
+            when = self._timers.now
         self._jobs[pod] = job
         self._timers.set(Due.VOLUMES_OVERDUE, pod, when)
         for choice in choices:
@@ -200,8 +199,10 @@ class Provisioner:
         target: Volume | VolumeClaim = claim
         is_shown = claim.selected_node == choice.node
         if not self._storage.supply.stands(choice, claim):
-            if claim.selected_node:
-                raise _BindingError(f"claim {claim.name} was given to node {claim.selected_node}")
+            if node := self._storage.supply.selected_node(claim):
+                raise _BindingError(f"claim {claim.name} was given to node {node}")
+            if choice.node:
+                raise _BindingError(f"node {choice.node}, chosen for claim {claim.name}, is gone")
             raise _BindingError(f"volume {choice.volume} can no longer serve claim {claim.name}")
         if choice.volume:
             target = volume = self._catalog.volumes[choice.volume]

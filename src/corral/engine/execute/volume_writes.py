@@ -48,7 +48,7 @@ class VolumeWrites:
         if write is None:
             write = VolumeWrite(choice, subject, target.version)
             self._unseen.link(subject, write)
-            self._storage.supply.hold(write, (choice,))
+            self._storage.supply.hold(write, (choice,), sent=True)
         write.pods[pod] = None
         self._timers.cancel(Due.VOLUME_WRITE_RETIRED, write)
         if write.pending is None and write.reply is None:

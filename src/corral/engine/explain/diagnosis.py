@@ -70,6 +70,9 @@ def _new(evidence: Evidence, pod: TrackedPod) -> Finding:
         return Finding(Cause.GATED, summary, [remedy])
     if pod in evidence.arrivals:
         return Finding(Cause.ARRIVING, "It has just been seen, and is about to get its queue.")
+    if pod.notice:
+        remedy = "Correct the queues, or the template that its controller makes pods from."
+        return Finding(Cause.REJECTED, wording.sentence(pod.notice), [remedy])
     if evidence.timers.is_set(Due.NAMESPACE_ABSENT, pod.spec.namespace):
         summary = f"It waits a moment for namespace {pod.spec.namespace} to be seen."
         return Finding(Cause.ARRIVING, summary)

@@ -119,6 +119,8 @@ def _notes(pod: TrackedPod, now: float) -> Iterator[str]:
         yield wording.sentence(remark.message)
     if pod.tenant is None:
         return
+    if pod.notice:
+        yield wording.sentence(pod.notice)
     app, gang = pod.tenant.app, unstarted_gang(pod)
     if app.queue.path == RECOVERY_PATH:
         yield "Its application was running already, and no queue would take it."

@@ -2,6 +2,7 @@
 
 from corral.engine.rules.base import NodeFilter, PodFilter
 from corral.engine.rules.node_affinity import NodeAffinity
+from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.pod_affinity import PodAffinity, PodAntiAffinity
 from corral.engine.rules.ports import HostPorts
 from corral.engine.rules.spread import SpreadKeys, SpreadSkew
@@ -9,17 +10,19 @@ from corral.engine.rules.taints import Cordon, Taints
 from corral.engine.rules.volume_affinity import VolumeAffinity
 from corral.engine.rules.volume_binding import VolumeBinding
 from corral.engine.rules.volume_disks import DiskConflicts
+from corral.engine.rules.volume_drivers import RequiredDrivers
 from corral.engine.rules.volume_exclusive import ExclusiveClaims
 from corral.engine.rules.volume_limits import AttachLimits
 from corral.engine.rules.volume_zone import VolumeZone
 
-NODE_FILTERS: tuple[type[NodeFilter], ...] = (Cordon, Taints, NodeAffinity)
+NODE_FILTERS: tuple[type[NodeFilter], ...] = (Cordon, Taints, NodeAffinity, NodeFeatures)
 
 POD_FILTERS: tuple[type[PodFilter], ...] = (
     HostPorts,
     VolumeAffinity,
     VolumeZone,
     VolumeBinding,
+    RequiredDrivers,
     ExclusiveClaims,
     DiskConflicts,
     AttachLimits,

@@ -32,7 +32,7 @@ class VolumeBinding(VolumeFilter):
     def _judge(self, match: Match) -> Iterator[tuple[str, Mask]]:
         supply, claim, lacking = self.storage.supply, match.claim, ~match.found
         storage_class = self.catalog.classes[claim.storage_class]
-        if match.node:
+        if match.node and not match.shared:
             lacking = self._named([match.node])
             yield f"are not node {match.node}, which claim {claim.name} is tied to", ~lacking
         if match.volume and (match.final or not storage_class.provisions):
@@ -43,6 +43,8 @@ class VolumeBinding(VolumeFilter):
             allowed = reachable(self.nodes, storage_class.topologies)
             where = f"the allowed topologies of storage class {storage_class.name}"
             yield f"are outside {where}", lacking & ~allowed
+            if match.shared:
+                return
             full = lacking & allowed & ~supply.with_capacity(claim)
             yield f"have too little storage capacity for claim {claim.name}", full
             if not match.node and (refused := supply.refused.get(claim.key)):

@@ -43,9 +43,7 @@ class AttachLimits(VolumeFilter):
         mounts = self.storage.mounts
         by_driver: Index[str, Handle] = Index()
         if mounts.limits:
-            handles = [disk.handle for disk in self.pod.constraints.disks]
-            handles += (mounts.handle_of(claim) for _, claim in self.catalog.claims_of(self.pod))
-            for handle in handles:
-                if handle and handle.driver in mounts.limits:
+            for handle in mounts.handles_of(self.pod):
+                if handle.driver in mounts.limits:
                     by_driver.link(handle.driver, handle)
         return by_driver

@@ -54,6 +54,7 @@ class Application:
         "misses",
         "namespace",
         "originator",
+        "passed_over",
         "pending",
         "placed_by",
         "pods",
@@ -79,6 +80,8 @@ class Application:
         """For a rejected application, the root."""
         self.requested_queue = first.submission.queue
         self.placed_by = ""
+        self.passed_over = ""
+        """Why it is not in the queue that an earlier rule would have given it."""
         self.state = AppState.NEW
         self.log: list[tuple[float, AppState, str]] = []
         self.originator: TrackedPod | None = None

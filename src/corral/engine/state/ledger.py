@@ -84,7 +84,11 @@ class Ledger:
             pod.spec = spec
             if not room_only:
                 self._cluster.peers.refresh(spec)
-            if old.submission != spec.submission:
+            if (old.submission, old.unready, old.phase) != (
+                spec.submission,
+                spec.unready,
+                spec.phase,
+            ):
                 self.touch(pod)
         else:
             self.release(pod)

@@ -29,6 +29,9 @@ class Observer:
     def application_moved(self, app: Application, now: float) -> None:
         """The last entry of `app.log` is new."""
 
+    def application_requeued(self, app: Application, before: Queue, now: float) -> None:
+        """It has left the recovery queue, with all its pods."""
+
     def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
         pass
 

@@ -106,6 +106,7 @@ class TrackedPod(Request):
         "bound_to",
         "host",
         "leaving",
+        "notice",
         "placeholder",
         "refusals",
         "role",
@@ -131,6 +132,8 @@ class TrackedPod(Request):
         self.story: list[tuple[float, PodState, str]] = []
         self.role: Role | None = None
         self.refusals = 0
+        self.notice = ""
+        """Why it is not in the queue that it asks for. The pod has had it as an event."""
 
         # Only the ledger sets these.
         self.host: Host | None = None

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from corral.engine.reasons import BudgetsOverlap, BudgetSpent, EvictionRefused, Objection
 from corral.engine.state.ledger import Ledger
+from corral.engine.state.nodes.peers import SelectorIndex
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
-from corral.model.policies import DisruptionBudget
+from corral.model.policies import DisruptionBudget, guarding
 
 REFUSAL_MEMORY = 30.0
 
@@ -20,6 +21,8 @@ class Protections:
         self._timers = timers
         self._opted_out_classes: set[str] = set()
         self._budgets: dict[str, dict[str, DisruptionBudget]] = {}
+        self._selectors: dict[str, SelectorIndex[str]] = {}
+        """By namespace, the names of its budgets."""
         self.unseen: dict[TrackedPod, None] = {}
         """Victims that the watch has not yet shown as terminating."""
         self._refusals: dict[TrackedPod, str] = {}
@@ -33,11 +36,14 @@ class Protections:
 
     def set_budget(self, namespace: str, name: str, budget: DisruptionBudget | None) -> None:
         budgets = self._budgets.setdefault(namespace, {})
-        before = budgets.pop(name, None)
+        selectors = self._selectors.setdefault(namespace, SelectorIndex())
+        if (before := budgets.pop(name, None)) is not None:
+            selectors.remove(name)
         if budget is not None:
             budgets[name] = budget
+            selectors.add(name, budget.selector)
         if not budgets:
-            del self._budgets[namespace]
+            del self._budgets[namespace], self._selectors[namespace]
         if before is not None and budget != before:
             for pod in [each for each in self._refusals if each.spec.namespace == namespace]:
                 self.forgive(pod)
@@ -57,7 +63,8 @@ class Protections:
         budgets = self._budgets.get(pod.spec.namespace)
         if not budgets or pod.virtual or not self._settings.options.honour_budgets:
             return []
-        return [each for each in budgets.values() if each.selector.matches(pod.spec.labels)]
+        names = sorted(self._selectors[pod.spec.namespace].candidates(pod.spec.labels))
+        return guarding(pod.spec, map(budgets.__getitem__, names))
 
     def spent(self, victims: Iterable[TrackedPod]) -> Counter[DisruptionBudget]:
         """Count what these evictions take from each budget that it does not show yet."""

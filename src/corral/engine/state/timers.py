@@ -12,6 +12,8 @@ class Due(IntEnum):
     APPLICATION_COMPLETES = auto()
     APPLICATION_FORGIVEN = auto()
     NAMESPACE_ABSENT = auto()
+    REJECTIONS_RESUMED = auto()
+    REJECTIONS_FORGOTTEN = auto()
     LANE_WAKES = auto()
     POD_RETRIED = auto()
     WRITE_RETRIED = auto()

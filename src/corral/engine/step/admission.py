@@ -19,7 +19,7 @@ from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.outbox import Outbox
 from corral.engine.execute.placeholders import Placeholders
-from corral.engine.state.applications import Application, AppState, Tenant
+from corral.engine.state.applications import Application, Tenant
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import BOUND, NEW, WAITING, TrackedPod
 from corral.engine.state.queues.placement import Applicant, Placement, place
@@ -28,6 +28,7 @@ from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.membership import Membership
+from corral.engine.step.rejections import Rejections
 from corral.model.pods import NOBODY, Identity, Pod
 from corral.model.policies import Namespace
 
@@ -82,6 +83,7 @@ class Admission:
         """Kept only until the pods that waited for them are in."""
         self.unbilled: set[TrackedPod] = set()
         """Bound pods that no queue has been charged for yet."""
+        self.rejections = Rejections(self.timers, self.disposal)
 
     def expect(self, pod: TrackedPod) -> None:
         self.arrivals[pod] = None
@@ -106,6 +108,45 @@ class Admission:
             self._absent_namespaces.add(name)
         self._resume(self._awaiting_namespace.pop(name, []))
 
+    def note_edit(self, pod: TrackedPod, before: Pod) -> None:
+        """Follow a change to what an unbound pod's labels and annotations ask for."""
+        if pod.state is NEW and pod.notice:
+            self._resume([pod])
+        if pod.tenant is None or pod.placeholder or before.submission is None:
+            return
+        asked, app = pod.submission, pod.tenant.app
+        if (asked.queue, asked.application) == (
+            before.submission.queue,
+            before.submission.application,
+        ):
+            return
+        if self._application_id(pod) != app.id:
+            change = f"application ID to {self._application_id(pod)[:200]}"
+        elif self._place(pod, pod.tenant.account.identity, asked.queue).path != app.queue.path:
+            change = f"queue to {asked.queue[:200] or 'none'}"
+        else:
+            pod.notice = ""
+            return
+        self._notify(
+            pod,
+            f"Ignoring the change of {change}: the pod stays in application {app.id}, in queue "
+            f"{app.queue.path}. To move it, create it again with another application ID",
+        )
+
+    def reconsider(self, controller: str | None = None) -> None:
+        """Judge the pods again whose rejection was put off: one controller's, or else all."""
+        self._resume(self.rejections.take(controller) if controller else self.rejections.take_all())
+
+    def place_again(self, app: Application) -> Placement | None:
+        """Say where the rules would put an application now, if they agree for all its users."""
+        if (pod := app.originator or next(iter(app.pods), None)) is None:
+            return None
+        first, *others = (
+            self._place(pod, tenant.account.identity, app.requested_queue)
+            for tenant in app.tenants.values()
+        )
+        return first if all(each.path == first.path for each in others) else None
+
     def work(self) -> None:
         if self._unsorted:
             self._runs.append(sorted(self._unsorted[:SORTED_PER_STEP], key=_seniority))
@@ -116,6 +157,7 @@ class Admission:
         for _ in range(min(len(self.arrivals), ADMISSIONS_PER_STEP)):
             self._admit(self._next_arrival())
         if not self.arrivals:
+            self.rejections.end_round()
             self._seniors = ()
             self._answers.clear()
             if not self._awaiting_groups:  # Or a pod would go from one wait to the other for ever.
@@ -133,9 +175,11 @@ class Admission:
             if pod.tenant is None and pod.state in (NEW, BOUND):
                 self.arrivals[pod] = None
 
+    def _application_id(self, pod: TrackedPod) -> str:
+        return application_id(pod.spec, unique=self.settings.options.unique_application_ids)
+
     def _admit(self, pod: TrackedPod) -> None:
-        spec = pod.spec
-        app_id = application_id(spec, unique=self.settings.options.unique_application_ids)
+        spec, app_id = pod.spec, self._application_id(pod)
         namesakes = self.lifecycle.active.get((spec.namespace, app_id), [])
         if tenant := self._known_tenant(pod, namesakes):
             self._join(pod, tenant)
@@ -208,7 +252,7 @@ class Admission:
             if self._place(pod, identity, each.requested_queue).path == each.queue.path:
                 self._join(pod, self._new_tenant(each, pod, identity))
                 return
-        path, cause = self._place(pod, identity, pod.submission.queue)
+        path, cause, passed_over = self._place(pod, identity, pod.submission.queue)
         if path is None and pod.state is not BOUND:
             self._reject(pod, app_id, identity, cause)
             return
@@ -217,6 +261,7 @@ class Admission:
         if app is None:
             app = Application(app_id, pod, identity, queue)
             app.placed_by = cause if path else f"recovery, as {cause}"
+            app.passed_over = passed_over
             self.tree.lend_namespace(queue, app.namespace, 1)
             if pod.state is not BOUND and (refusal := self.membership.refusal(pod, queue)):
                 self.tree.lend_namespace(queue, app.namespace, -1)
@@ -263,6 +308,7 @@ class Admission:
         if declares_gang and (refusal := self.membership.refusal(pod, app.queue)):
             self._reject(pod, app.id, tenant.account.identity, refusal)
             return
+        pod.notice = ""
         self.lifecycle.enrol(pod, tenant)
         has_gang = self.membership.join(pod)
         if is_bound:
@@ -275,29 +321,35 @@ class Admission:
             for remark in pod.submission.remarks:
                 event = PostEvent(pod.spec, remark.reason, remark.message, True, remark.action)
                 self.outbox.post(event)
-            if pod.submission.queue not in ("", app.requested_queue) and not pod.placeholder:
-                self._warn_if_overridden(pod, tenant)
+            if not pod.placeholder:
+                self._warn_if_elsewhere(pod, tenant)
         if pod.placeholder:
             self.placeholders.adopt(pod)
         elif not is_bound:
             pod.urgent = not has_gang and pod.spec.nominated_node is not None
             self.binder.enqueue(pod)
 
-    def _warn_if_overridden(self, pod: TrackedPod, tenant: Tenant) -> None:
+    def _warn_if_elsewhere(self, pod: TrackedPod, tenant: Tenant) -> None:
         app, asked = tenant.app, pod.submission.queue
-        if self._place(pod, tenant.account.identity, asked).path != app.queue.path:
-            message = (
-                f"Ignoring queue {asked[:200]}: the pod belongs to application {app.id}, "
-                f"whose first pod chose {app.queue.path}. Give it another application ID"
-            )
-            self.outbox.post(PostEvent(pod.spec, "Scheduling", message, warning=True))
+        passed_over = app.passed_over
+        if asked not in ("", app.requested_queue):
+            path, _, passed_over = self._place(pod, tenant.account.identity, asked)
+            if path != app.queue.path:
+                self._notify(
+                    pod,
+                    f"Ignoring queue {asked[:200]}: the pod belongs to application {app.id}, "
+                    f"whose first pod chose {app.queue.path}. Give it another application ID",
+                )
+                return
+        if passed_over:
+            self._notify(pod, f"Placed in queue {app.queue.path} instead: {passed_over}")
+
+    def _notify(self, pod: TrackedPod, notice: str) -> None:
+        pod.notice = notice
+        self.outbox.post(PostEvent(pod.spec, "Scheduling", notice, warning=True))
 
     def _reject(self, pod: TrackedPod, app_id: str, identity: Identity, cause: str) -> None:
         if pod.placeholder:
             self.disposal.discard(pod, cause)
-            return
-        app = Application(app_id, pod, identity, self.tree.root)
-        self.lifecycle.move_app(app, AppState.REJECTED, cause)
-        self.disposal.fail(
-            pod, "ApplicationRejected", f"application {app_id} was rejected: {cause}"
-        )
+        else:
+            self.rejections.reject(pod, Application(app_id, pod, identity, self.tree.root), cause)

@@ -44,6 +44,7 @@ from corral.engine.step.nominations import Nominations
 from corral.engine.step.over_quota import QuotaEnforcer
 from corral.engine.step.pod_groups import PodGroups
 from corral.engine.step.preempting import Preempting
+from corral.engine.step.recovery import Recovery
 from corral.engine.step.replacement import Replacement
 from corral.engine.step.reserving import Reserving
 from corral.engine.step.runs import Runs
@@ -150,6 +151,7 @@ class Core:
         self.inventory = Inventory(
             cluster, tree, self.namespaces, holds, settings, observer,
             line, parking, binder, self.reserving, self.admission,
+            Recovery(tree, ledger, line, observer, self.admission),
         )  # fmt: skip
 
         # Saying why.
@@ -238,6 +240,8 @@ class Core:
             Due.APPLICATION_COMPLETES: self._complete,
             Due.APPLICATION_FORGIVEN: self.lifecycle.forgive,
             Due.NAMESPACE_ABSENT: lambda name: self.admission.note_namespace(name, absent=True),
+            Due.REJECTIONS_RESUMED: self.admission.reconsider,
+            Due.REJECTIONS_FORGOTTEN: self.admission.rejections.forget,
             Due.LANE_WAKES: lambda lane: self.parking.wake([lane]),
             Due.POD_RETRIED: self.binder.enqueue,
             Due.WRITE_RETRIED: self.outbox.queue,

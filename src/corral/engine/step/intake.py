@@ -42,7 +42,10 @@ class Intake:
             if spec.node is not None:  # Otherwise this is older than our binding.
                 self._update_bound(pod, spec)
         elif spec.node is None:
+            before = pod.spec
             self._update_unbound(pod, spec)
+            if before.submission != spec.submission:
+                self.admission.note_edit(pod, before)
         elif pod.state is DISMISSED:
             self._drop(pod, "it was bound after all")
             self._add(spec)

@@ -18,6 +18,7 @@ from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.settings import Settings
 from corral.engine.state.signals import Change, node_label
 from corral.engine.step.admission import Admission
+from corral.engine.step.recovery import Recovery
 from corral.engine.step.reserving import Reserving
 from corral.model.nodes import Node
 from corral.model.policies import Namespace
@@ -37,6 +38,7 @@ class Inventory:
     binder: Binder
     reserving: Reserving
     admission: Admission
+    recovery: Recovery
     synced: bool = False
     _resized: bool = False
 
@@ -48,10 +50,9 @@ class Inventory:
         self.line.refresh()
         self.tree.configure(partition.root)
         self.line.resort_all()
-        self._requote()
-        self.parking.wake(self.line.lanes.values())
-        self.binder.ledger.has_surprises = True
-        self.reserving.review()
+        self.recovery.review(self.holds.now)
+        self.admission.reconsider()
+        self._try_all_again()
 
     def set_node(self, name: str, node: Node | None) -> None:
         nodes = self.cluster.nodes
@@ -72,18 +73,27 @@ class Inventory:
             )
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> None:
-        if namespace == self.namespaces.get(name):
+        before = self.namespaces.get(name)
+        if namespace and before:
+            namespace = namespace.keeping_limits_of(before)
+        if namespace == before:
             return
         if namespace is None:
             del self.namespaces[name]
         else:
             self.namespaces[name] = namespace
             self.admission.note_namespace(name)
+            self._warn_of_flaws(before, namespace)
         self.cluster.peers.label_namespace(name, namespace.labels if namespace else EMPTY)
         if self.synced:
             for queue in self.tree.queues.values():
                 if name in queue.namespaces:
                     self.tree.refresh(queue)
+            if _tags(before) != _tags(namespace):
+                self.admission.reconsider()
+                if self.recovery.review(self.holds.now):
+                    self.settings.version += 1
+                    self._try_all_again()
 
     def settle(self) -> None:
         if self._resized:
@@ -97,6 +107,20 @@ class Inventory:
             self.parking.wake(self.line.lanes_in(queue))
             for app in queue.applications:
                 self.binder.lifecycle.regrouped[app] = self.binder.lifecycle.reranked[app] = None
+
+    def _try_all_again(self) -> None:
+        self._requote()
+        self.parking.wake(self.line.lanes.values())
+        self.binder.ledger.has_surprises = True
+        self.reserving.review()
+
+    def _warn_of_flaws(self, before: Namespace | None, namespace: Namespace) -> None:
+        for limit, flaw in namespace.flaws.items():
+            if before is None or before.flaws.get(limit) != flaw:
+                has_good = before is not None and getattr(before, limit)
+                effect = "The last good limit stays" if has_good else "No earlier limit is known"
+                message = f"Error in annotation {flaw}. {effect}"
+                self.binder.outbox.post(PostEvent(namespace, "InvalidAnnotation", message, True))
 
     def _requote(self) -> None:
         """Have the gangs and holds follow a change to the quotas."""
@@ -130,6 +154,11 @@ class Inventory:
                 for resource, amount in pod.spec.request.items()
             ):
                 self.binder.requeue(pod, f"node {host.name} no longer suits it")
+
+
+def _tags(namespace: Namespace | None) -> object:
+    """Return what placement rules can read of a namespace."""
+    return (namespace.parent_queue, namespace.max_applications) if namespace else ("", None)
 
 
 def _shape(node: Node) -> object:

@@ -39,21 +39,22 @@ def annotation_bytes(text: str, field: str) -> bytes:
     return data
 
 
+def can_be_requested(name: str) -> bool:
+    is_known = name in ("cpu", "memory", "ephemeral-storage") or name.startswith("hugepages-")
+    is_extended = "/" in name and not name.startswith("requests.")
+    return (is_known or is_extended) and names.is_label_key(name)
+
+
 def check_requests(quantities: Quantities, field: str) -> None:
     for name, quantity in quantities.items():
-        is_pages = name.startswith("hugepages-")
-        is_native = is_pages or name in ("cpu", "memory", "ephemeral-storage")
-        known = (is_native or "/" in name) and not name.startswith("requests.")
-        _require(
-            known and names.is_label_key(name), field, f"a container cannot request {quote(name)}"
-        )
+        _require(can_be_requested(name), field, f"a container cannot request {quote(name)}")
         path = f"{field}.{name}"
         nanos = read_quantity(quantity, path)
-        if is_pages:
+        if name.startswith("hugepages-"):
             page = read_quantity(name.removeprefix("hugepages-"), path)
             _require(page > 0 and nanos % page == 0, path, "must be a whole number of pages")
             _require("cpu" in quantities or "memory" in quantities, path, "needs cpu or memory")
-        elif not is_native and "kubernetes.io/" not in name:
+        elif "/" in name and "kubernetes.io/" not in name:
             _require(nanos % NANO == 0, path, "must be a whole number")
 
 

@@ -116,17 +116,21 @@ def decode_node(wire: WireNode) -> Node:
 
 
 def decode_namespace(wire: WireObject) -> Namespace:
-    """An annotation that cannot be read is logged, and counts as absent."""
-    metadata = wire.metadata
-    name, annotations = intern(metadata.name), metadata.annotations
-    has_quota = annotations.get(names.NAMESPACE_QUOTA)
+    """An annotation that cannot be read is logged, and named in `flaws`."""
+    metadata, flaws = wire.metadata, {}
+    quota, flaws["quota"] = _quota(metadata)
+    guaranteed, flaws["guaranteed"] = _limits(metadata, names.NAMESPACE_GUARANTEED)
+    max_applications, flaws["max_applications"] = _max_applications(metadata)
+    for flaw in filter(None, flaws.values()):
+        log.warning("ignoring a namespace's annotation", namespace=metadata.name, cause=flaw)
     return Namespace(
-        name=name,
+        name=intern(metadata.name),
         labels=freeze_labels(metadata.labels),
-        quota=_limits(metadata, names.NAMESPACE_QUOTA) if has_quota else _old_quota(metadata),
-        guaranteed=_limits(metadata, names.NAMESPACE_GUARANTEED),
-        max_applications=_max_applications(metadata),
-        parent_queue=annotations.get(names.PARENT_QUEUE, ""),
+        quota=quota,
+        guaranteed=guaranteed,
+        max_applications=max_applications,
+        parent_queue=metadata.annotations.get(names.PARENT_QUEUE, ""),
+        flaws=FrozenMap({limit: flaw for limit, flaw in flaws.items() if flaw}),
     )
 
 
@@ -190,28 +194,31 @@ def _allocatable(data: bytes) -> Resources:
     return read_resources(quantities, "status.allocatable")
 
 
-def _limits(metadata: _Metadata, annotation: str) -> Resources | None:
+def _limits(metadata: _Metadata, annotation: str) -> tuple[Resources | None, str]:
+    """Return what can be read, and what is wrong, if anything."""
     if not (text := metadata.annotations.get(annotation)):
-        return None
+        return None, ""
     try:
         quantities = _parse_quantities(bounds.annotation_bytes(text, "the text"))
-        for name in [name for name in quantities if not names.is_label_key(name)]:
-            _ignore(metadata, f"{annotation}: {quote(name)}", "not a valid resource name")
-            del quantities[name]  # No pod can request it, and the other limits must still hold.
-        return _read_limits(quantities)
+        # No pod can request a resource of a wrong name, and the other limits must still hold.
+        limits = _read_limits({k: v for k, v in quantities.items() if names.is_label_key(k)})
     except DecodeError as error:
-        _ignore(metadata, annotation, str(error))
-        return None
+        return None, f"{annotation}: {error}"
+    for name in quantities:
+        if name not in ("vcore", "pods") and not bounds.can_be_requested(name):
+            return limits, f"{annotation}: no pod can request {quote(name)}"
+    return limits, ""
 
 
-def _old_quota(metadata: _Metadata) -> Resources | None:
+def _quota(metadata: _Metadata) -> tuple[Resources | None, str]:
+    if metadata.annotations.get(names.NAMESPACE_QUOTA):
+        return _limits(metadata, names.NAMESPACE_QUOTA)
     sources = {"cpu": names.NAMESPACE_MAX_CPU, "memory": names.NAMESPACE_MAX_MEMORY}
     given = {name: text for name, key in sources.items() if (text := metadata.annotations.get(key))}
     try:
-        return _read_limits(given) if given else None
+        return _read_limits(given) if given else None, ""
     except DecodeError as error:
-        _ignore(metadata, " and ".join(sources[name] for name in given), str(error))
-        return None
+        return None, f"{' and '.join(sources[name] for name in given)}: {error}"
 
 
 def _read_limits(quantities: Mapping[str, str | int | float]) -> Resources:
@@ -225,19 +232,9 @@ def _read_limits(quantities: Mapping[str, str | int | float]) -> Resources:
     return FrozenMap(limits)
 
 
-def _max_applications(metadata: _Metadata) -> int | None:
+def _max_applications(metadata: _Metadata) -> tuple[int | None, str]:
     if not (text := metadata.annotations.get(names.NAMESPACE_MAX_APPS)):
-        return None
+        return None, ""
     if (count := parse_int64(text)) is not None and count > 0:
-        return count
-    _ignore(metadata, names.NAMESPACE_MAX_APPS, f"{quote(text)} is not a positive integer")
-    return None
-
-
-def _ignore(metadata: _Metadata, annotation: str, cause: str) -> None:
-    log.warning(
-        "ignoring a namespace's annotation",
-        namespace=metadata.name,
-        annotation=annotation,
-        cause=cause,
-    )
+        return count, ""
+    return None, f"{names.NAMESPACE_MAX_APPS}: {quote(text)} is not a positive integer"

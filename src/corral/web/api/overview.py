@@ -43,7 +43,7 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         cluster_id=view.options.cluster_id,
         ready=context.engine.ready,
         healthy=all(check.succeeded for check in checks) if checks else None,
-        warnings=len(view.configuration.warnings),
+        warnings=len(_warnings(context)),
         capacity=dict(nodes.capacity),
         used=dict(root.used),
         other_use=dict(excess(on_nodes, root.used)),
@@ -104,6 +104,14 @@ async def config(context: Context, _: Nothing) -> Config:
         checksum=configuration.checksum,
         queues=settings.pop(f"{configuration.options.policy_group}.yaml", ""),
         settings=settings,
-        warnings=[ConfigWarning(str(each), each.key, each.line) for each in configuration.warnings],
+        warnings=_warnings(context),
         health=[HealthCheck(*check) for check in checks],
     )
+
+
+def _warnings(context: Context) -> list[ConfigWarning]:
+    written = context.view.configuration.warnings
+    return [
+        *(ConfigWarning(str(each), each.key, each.line) for each in written),
+        *(ConfigWarning(text, "", 0) for text in context.cluster_warnings()),
+    ]

@@ -200,6 +200,14 @@ class Recorder(Observer):
             self._add(left, moved, Record(kinds.APP_REMOVED, now, app.id))
             self.chargeback.close(app, self._options.cluster_id)
 
+    def application_requeued(self, app: Application, before: Queue, now: float) -> None:
+        waiting = sum(not pod.virtual and pod.state is not BOUND for pod in app.pods)
+        for queue, sign, kind in (before, -1, kinds.QUEUE_LEFT), (app.queue, 1, kinds.QUEUE_JOINED):
+            counts = self.queues[queue]
+            counts.waiting += sign * waiting
+            counts.apps[app.state] = counts.apps.get(app.state, 0) + sign
+            self._add(Record(kind, now, queue.path, app.id))
+
     def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
         nodes = self._view.nodes
         was_cordoned = before is not None and before.cordoned

@@ -34,6 +34,8 @@ class Gain(Enum):
     """A storage class can provision more, or elsewhere."""
     ATTACH_SLOT = auto()
     """A driver can attach one more volume on some node, although no pod has left."""
+    DRIVER = auto()
+    """A driver has registered on another node."""
     MOUNTED = auto()
     """A handle is in use on another node, where it now costs nothing."""
     UNUSED_CLAIM = auto()

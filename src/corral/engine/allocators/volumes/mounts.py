@@ -37,6 +37,7 @@ class Mounts:
         """By driver, the distinct volumes that are mounted or attached."""
         self.limits = NodeValues(nodes, UNLIMITED)
         self.migrated = NodeValues(nodes, 0)
+        self.registered = NodeValues(nodes, 0)
         self._users: dict[str, Tally] = {}
         self._claim_handles: dict[str, Handle] = {}
         self._attachment_handles: dict[str, tuple[Handle, str]] = {}
@@ -53,6 +54,11 @@ class Mounts:
             provisioner = storage_class.provisioner
             return Handle(MIGRATED_DRIVERS.get(provisioner, provisioner), f" claim {claim.key}")
         return None
+
+    def handles_of(self, pod: Pod) -> list[Handle]:
+        handles = [disk.handle for disk in pod.constraints.disks]
+        handles += (self.handle_of(claim) for _, claim in self._catalog.claims_of(pod))
+        return [handle for handle in handles if handle]
 
     def shift(self, pod: Pod, host: Host, sign: int) -> None:
         for disk in pod.constraints.disks:
@@ -98,6 +104,10 @@ class Mounts:
             self.limits.set(driver, name, limit)
             if limit > old.limits.get(driver, UNLIMITED):
                 self._signals.fire((Gain.ATTACH_SLOT, driver))
+        for driver in sorted({*old.drivers} ^ {*new.drivers}):
+            self.registered.set(driver, name, driver in new.drivers)
+            if driver in new.drivers:
+                self._signals.fire((Gain.DRIVER, driver))
         for plugin in sorted({*old.migrated_plugins} ^ {*new.migrated_plugins}):
             self.migrated.set(plugin, name, plugin in new.migrated_plugins)
             self._signals.fire((Gain.MIGRATION, plugin))
@@ -128,6 +138,9 @@ class Mounts:
         )
         self.migrated.check_invariants(
             {(plugin, each.name): 1 for each in csi_nodes for plugin in each.migrated_plugins}
+        )
+        self.registered.check_invariants(
+            {(driver, each.name): 1 for each in csi_nodes for driver in each.drivers}
         )
         assert self._claims_by_volume.pairs() == {
             (claim.volume, key) for key, claim in catalog.claims.items() if claim.volume

@@ -4,6 +4,10 @@ A `Choice` is assumed for as long as anyone holds it: a pod that is charged to a
 that the watch has not shown yet. Pods that share a claim hold the same choice. A choice that
 events have overtaken is simply passed over, so holding and releasing never depend on the state
 of the cluster and are exact inverses.
+
+A claim that is to be provisioned ties its pods to the selected node, as kube-scheduler has it.
+A gang could then never share one, so pods that are placed before the choice is written may go
+elsewhere if the claim's access modes allow that. None is bound before it can reach the volume.
 """
 
 from collections import Counter
@@ -45,6 +49,8 @@ class Match(NamedTuple):
     final: bool = False
     """That volume is being bound, so provisioning another is out of the question."""
     ranks: Column | None = None
+    shared: bool = False
+    """The pod need not go to `node` to share the volume that will be made."""
 
 
 def reachable(nodes: NodeTable, affinity: NodeTerms) -> Mask:
@@ -67,6 +73,8 @@ class Supply:
         """Volumes by the claim that they name."""
         self.held: dict[Hashable, tuple[Choice, ...]] = {}
         self._choices: dict[str, Counter[Choice]] = {}
+        self._sent: Index[Choice, Hashable] = Index()
+        """The holders that are writes."""
         self._promised: Index[tuple[str, str], Choice] = Index()
         self.refused: Index[str, str] = Index()
         """By claim, the nodes that its provisioner has lately turned down."""
@@ -111,9 +119,11 @@ class Supply:
         if self.refused.pop(claim, None):
             self._signals.fire((VolumeClaim, claim))
 
-    def hold(self, holder: Hashable, choices: tuple[Choice, ...]) -> None:
+    def hold(self, holder: Hashable, choices: tuple[Choice, ...], *, sent: bool = False) -> None:
         self.held[holder] = choices
         for choice in choices:
+            if sent:
+                self._sent.link(choice, holder)
             counts = self._choices.setdefault(choice.claim, Counter())
             counts[choice] += 1
             if counts[choice] == 1:
@@ -122,6 +132,8 @@ class Supply:
 
     def release(self, holder: Hashable) -> None:
         for choice in self.held.pop(holder, ()):
+            if holder in self._sent.get(choice, ()):
+                self._sent.unlink(choice, holder)
             counts = self._choices[choice.claim]
             counts[choice] -= 1
             if not counts[choice]:
@@ -136,11 +148,15 @@ class Supply:
         held = self._choices.get(claim.key, ())
         return min((each for each in held if self.stands(each, claim)), default=None)
 
+    def selected_node(self, claim: VolumeClaim) -> str:
+        """A node that has been deleted ties nobody, and the next choice is written over it."""
+        return claim.selected_node if self._exists(claim.selected_node) else ""
+
     def stands(self, choice: Choice, claim: VolumeClaim) -> bool:
-        if choice.claim_uid != claim.uid or claim.selected_node not in ("", choice.node):
+        if choice.claim_uid != claim.uid or self.selected_node(claim) not in ("", choice.node):
             return False
         if not choice.volume:
-            return True
+            return self._exists(choice.node)
         volume = self._catalog.volumes.get(choice.volume)
         return volume is not None and volume.uid == choice.volume_uid and volume.can_serve(claim)
 
@@ -150,8 +166,11 @@ class Supply:
         taken: dict[str, list[Column]] = {}
         for claim in sorted(claims, key=attrgetter("size")):
             assumed = self.assumed(claim)
-            if node := claim.selected_node or (assumed and assumed.node):
+            if node := self.selected_node(claim):
                 yield Match(claim, nowhere, node)
+            elif assumed and assumed.node:
+                shared = claim.spans_nodes and assumed not in self._sent
+                yield Match(claim, nowhere, assumed.node, shared=shared)
             elif volume := self._catalog.volumes[assumed.volume] if assumed else self._own(claim):
                 found = reachable(self._nodes, volume.affinity)
                 yield Match(claim, found, "", volume, bool(assumed) or volume.bound_by_controller)
@@ -177,15 +196,15 @@ class Supply:
     def choose(self, claims: list[VolumeClaim], host: Host) -> tuple[Choice, ...]:
         """Say what each delayed claim gets on a host. One that can get nothing is left out."""
         choices = []
-        for claim, found, node, volume, final, ranks in self.matches(claims):
+        for claim, found, node, volume, final, ranks, shared in self.matches(claims):
             provisions = self._catalog.classes[claim.storage_class].provisions
             if found[host.row]:
                 if ranks is not None:
                     volume = self._free[claim.storage_class].item(ranks[host.row])
                 assert volume is not None
                 choices.append(Choice(claim.key, claim.uid, volume.name, volume.uid))
-            elif provisions and not final and node in ("", host.name):
-                choices.append(Choice(claim.key, claim.uid, node=host.name))
+            elif provisions and not final and (shared or node in ("", host.name)):
+                choices.append(Choice(claim.key, claim.uid, node=node or host.name))
         return tuple(choices)
 
     def topics(self, claim: VolumeClaim) -> Iterator[Topic]:
@@ -194,6 +213,8 @@ class Supply:
         storage_class, assumed = self._catalog.classes[name], self.assumed(claim)
         if assumed and assumed.volume:
             yield Volume, assumed.volume
+        elif assumed or claim.selected_node:
+            yield Change.NODES
         yield from ((Gain.FREE_VOLUME, name), (Gain.CAPACITY, name))
         yield CsiDriver, storage_class.provisioner
         yield from label_topics(storage_class.topologies)
@@ -205,6 +226,7 @@ class Supply:
         held = Counter(choice for choices in self.held.values() for choice in choices)
         assert all(self._choices.values())
         assert held == {k: n for counts in self._choices.values() for k, n in counts.items()}
+        assert all(choice in self.held[holder] for choice, holder in self._sent.pairs())
         promises = {((c.volume, c.volume_uid), c) for c in held if self._is_promise(c)}
         assert promises == self._promised.pairs()
         assert self._set_aside.pairs() == {
@@ -227,6 +249,9 @@ class Supply:
             for key, (each, offered) in pool.contents().items()
         } == {(c.storage_class, k): (c.size, c.nodes, True) for k, c in catalog.capacities.items()}
         assert all(not catalog.claims[key].volume for key, _ in self.refused.pairs())
+
+    def _exists(self, node: str) -> bool:
+        return (host := self._nodes.hosts.get(node)) is not None and host.node is not None
 
     def _own(self, claim: VolumeClaim) -> Volume | None:
         volumes = (

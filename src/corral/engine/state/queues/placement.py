@@ -24,15 +24,25 @@ class Placement(NamedTuple):
     path: str | None
     cause: str
     """The rule that matched, or why none did."""
+    passed_over: str = ""
+    """Why an earlier rule did not match, if its user would have expected it to."""
 
 
 class _NoMatchError(Exception):
     pass
 
 
+class _NotForThisPodError(_NoMatchError):
+    """The rule is meant for other users, or for pods that say more."""
+
+
+class _DrainingError(_NoMatchError):
+    pass
+
+
 def place(tree: QueueTree, rules: tuple[Rule, ...], applicant: Applicant) -> Placement:
     """Choose a queue without creating it."""
-    causes = []
+    causes, passed_over = [], ""
     for number, rule in enumerate(rules, start=1):
         title = f"rule {number} ({rule.kind}{' ' if rule.value else ''}{rule.value})"
         try:
@@ -40,21 +50,31 @@ def place(tree: QueueTree, rules: tuple[Rule, ...], applicant: Applicant) -> Pla
             _check_open(tree, path, applicant.identity)
         except _NoMatchError as cause:
             causes.append(f"{title}: {cause}")
+            if not passed_over and _is_surprise(rule, applicant, cause):
+                passed_over = str(cause)
         else:
-            return Placement(path, title)
+            return Placement(path, title, passed_over)
     if FALLBACK_PATH in tree.queues:
         try:
             _check_open(tree, FALLBACK_PATH, applicant.identity)
         except _NoMatchError as cause:
             causes.append(f"the default queue: {cause}")
         else:
-            return Placement(FALLBACK_PATH, "the default queue, as no rule matched")
+            return Placement(FALLBACK_PATH, "the default queue, as no rule matched", passed_over)
     return Placement(None, f"no placement rule matched: {'; '.join(causes)}")
+
+
+def _is_surprise(rule: Rule, applicant: Applicant, cause: _NoMatchError) -> bool:
+    # Older admission controllers give every pod the fallback as its label.
+    was_asked_for = rule.kind is RuleKind.PROVIDED and applicant.queue != FALLBACK_PATH
+    return isinstance(cause, _DrainingError) or (
+        was_asked_for and not isinstance(cause, _NotForThisPodError)
+    )
 
 
 def _evaluate(tree: QueueTree, rule: Rule, applicant: Applicant) -> str:
     if not rule.filter.admits(applicant.identity):
-        raise _NoMatchError(f"its filter excludes user {applicant.identity.user}")
+        raise _NotForThisPodError(f"its filter excludes user {applicant.identity.user}")
     path = _candidate(rule, applicant).lower()
     is_fixed = rule.kind is RuleKind.FIXED
     is_qualified = (path.startswith("root.") and rule.kind is not RuleKind.USER) or (
@@ -79,11 +99,11 @@ def _candidate(rule: Rule, applicant: Applicant) -> str:
             return rule.value
         case RuleKind.PROVIDED:
             if not applicant.queue:
-                raise _NoMatchError("the pod names no queue")
+                raise _NotForThisPodError("the pod names no queue")
             return applicant.queue
         case RuleKind.TAG:
             if not (value := applicant.tag(rule.value)):
-                raise _NoMatchError("the tag is not set")
+                raise _NotForThisPodError("the tag is not set")
             return value
 
 
@@ -95,7 +115,7 @@ def _check_open(tree: QueueTree, path: str, who: Identity) -> None:
         groups = ", ".join(who.groups)
         raise _NoMatchError(f"no ACL of queue {path} admits user {who.user} (groups: {groups})")
     if nearest.draining:
-        raise _NoMatchError(f"queue {nearest.path} is draining")
+        raise _DrainingError(f"queue {nearest.path} is draining")
     if nearest.path == path and not nearest.is_leaf:
         raise _NoMatchError(f"queue {path} is a parent queue")
     if nearest.path != path and nearest.is_leaf:
