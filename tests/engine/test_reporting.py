@@ -4,6 +4,7 @@ from collections import Counter
 
 from corral.engine.actions import BindPod, SetStatus
 from corral.engine.events import Outcome
+from corral.engine.explain import reporter
 from corral.model.constraints import Claim, Constraints
 from corral.model.nodes import Taint
 from tests.engine.harness import Harness, queue, selecting, tree
@@ -138,3 +139,44 @@ def test_pods_that_lack_a_claim_are_unschedulable_only_within_the_quota_that_oth
     assert sim.why("claim-3").startswith(
         "SchedulingSkipped: volume claim data does not exist, and queue root.default has no cpu"
     )
+
+
+def written(sim):
+    return [write.pod.name for write in sim.sent(SetStatus)]
+
+
+def test_first_pods_are_told_first_and_then_those_that_need_nodes():
+    sim = Harness(tree(queue("a", max={"vcore": 50}), queue("b")))
+    sim.pods("over", 20, queue="root.a", cpu=51)
+    sim.pods("within", 20, queue="root.a")
+    sim.pods("free", 20, queue="root.b")
+    order = written(sim.settle())
+
+    assert sorted(order[:3]) == ["free-0", "over-0", "within-0"]
+    assert order[41:] == [f"over-{number}" for number in range(1, 20)]
+
+
+def test_a_newcomer_is_not_told_behind_another_queues_backlog():
+    sim = Harness(tree(queue("a"), queue("b")))
+    sim.intercept = lambda write: "hold"
+    for number in range(100):
+        sim.pods(f"crowd{number}", 2, queue="root.a")
+    before = len(written(sim.settle()))
+    sim.pods("new", 2, queue="root.b")
+    sim.settle().release()
+    order = written(sim.settle())[before:]
+
+    assert "new-0" in order[:2]
+    assert "new-1" in order[-102:-99]
+
+
+def test_a_lane_that_is_woken_while_its_pods_are_being_told_misses_none(monkeypatch):
+    monkeypatch.setattr(reporter, "_WORK_PER_STEP", 5)
+    sim = Harness()
+    sim.pods("job", 40, cpu=3)
+    while not sim.sent(SetStatus):
+        sim.step()
+    sim.delete("job-39")
+    sim.node("n1")
+
+    assert reasons(sim.wait(5)) == {("job", "Unschedulable"): 38}

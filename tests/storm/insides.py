@@ -50,7 +50,7 @@ def leftovers(engine):
         "applications": core.lifecycle.active,
         "holds": core.holds.all or core.holds.stalled,
         "places in line": core.line.cohort_of or core.line.cohorts,
-        "writes": core.binder.writes or core.statuses.told,
+        "writes": core.binder.writes or core.statuses.told or core.statuses._firsts,
         "usage": root.used or root.pending or root.apps,
         "listeners": core.cluster.signals.listeners,
         "victims": core.protections.unseen or core.binder.evictions.of_hold,

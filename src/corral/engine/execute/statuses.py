@@ -1,12 +1,19 @@
-"""Writing a waiting pod's `PodScheduled` condition, as seldom as keeps it true."""
+"""Writing a waiting pod's `PodScheduled` condition, as seldom as keeps it true.
+
+It takes the API server minutes to tell 100,000 pods, so the writes go by `Urgency`, and within
+that the queues take turns.
+"""
 
 import re
 from collections import OrderedDict
+from collections.abc import Hashable
+from enum import IntEnum, auto
 from functools import lru_cache, partial
 
 from corral.engine.actions import PostEvent, SetStatus
 from corral.engine.events import Outcome, WriteFinished
 from corral.engine.execute.outbox import Outbox, PendingWrite
+from corral.engine.state.applications import Application
 from corral.engine.state.observer import Observer
 from corral.engine.state.pods import HELD, NOMINATED, WAITING, TrackedPod
 from corral.engine.state.timers import Due, Timers
@@ -29,6 +36,17 @@ Cause = tuple[str, str, str | None]
 def cause_of(condition: Condition, nominated_node: str | None = None) -> Cause:
     """Return what is left of a status without its figures."""
     return condition.reason, _FIGURE.sub("#", condition.message), nominated_node
+
+
+class Urgency(IntEnum):
+    NOMINATION = auto()
+    """A restart relies on it."""
+    FIRST_OF_APPLICATION = auto()
+    """The pod that its user will look at."""
+    NEED_FOR_NODES = auto()
+    """It begins or ceases to be `Unschedulable`."""
+    FIRST_WORD = auto()
+    REWORDING = auto()
 
 
 class Status:
@@ -56,7 +74,10 @@ class Statuses:
         self._observer = observer
         self.enabled = enabled
         self.told: dict[TrackedPod, Status] = {}
-        self._due: OrderedDict[TrackedPod, None] = OrderedDict()
+        self._due: dict[Urgency, OrderedDict[Hashable, OrderedDict[TrackedPod, None]]] = {}
+        """By queue."""
+        self._places: dict[TrackedPod, tuple[Urgency, Hashable]] = {}
+        self._firsts: dict[Application, TrackedPod] = {}
 
     def tell(
         self,
@@ -90,12 +111,16 @@ class Statuses:
         if (status := self.told.pop(pod, None)) is not None:
             self._outbox.cancel(status.pending)
             self._timers.cancel(Due.STATUS_REWRITTEN, pod)
-            self._due.pop(pod, None)
+            self._unqueue(pod)
+            if pod.tenant and self._firsts.get(pod.tenant.app) is pod:
+                del self._firsts[pod.tenant.app]
 
     def flush(self) -> None:
         outbox = self._outbox
         while self._due and outbox.has_lull:
-            pod, _ = self._due.popitem(last=False)
+            queues = self._due[min(self._due)]
+            queues.move_to_end(queue := next(iter(queues)))
+            self._unqueue(pod := next(iter(queues[queue])))
             status = self.told.get(pod)
             if (
                 status
@@ -112,15 +137,35 @@ class Statuses:
         status = self.told.get(pod)
         if status is None or status.pending is not None or status.cause == status.written:
             return
-        if status.nominated_node:
-            # A restart relies on the nomination, so it goes first.
-            self._timers.cancel(Due.STATUS_REWRITTEN, pod)
-            self._due[pod] = None
-            self._due.move_to_end(pod, last=False)
-        elif self._timers.now < status.next_write:
+        if not status.nominated_node and self._timers.now < status.next_write:
             self._timers.start(Due.STATUS_REWRITTEN, pod, status.next_write)
-        else:
-            self._due[pod] = None
+            return
+        urgency, queue = place = self._urgency(pod, status), pod.tenant and pod.tenant.app.queue
+        if self._places.get(pod) != place:
+            self._unqueue(pod)
+            self._places[pod] = place
+            queues = self._due.setdefault(urgency, OrderedDict())
+            queues.setdefault(queue, OrderedDict())[pod] = None
+
+    def _urgency(self, pod: TrackedPod, status: Status) -> Urgency:
+        if status.nominated_node:
+            return Urgency.NOMINATION
+        old, new = status.written and status.written[0], status.condition.reason
+        if old == new:
+            return Urgency.REWORDING
+        if pod.tenant is None or self._firsts.setdefault(pod.tenant.app, pod) is pod:
+            return Urgency.FIRST_OF_APPLICATION
+        return Urgency.NEED_FOR_NODES if UNSCHEDULABLE in (old, new) else Urgency.FIRST_WORD
+
+    def _unqueue(self, pod: TrackedPod) -> None:
+        if pod in self._places:
+            urgency, queue = self._places.pop(pod)
+            queues = self._due[urgency]
+            del queues[queue][pod]
+            if not queues[queue]:
+                del queues[queue]
+            if not queues:
+                del self._due[urgency]
 
     def _finish(
         self, pod: TrackedPod, status: Status, write: SetStatus, reply: WriteFinished

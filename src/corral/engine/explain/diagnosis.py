@@ -4,7 +4,7 @@ from corral.engine.explain import wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding, obstructed
 from corral.engine.explain.gangs import held_back
-from corral.engine.explain.holders import held_quota, held_room, holder_in_the_way
+from corral.engine.explain.holders import HeldRoom, held_quota, held_room
 from corral.engine.explain.limits import no_quota, no_slot
 from corral.engine.explain.nodes import no_node, survey_nodes
 from corral.engine.explain.report import Cause
@@ -153,7 +153,7 @@ def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
                     f"Node {reserved.name} is reserved for it, and takes no smaller pods "
                     f"until {until}."
                 )
-            elif found := holder_in_the_way(evidence, fit):
+            elif found := HeldRoom(evidence).in_the_way(fit):
                 held_room(finding, *found, fit)
     if placeholder is not None:
         finding.summary += " The room of its placeholder is not enough for it."

@@ -1,31 +1,52 @@
 """Naming the request whose hold is all that keeps a pod off a node."""
 
+from itertools import islice
+
+import numpy as np
+
 from corral.engine.explain import wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.report import Cause
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import title_of
-from corral.engine.state.holds import SOFT, Hold
+from corral.engine.state.holds import SOFT, Hold, is_holding
 from corral.engine.state.nodes.table import Host
-from corral.model.resources import total
+from corral.engine.state.nodes.tally import Counts
 
-MAX_EXAMINED = 1000
+MAX_EXAMINED = 16
 
 
-def holder_in_the_way(evidence: Evidence, fit: Fit) -> tuple[Hold, Host] | None:
-    """Return a hold without which a pod would fit now, and the node where it would."""
-    hosts = dict.fromkeys(host for hold in evidence.holds.all for host in hold.members.values())
-    for host in list(hosts)[:MAX_EXAMINED]:
-        members = dict(evidence.holds.on(host)) if fit.static[host.row] else {}
-        held = total(pod.spec.request for pod in members)
-        if members and all(
-            held.get(name, 0) >= gap for name, gap in fit.room.shortfall(host).items()
-        ):
-            with evidence.what_if(without=members):
-                if fit.allows(host):
+class HeldRoom:
+    """What is held on each node, as of now. One serves for any number of pods."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        held = [pod for hold in evidence.holds.all for pod in hold.members if is_holding(pod)]
+        self._requests = [pod.spec.request for pod in held]
+        self._rows = np.array([pod.place.row for pod in held], dtype=np.intp)
+        self._room: dict[str, Counts] = {}
+
+    def in_the_way(self, fit: Fit) -> tuple[Hold, Host] | None:
+        """Return a hold without which a pod would fit now, and the node where it would."""
+        evidence, rows = self._evidence, self._rows
+        hopeful = fit.static[rows]
+        for resource, amount in fit.pod.request.items():
+            hopeful &= self._room_without_holds(resource) >= amount
+        for row in islice(dict.fromkeys(rows[hopeful].tolist()), MAX_EXAMINED):
+            members = dict(evidence.holds.on(host := evidence.cluster.nodes.rows[row]))
+            with evidence.what_if(without=members if fit.others else ()):
+                if fit.allows_but_for_room(host):
                     return next(iter(members.values())), host
-    return None
+        return None
+
+    def _room_without_holds(self, resource: str) -> Counts:
+        if resource not in self._room:
+            amounts = np.array([each.get(resource, 0) for each in self._requests], dtype=float)
+            free = self._evidence.cluster.nodes.free(resource)
+            held = np.bincount(self._rows, amounts, len(free)).astype(float, copy=False)
+            self._room[resource] = (held + free)[self._rows]
+        return self._room[resource]
 
 
 def held_room(finding: Finding, hold: Hold, host: Host, fit: Fit) -> None:

@@ -10,15 +10,15 @@ rests afterwards in proportion to the work that it took.
 
 from collections import OrderedDict
 from collections.abc import Iterator
-from operator import itemgetter
+from heapq import heapify, heappop
 
 from corral.engine import reasons
 from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.statuses import SKIPPED, UNSCHEDULABLE, Statuses, cause_of
 from corral.engine.explain import conditions
 from corral.engine.explain.evidence import Evidence
-from corral.engine.explain.gangs import gang_progress, misfit, ready_members
-from corral.engine.explain.holders import holder_in_the_way
+from corral.engine.explain.gangs import MAX_TRIED, gang_progress, misfit, ready_members
+from corral.engine.explain.holders import HeldRoom
 from corral.engine.line.lanes import Cohort, Lane
 from corral.engine.line.parking import Parking
 from corral.engine.rules.fit import Fit
@@ -35,6 +35,8 @@ from corral.model.resources import Amounts, Totals, add
 _DIAGNOSIS_WORK = 30
 _WORK_PER_STEP = 2000
 _REST_PER_WORK = 5e-4
+_REFRESH_REST_PER_LANE = 0.25
+"""Nobody waits for a refresh, so it gets a thousandth of a core."""
 _MIN_REST = 0.5
 _MIN_REFRESH = 2.0
 
@@ -89,6 +91,8 @@ class Reporter:
         self._running: Iterator[int] | None = None
         self._outdated: list[Lane] = []
         self._seen = (0, 0)
+        self._held: HeldRoom | None = None
+        """Good for one call of `work`."""
 
     @property
     def busy(self) -> bool:
@@ -114,6 +118,7 @@ class Reporter:
             if work is None:
                 self._running = None
             budget -= work or 1
+        self._held = None
 
     def schedule(self, subject: Lane | Queue) -> None:
         if self._timers.now >= subject.survey_after:
@@ -129,7 +134,7 @@ class Reporter:
         versions = (self._evidence.ledger.version, self._evidence.cluster.nodes.version)
         if versions != self._seen and self._parking.room and self._statuses.enabled:
             self._seen = versions
-            rest = max(_MIN_REFRESH, len(self._parking.room) * _DIAGNOSIS_WORK * _REST_PER_WORK)
+            rest = max(_MIN_REFRESH, len(self._parking.room) * _REFRESH_REST_PER_LANE)
             self._timers.start(Due.REASONS_REFRESHED, None, self._timers.now + rest)
 
     def _survey(self, subject: Lane | Queue) -> Iterator[int]:
@@ -137,33 +142,30 @@ class Reporter:
         demand, spent = Demand(), 0
         subject.survey_after = self._timers.now + _MIN_REST
         for cohort in _obstructed_last(self._cohorts(subject)):
-            work = self._tell(cohort, demand) if cohort.requests and cohort.lane.wait else 1
-            spent += work
-            yield work
+            for work in self._tell(cohort, demand) if cohort.requests and cohort.lane.wait else [1]:
+                spent += work
+                yield work
         subject.survey_after = self._timers.now + max(_MIN_REST, spent * _REST_PER_WORK)
 
     def _cohorts(self, subject: Lane | Queue) -> Iterator[Cohort]:
         if isinstance(subject, Lane):
             yield from list(subject.cohorts)
             return
-        keyed = [
-            (lane.cohorts.key(each), each)
-            for lane in self._line.lanes_in(subject)
-            for each in lane.cohorts
-        ]
-        keyed.sort(key=itemgetter(0))
-        yield from map(itemgetter(1), keyed)
+        ranked = [entry for lane in self._line.lanes_in(subject) for entry in lane.cohorts.values()]
+        heapify(ranked)  # Sorting them all at once could hold up a step.
+        while ranked:
+            yield heappop(ranked)[2]
         capacity = self._evidence.cluster.nodes.capacity
         waiting = [child for child in subject.children.values() if child.pending]
         for child in sorted(waiting, key=lambda child: child.rank(capacity)):
             yield from self._cohorts(child)
 
-    def _tell(self, cohort: Cohort, demand: Demand) -> int:
+    def _tell(self, cohort: Cohort, demand: Demand) -> Iterator[int]:
         lane, head = cohort.lane, cohort.requests.first()
         assert lane.wait is not None
         reason, need = lane.wait.reason, need_beyond_placeholder(head)
         if isinstance(reason, reasons.AwaitsVictims):
-            return 1
+            return
         work, within, beyond = 1, len(cohort.requests), ""
         note = f". {conditions.no_victims(lane.no_victims)}" if lane.no_victims else ""
         match reason:
@@ -180,32 +182,45 @@ class Reporter:
             case _:
                 within, beyond = demand.take(cohort, need)
                 if within and not lane.diagnosis:
-                    work += _DIAGNOSIS_WORK
+                    tried = min(head.size, MAX_TRIED) if isinstance(head, GangRequest) else 1
+                    work += _DIAGNOSIS_WORK * tried
                     lane.diagnosis = self._diagnose(head)
                 first = Condition(UNSCHEDULABLE, lane.diagnosis + note)
         rest = Condition(SKIPPED, beyond + note)
         told = (within, cause_of(first), cause_of(rest))
-        if told == cohort.told:
-            return work
-        cohort.told = told
-        is_warning = lane.wait.is_obstructed
-        if isinstance(head, GangRequest):
-            return work + self._tell_gang(head, first if within else rest)
+        if told != cohort.told:
+            cohort.told = told
+            if isinstance(head, GangRequest):
+                work += self._tell_gang(head, first if within else rest)
+            else:
+                yield from self._tell_pods(cohort, first, within, rest)
+        yield work
+
+    def _tell_pods(
+        self, cohort: Cohort, first: Condition, within: int, rest: Condition
+    ) -> Iterator[int]:
         for position, pod in enumerate(cohort.requests.ordered()):
-            assert isinstance(pod, TrackedPod)
-            self._statuses.tell(pod, first if position < within else rest, is_warning=is_warning)
-        return work + len(cohort.requests)
+            if (wait := cohort.lane.wait) is None:
+                cohort.told = None  # It was woken between two steps, and may be parked again.
+                return
+            if pod in cohort.requests:
+                assert isinstance(pod, TrackedPod)
+                condition = first if position < within else rest
+                self._statuses.tell(pod, condition, is_warning=wait.is_obstructed)
+            yield 1
 
     def _diagnose(self, request: Request) -> str:
         evidence, hold = self._evidence, request.hold
         if isinstance(request, GangRequest):
             return self._diagnose_gang(request)
-        with evidence.what_if(without=hold.members if hold else ()):
-            fit = Fit(evidence.cluster, request.spec)
-            summary = conditions.no_nodes(fit)
-            for host in hold.members.values() if hold else ():
-                return f"{summary}. Node {host.name} is reserved for this pod"
-            if found := holder_in_the_way(evidence, fit):
+        for host in hold.members.values() if hold else ():
+            with evidence.what_if(without=hold.members if hold else ()):
+                summary = conditions.no_nodes(Fit(evidence.cluster, request.spec))
+            return f"{summary}. Node {host.name} is reserved for this pod"
+        summary = conditions.no_nodes(fit := Fit(evidence.cluster, request.spec))
+        if evidence.holds.all:
+            self._held = self._held or HeldRoom(evidence)
+            if found := self._held.in_the_way(fit):
                 return f"{summary}. Room that it could use is held for {title_of(found[0].owner)}"
         return summary
 
