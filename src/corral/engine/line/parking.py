@@ -20,6 +20,7 @@ from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.queues.guarantees import guarantors
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.ranking import Key
+from corral.engine.state.signals import Change
 from corral.engine.state.timers import Due, Timers
 from corral.model.constraints import NodeRules
 from corral.model.nodes import Node
@@ -27,6 +28,8 @@ from corral.model.resources import Amounts, total
 
 _SLOT = " application"
 """Stands for one of `maxapplications` among a quota's resources."""
+_ABSENT = " absent"
+"""Stands for every resource that no node has, or each made-up name would cost a column."""
 _WAKES_PER_TURN = 500
 
 
@@ -36,6 +39,7 @@ Order = Callable[[list[Lane]], list[Key]]
 class Parking:
     def __init__(self, cluster: Cluster, holds: Holds, timers: Timers) -> None:
         self._signals = cluster.signals
+        self._capacity = cluster.nodes.capacity
         self._holds = holds
         self._timers = timers
         self.room = RoomList(cluster.nodes)
@@ -60,17 +64,21 @@ class Parking:
     def park(self, lane: Lane, wait: Wait, request: Amounts, useful: Mask | None) -> None:
         """`useful` is where room would help a lane that waits for it."""
         assert lane.wait is None
+        absent = next((name for name in request if name not in self._capacity), None)
+        if absent and useful is not None:
+            wait = wait._replace(topics=(*wait.topics, (Change.NODES, absent)))
         lane.wait, lane.fit, lane.diagnosis = wait, None, ""
         self.count += 1
         for topic in wait.topics:
             self._signals.listen(topic, lane)
         if useful is not None:
-            self.room.add_with(lane, request, useful)
+            self.room.add_with(lane, {_ABSENT: 1} if absent else request, useful)
         if wait.quota is not None:
             if (key := (wait.quota, isinstance(wait.reason, HeldQuota))) not in self._by_quota:
                 self._by_quota[key] = WaitList()
             is_slot = isinstance(wait.reason, NoSlot)
-            self._by_quota[key].add(lane, {_SLOT: 1} if is_slot else request)
+            limited = {name: request[name] for name in wait.quota.max if name in request}
+            self._by_quota[key].add(lane, {_SLOT: 1} if is_slot else limited)
             if isinstance(lane.head, GangRequest) and not is_slot:
                 self.gangs_by_quota.setdefault(wait.quota, {})[lane] = None
 
@@ -109,6 +117,8 @@ class Parking:
         self._signals.fired.append(host)
         if not self.room or (node := host.node) is None:
             return
+        for resource in node.allocatable:
+            self._signals.fire((Change.NODES, resource))
         self.room.mark(host, True)
         verdicts: dict[NodeRules, bool] = {}
         refused = []

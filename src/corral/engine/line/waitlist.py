@@ -1,5 +1,6 @@
 """Parked lanes as columns, so that one pass finds those that some freed amount could serve."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -27,6 +28,8 @@ class WaitList:
         """Spent on choosing among the hopeful since there were last none."""
         self._lanes: list[Lane] = []
         self._requests: dict[str, Column] = {}
+        self._users: Counter[str] = Counter()
+        """A column lasts only as long as some lane asks for its resource."""
         self._hopeful: Mask = np.zeros(0, dtype=np.bool_)
 
     def __len__(self) -> int:
@@ -38,7 +41,8 @@ class WaitList:
         if slot == len(self._hopeful):
             self._resize(2 * slot + 4)
         self._hopeful[slot] = False
-        for resource in request:
+        for resource in filter(request.get, request):
+            self._users[resource] += 1
             if resource not in self._requests:
                 self._requests[resource] = np.zeros(len(self._hopeful), dtype=np.int64)
         for resource, column in self._requests.items():
@@ -47,6 +51,10 @@ class WaitList:
 
     def remove(self, lane: Lane) -> None:
         slot, last = self.slots.pop(lane), self._lanes.pop()
+        for resource in [name for name, column in self._requests.items() if column[slot]]:
+            self._users[resource] -= 1
+            if not self._users[resource]:
+                del self._users[resource], self._requests[resource]
         if last is not lane:
             self._lanes[slot], self.slots[last] = last, slot
             self._move(len(self._lanes), slot)
@@ -81,11 +89,7 @@ class WaitList:
 
     def _resize(self, size: int) -> None:
         self._hopeful = np.resize(self._hopeful, size)
-        self._requests = {
-            resource: np.resize(column, size)
-            for resource, column in self._requests.items()
-            if column[: len(self)].any()
-        }
+        self._requests = {name: np.resize(each, size) for name, each in self._requests.items()}
 
 
 class RoomList(WaitList):

@@ -172,9 +172,9 @@ class VictimTable:
                 untried &= gaps <= most + np.bincount(self._rows[free_slots], amounts, len(gaps))
 
     def _column(self, resource: str) -> Counts:
-        if resource not in self._requests:
-            self._requests[resource] = np.zeros(len(self._rows))
-        return self._requests[resource]
+        """Only a resource of some recorded pod's node has a column that is kept."""
+        column = self._requests.get(resource)
+        return np.zeros(len(self._rows)) if column is None else column
 
     def _record(self, pod: TrackedPod) -> None:
         if is_candidate(pod):
@@ -196,7 +196,7 @@ class VictimTable:
         request = pod.spec.request
         for resource in request:
             if resource not in self._requests and resource in pod.place.allocatable:
-                self._column(resource)
+                self._requests[resource] = self._column(resource)
         for resource, column in self._requests.items():
             column[slot] = request.get(resource, 0)
 

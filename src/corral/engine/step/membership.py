@@ -9,7 +9,7 @@ from corral.engine.state.queues.queue import Queue
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Timers
 from corral.engine.step.gangs import GATHER_WINDOW, Gangs
-from corral.model.gangs import MAX_MEMBERS
+from corral.model.limits import gang_excess
 from corral.model.pods import Pod
 from corral.model.quantity import format_amount
 from corral.model.resources import Totals, add
@@ -28,8 +28,8 @@ class Membership:
         spec = pod.submission.gang
         if spec is None or not self.settings.options.gangs:
             return ""
-        if (size := sum(group.min_member for group in spec.groups)) > MAX_MEMBERS:
-            return f"its gang has {size} members, and the limit is {MAX_MEMBERS}"
+        if excess := gang_excess(spec):
+            return f"its gang {excess}"
         need: Totals = {}
         for group in spec.groups:
             add(need, group.request, group.min_member)
@@ -101,7 +101,7 @@ class Membership:
         if app.gang and submission.gang and not pod.placeholder:
             self._end_old_run(app.gang, pod, "its application's ID is in use again")
         spec = submission.gang
-        if app.gang is None and spec and sum(it.min_member for it in spec.groups) <= MAX_MEMBERS:
+        if app.gang is None and spec and not gang_excess(spec):
             app.gang = Gang(f"the gang of application {app.id}", pod, spec)
             for other in list(app.pods):
                 is_free = other.role is None and other.spec.deleted_at is None

@@ -34,6 +34,7 @@ from corral.kube.decode.wire import (
 )
 from corral.kube.listing import Metadata
 from corral.model.constraints import UNCONSTRAINED, Claim, Constraints, HostPort
+from corral.model.limits import MAX_RESOURCES, pod_excess
 from corral.model.pods import DEFAULT_GRACE, Condition, Phase, Pod, Submission
 from corral.model.resources import Resources
 from corral.model.values import EMPTY, Labels, Value
@@ -282,9 +283,12 @@ class PodDecoder:
         placement = _placement(spec)
         devices = bool(spec.resource_claims)
         ports, features = footprint.ports, footprint.features
+        resources = len(footprint.request)
         key = fingerprint(
             (placement, metadata.namespace, ports, features, claims, disks, devices, problem)
         )
+        if resources > MAX_RESOURCES:
+            key += b"%d" % resources
         if b"atchLabelKeys" in key:  # Only then do the pod's own labels matter.
             key += metadata.labels
         if constraints := self._constraints.get(key):
@@ -297,6 +301,8 @@ class PodDecoder:
         except DecodeError as error:
             constraints, problem = UNCONSTRAINED, problem or str(error)
         unsupported = _NO_DEVICES if devices else None
+        if excess := pod_excess(constraints, resources):
+            unsupported = f"the pod {excess}"
         if problem := problem or (reader.problem and f"spec.{reader.problem}"):
             unsupported = f"the pod cannot be read: {problem}"
         constraints = replace(

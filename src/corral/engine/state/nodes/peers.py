@@ -247,8 +247,11 @@ class Peers:
         return all(self.matches(query, pod) for query in matches.queries)
 
     def _fill(self, matches: MatchCount, placed: Iterable[tuple[Pod, int]]) -> None:
+        verdicts: dict[object, bool] = {}  # The pods of a job share one object for their labels.
         for pod, row in placed:
-            if self._is_counted(matches, pod):
+            if (key := (id(pod.labels), pod.namespace, pod.deleted_at)) not in verdicts:
+                verdicts[key] = self._is_counted(matches, pod)
+            if verdicts[key]:
                 matches.add(row, 1)
 
     def _possible_matches(self, selector: Selector) -> Iterable[tuple[Pod, int]]:

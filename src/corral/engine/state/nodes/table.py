@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 from corral.model.nodes import Node
 from corral.model.quantity import MAX_AMOUNT
 from corral.model.resources import Amounts, Totals, add, shift_all
-from corral.model.selectors import NODE_NAME, NodeTerms, Operator, Requirement, Selector
+from corral.model.selectors import (
+    NODE_NAME,
+    NodeTerms,
+    Operator,
+    Requirement,
+    Selector,
+    parse_int64,
+)
 from corral.model.values import EMPTY
 
 if TYPE_CHECKING:
@@ -74,6 +81,7 @@ class NodeTable:
         """Hosts whose usage changed. `NodeOrder` empties it."""
         self._unwritten: dict[Host, None] = {}
         self._spare_rows: list[int] = []
+        self._label_keys: Totals = {}
         self._free: dict[str, Column] = {}
         self._allocatable: dict[str, Column] = {}
         self._zeros: Column = np.zeros(0, dtype=np.int64)
@@ -101,12 +109,18 @@ class NodeTable:
     def set_node(self, host: Host, node: Node | None) -> None:
         self.count += (node is not None) - (host.node is not None)
         before = host.allocatable
+        add(self._label_keys, dict.fromkeys(host.node.labels if host.node else (), 1), -1)
+        add(self._label_keys, dict.fromkeys(node.labels if node else (), 1))
         host.node = node
         host.allocatable = dict(node.allocatable) if node else EMPTY  # A plain dict is faster.
         add(self.capacity, before, -1)
         add(self.capacity, host.allocatable)
         self.present[host.row] = node is not None
-        for resource in (*before, *host.allocatable):
+        for resource in {**before, **host.allocatable}:
+            if resource not in self.capacity:
+                self._free.pop(resource, None)
+                self._allocatable.pop(resource, None)
+                continue
             if resource not in self._free:
                 self._add_resource(resource)
             self._allocatable[resource][host.row] = host.allocatable.get(resource, 0)
@@ -155,20 +169,26 @@ class NodeTable:
     def label(self, key: str) -> Categories:
         if key == NODE_NAME:
             return self.categories(key, lambda node: node.name)
+        if key not in self._label_keys:  # All the keys that no node has share one column.
+            return self.categories(None, lambda _: None)
         return self.categories(key, lambda node: node.labels.get(key))
 
     def satisfying(self, requirement: Requirement) -> Mask:
         column = self.label(requirement.key)
         # Only a comparison has to look at every value. Otherwise, unlisted values are alike.
         if requirement.operator in (Operator.GT, Operator.LT):
-            verdicts = np.array([requirement.accepts(value) for value in (None, *column.code_of)])
+            verdicts = np.zeros(column.span, dtype=np.bool_)
+            codes, numbers = self.cached((int, requirement.key), lambda: _numbers(column))
+            if (bound := parse_int64(" ".join(requirement.values))) is not None:
+                is_above = requirement.operator is Operator.GT
+                verdicts[codes] = numbers > bound if is_above else numbers < bound
         else:
             unlisted = requirement.operator in (Operator.NOT_IN, Operator.EXISTS)
             verdicts = np.full(column.span, unlisted)
             verdicts[0] = requirement.accepts(None)
             for value in requirement.values:
                 if code := column.code_of.get(value):
-                    verdicts[code] = requirement.accepts(value)
+                    verdicts[code] = requirement.operator in (Operator.IN, Operator.EXISTS)
         return verdicts[column.codes]
 
     def matching(self, selector: Selector) -> Mask:
@@ -204,6 +224,13 @@ class NodeTable:
         self.version += 1
         self._columns.clear()
         self._masks.clear()
+
+
+def _numbers(column: Categories) -> tuple[Column, Column]:
+    """Return the codes of the values that are whole numbers, and those numbers."""
+    parsed = ((code, parse_int64(value)) for value, code in column.code_of.items())
+    pairs = np.array([pair for pair in parsed if pair[1] is not None], dtype=np.int64)
+    return pairs.reshape(-1, 2)[:, 0], pairs.reshape(-1, 2)[:, 1]
 
 
 def _remember(cache: dict[Hashable, Any], key: Hashable, build: Callable[[], T], limit: int) -> T:
