@@ -5,6 +5,7 @@ being within a guarantee, priority behind a fence that both share, and the age o
 share plays no part, since it changes with every pod and would hand the room back and forth.
 """
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from corral.engine.state.pods import Request
@@ -19,20 +20,25 @@ class Precedence(NamedTuple):
     priority: int
     fenced: tuple[tuple[Queue, int], ...]
     """Each priority fence from the root down, with the priority that it hides."""
+    unranked: Queue | None
+    """The highest queue throughout which `application.sort.priority` is disabled."""
 
 
 def precedence(request: Request) -> Precedence:
-    priority, fenced = request.spec.priority, []
-    for queue in request.owner.app.queue.lineage[:-1]:
+    priority, fenced, lineage = request.spec.priority, [], request.owner.app.queue.lineage
+    for queue in lineage[:-1]:
         if queue.properties.priority_fence:
             fenced.append((queue, priority))
         priority = queue.shown(priority)
     claim = tuple(-each for each in request.claim or ())  # The older gang's is the greater.
-    return Precedence(request.is_daemon, claim, priority, tuple(reversed(fenced)))
+    unranked = [None, *takewhile(lambda each: not each.properties.sort_by_priority, lineage)][-1]
+    return Precedence(request.is_daemon, claim, priority, tuple(reversed(fenced)), unranked)
 
 
 def compare(ours: Precedence, theirs: Precedence) -> tuple[int, int]:
     """Return the sign of our lead: in what counts before guarantees, and in what counts after."""
+    if ours.unranked is not None and ours.unranked is theirs.unranked:
+        return (ours[:2] > theirs[:2]) - (ours[:2] < theirs[:2]), 0
     lead = (ours[:3] > theirs[:3]) - (ours[:3] < theirs[:3])
     for (fence, priority), (other_fence, other) in zip(ours.fenced, theirs.fenced, strict=False):
         if fence is not other_fence:

@@ -89,7 +89,8 @@ class Intake:
             return
         pod = self.lifecycle.track(spec)
         if spec.node is not None:
-            self.ledger.charge(pod, self.nodes.host(spec.node))
+            self.ledger.charge(pod, host := self.nodes.host(spec.node))
+            self.binder.cluster.signals.fire(host)  # Whoever holds room there must plan again.
             if spec.submission is None:
                 self.lifecycle.move(pod, BOUND, spec.node)
             else:

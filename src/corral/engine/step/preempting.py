@@ -159,8 +159,10 @@ class Preempting:
         if laws.is_guaranteed(leaf, needs[leaf]):
             self._thwart(lane)
             # This comes first, as it stays true while the laws below come and go with usage.
+            # One kind of member can have affinity to another, which is not placed yet.
+            rules = () if request.batches[1:] else (EvictionHelps.NEVER,)
             for batch in request.batches:
-                if not Fit(self.cluster, batch[0].spec).passing(EvictionHelps.NEVER).any():
+                if not Fit(self.cluster, batch[0].spec).passing(*rules).any():
                     return Unlawful(Law.NO_USE)
                 if not all(pod.submission.may_preempt for pod in batch):
                     return Unlawful(Law.MEMBER_POLICY_NEVER)
