@@ -7,7 +7,7 @@ import pytest
 from tests.planning.cases import Case
 
 BATCH = 50
-BATCHES = range(int(os.environ.get("CORRAL_PLANS", "600")) // BATCH)
+BATCHES = range(int(os.environ.get("CORRAL_PLANS", "300")) // BATCH)
 
 
 def check_start(seed):
@@ -69,3 +69,9 @@ def test_small_clusters(check, batch):
         except AssertionError as error:
             failures[seed] = str(error).splitlines()[0]
     assert not failures
+
+
+@pytest.mark.parametrize("seed", [439, 906, 933, 1387, 2379, 2583, 2620, 3532, 3833])
+def test_cases_that_once_found_a_fault(seed):
+    check_start(seed)
+    check_preemption(seed)

@@ -8,8 +8,8 @@ import pytest
 from corral.model.constraints import AffinityTerm, Constraints, PodQuery
 from corral.model.selectors import EVERYTHING, Selector
 from corral.model.values import FrozenMap
-from tests.engine.harness import queue, term, tree
 from tests.engine.gangs.rig import DIALECTS, HARD, POD_GROUP, SOFT, Rig, cores
+from tests.engine.harness import queue, term, tree
 
 LIFE = 1200
 ARRIVAL = 60

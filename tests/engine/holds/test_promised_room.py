@@ -3,8 +3,8 @@
 import pytest
 
 from corral.model.constraints import Constraints
-from tests.engine.harness import queue, selecting, term, tree
 from tests.engine.gangs.rig import DIALECTS, PREEMPTED, Rig, owner_and_guests
+from tests.engine.harness import queue, selecting, term, tree
 
 GPU = "nvidia.com/gpu"
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from corral.engine.plan import laws
+from corral.engine.plan.search import SMALL_REQUEST
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.ledger import Ledger
@@ -41,13 +42,10 @@ class Promise:
                 gaps = quota.shortfall(self._nothing_more)
                 if any(gap > idle.get(name, 0) for name, gap in gaps.items()):
                     return False
-        for host in self.hosts:
-            with ledger.trial():
-                for pod in [each for each in host.pods if self._is_rival(each)]:
-                    ledger.release(pod)
-                if not self._passes_on(host):
-                    return False
-        return True
+        with ledger.trial():
+            for pod in [each for host in self.hosts for each in host.pods if self._is_rival(each)]:
+                ledger.release(pod)
+            return self._pass(self._pods)
 
     def awaited_hosts(self) -> list[Host] | None:
         """Return the hosts that pods must leave for this to be due. None if that won't do."""
@@ -64,23 +62,23 @@ class Promise:
         with self._ledger.trial():
             for pod in leaving:
                 self._ledger.release(pod)
-            return awaited if all(map(self._passes, self._pods)) else None
+            return awaited if self._pass(self._pods) else None
 
     def has_its_peers(self) -> bool:
         """Whether no member's victim was a pod that another member must run beside."""
-        return all(self._passes(pod) for pod in self._pods if pod.spec.constraints.affinity)
+        return not any(it.spec.constraints.affinity for it in self._pods) or self._pass(self._pods)
 
     def holds_with(self, spared: TrackedPod) -> bool:
         """Whether a plan still works, and is lawful, now that one victim is charged again."""
-        concerned = self._pods if spared.spec.constraints.anti_affinity else self._wary
-        return (
-            self._passes_on(spared.place)
-            and not any(
-                laws.overruns(laws.ceilings(account.queue), self._nothing_more)
-                for account in self._accounts
-            )
-            and all(map(self._passes, concerned))
-        )
+        if any(
+            laws.overruns(laws.ceilings(account.queue), self._nothing_more)
+            for account in self._accounts
+        ):
+            return False
+        if len(self._pods) <= SMALL_REQUEST or spared.spec.constraints.anti_affinity:
+            return self._pass(self._pods)
+        beside = [pod for pod in spared.place.pods if pod in self._pods]
+        return self._pass(beside) and self._pass(self._wary)
 
     def _within_quotas(self) -> bool:
         """A queue's quota that leaving pods still hold counts as free. A user's never does."""
@@ -92,14 +90,17 @@ class Promise:
             for quota in account.limited
         )
 
-    def _passes_on(self, host: Host) -> bool:
-        return all(map(self._passes, [pod for pod in host.pods if pod in self._pods]))
-
-    def _passes(self, pod: TrackedPod) -> bool:
-        host = pod.place
+    def _pass(self, pods: Iterable[TrackedPod]) -> bool:
+        """Place pods again, in the order of their plan: affinity and spread depend on that."""
+        places = [(pod, pod.place, pod.allocations) for pod in pods]
         with self._ledger.trial():
-            self._ledger.release(pod)
-            return self._fit(pod).allows(host)
+            for pod, _, _ in places:
+                self._ledger.release(pod)
+            for pod, host, allocations in places:
+                if not self._fit(pod).allows(host):
+                    return False
+                self._ledger.charge(pod, host, assumed=allocations)
+        return True
 
     def _fit(self, pod: TrackedPod) -> Fit:
         """Never kept, as a `Fit` overlooks the anti-affinity of pods that come after it."""

@@ -1,6 +1,8 @@
 """Keeping a waiting gang's request in the line, and true to its members."""
 
 from dataclasses import dataclass
+from functools import cache
+from itertools import islice
 
 from corral.engine.execute.binder import Binder
 from corral.engine.line.line import Line
@@ -10,6 +12,10 @@ from corral.engine.state.gangs import Gang, GangRequest, Role
 from corral.engine.state.holds import PROMISED, SOFT, Holds
 from corral.engine.state.pods import SEATED, TrackedPod
 from corral.engine.state.timers import Due, Timers
+from corral.model.selectors import Selector
+from corral.model.values import Labels
+
+MAX_SELECTORS = 16
 
 
 @dataclass(eq=False)
@@ -44,17 +50,7 @@ class GangRequests:
             lead = lacking[0]
         if request.tenant is not lead.tenant or request.spec.priority != lead.spec.priority:
             self.line.remove(request)
-        batches: dict[object, list[TrackedPod]] = {}
-        for pod in lacking:
-            spec = pod.spec
-            kind = (
-                spec.request,
-                spec.constraints,
-                pod.owner.account,
-                self.cluster.peers.likeness(spec),
-            )
-            batches.setdefault(kind, []).append(pod)
-        request.fill(lead, list(batches.values()))
+        request.fill(lead, self._batches(lacking))
         is_under_way = gang.has_run or any(role.finished for role in gang.all_roles)
         request.claim = gang.seniority if is_under_way else None
         if (hold := request.hold) is not None and hold.strength is SOFT:
@@ -82,6 +78,25 @@ class GangRequests:
         for pod in members:
             if pod in self.line.cohort_of:
                 self.binder.requeue(pod, "it waits for its gang")
+
+    def _batches(self, pods: list[TrackedPod]) -> list[list[TrackedPod]]:
+        """Group the pods that nothing tells apart: no quota, no filter, and no member's rule."""
+        selectors: dict[Selector, None] = {}
+        for rules in dict.fromkeys(pod.spec.constraints for pod in pods):
+            selectors |= {it.pods.selector: None for it in (*rules.affinity, *rules.anti_affinity)}
+            selectors |= {it.selector: None for it in rules.spread}
+
+        @cache
+        def matches(labels: Labels) -> tuple[bool, ...]:
+            return tuple(each.matches(labels) for each in islice(selectors, MAX_SELECTORS))
+
+        batches: dict[object, list[TrackedPod]] = {}
+        for pod in pods:
+            spec = pod.spec
+            likeness = self.cluster.peers.likeness(spec), matches(spec.labels)
+            kind = (spec.request, spec.constraints, pod.owner.account, likeness)
+            batches.setdefault(kind, []).append(pod)
+        return list(batches.values())
 
     def _easiest(self, role: Role, wanted: int) -> list[TrackedPod]:
         """Where more members wait than the minimum needs, choose those most likely to fit."""
