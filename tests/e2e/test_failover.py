@@ -5,11 +5,13 @@ import json
 import signal
 import time
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import replace
 
 import aiohttp
 import pytest
 
+from corral.engine.engine import Engine
 from corral.kube import informer, lease
 from corral.kube.lease import LeaseLostError, Timing
 from corral.service import leadership
@@ -293,3 +295,30 @@ async def test_a_leader_exits_on_sigterm_while_the_api_server_hangs(control_plan
             leader.process.terminate()
             assert await leader.exit_status(timeout=5) == 0
             await leader.logged("cannot release the Lease")
+
+
+@pytest.mark.parametrize("longest_stall", [60, 0.5])
+async def test_the_lease_outlasts_a_long_step_but_not_a_hang(
+    control_plane, monkeypatch, longest_stall
+):
+    monkeypatch.setattr(lease, "TIMING", replace(BRIEF, longest_stall=longest_stall))
+    decide, stalls = Engine.decide, []
+
+    def decide_slowly(engine, now):
+        until = time.monotonic() + (stalls.pop() if stalls else 0)
+        while time.monotonic() < until:  # As the engine would, it keeps the interpreter busy.
+            pass
+        return decide(engine, now)
+
+    monkeypatch.setattr(Engine, "decide", decide_slowly)
+    async with open_cluster(control_plane) as cluster:
+        await cluster.create(node("n1"))
+        with pytest.raises(LeaseLostError) if longest_stall < 1 else nullcontext():
+            async with replica(cluster) as leader, open_replica(cluster, BRIEF) as standby:
+                await standby.logged("ready")
+                stalls.append(BRIEF.duration + 2)
+                assert await cluster.node_of(await cluster.create(pod("train"))) == "n1"
+                transitions = (await cluster.get(LEASE))["spec"].get("leaseTransitions", 0)
+                if transitions:
+                    await leader.wait()
+                assert await leads(leader)

@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from corral.kube.credentials import Credentials, Identity, open_credentials
+from corral.kube.credentials import Borrowed, Credentials, Identity, open_credentials
 from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
 from corral.kube.kubeconfig import find_access
 from corral.kube.network import open_session
@@ -66,7 +66,7 @@ class Client:
     def __init__(
         self,
         route: Route,
-        credentials: Credentials,
+        credentials: Credentials | Borrowed,
         bucket: TokenBucket,
         pool: Pool,
         watches: aiohttp.ClientSession,
@@ -88,6 +88,13 @@ class Client:
         """Give a client with these credentials, but its own connections and rate, and no fence."""
         async with open_pool(self._route, connections) as pool:
             yield Client(self._route, self._credentials, TokenBucket(qps, qps), pool, self._watches)
+
+    @asynccontextmanager
+    async def in_another_thread(self) -> AsyncIterator["Client"]:
+        """Like `apart`, for that thread's event loop. It cannot watch, or renew credentials."""
+        async with open_pool(self._route, 1) as pool:
+            borrowed = Borrowed(self._credentials)
+            yield Client(self._route, borrowed, TokenBucket(0, 0), pool, self._watches)
 
     def set_rate(self, qps: float, burst: int) -> None:
         """Change the request rate limit at once. `qps <= 0` lifts it."""

@@ -67,6 +67,10 @@ class Credentials:
         self._identity = Identity(self._read_headers(), make_context(access, *self._pems))
         self._read_at = time.time()  # The wall clock runs on during a suspend.
 
+    @property
+    def latest(self) -> Identity:
+        return self._identity
+
     async def current(self) -> Identity:
         """Return an identity that has not expired, or raise `CredentialsError`."""
         grant = await self._plugin.current() if self._plugin else None
@@ -125,6 +129,26 @@ class Credentials:
             key = read_pem(user.client_key_data, user.client_key, f"{source}: client-key")
         is_checked = not self._access.cluster.insecure_skip_tls_verify
         return read_authority(self._access) if is_checked else b"", certificate, key
+
+
+class Borrowed:
+    """Gives another thread whatever identity its lender last had."""
+
+    def __init__(self, lender: "Credentials | Borrowed") -> None:
+        self._lender = lender
+
+    @property
+    def latest(self) -> Identity:
+        return self._lender.latest
+
+    async def current(self) -> Identity:
+        return self.latest
+
+    async def replace(self, refused: Identity) -> Identity:
+        return self.latest
+
+    def reread(self) -> Identity:
+        return self.latest
 
 
 def _read_token(user: User, source: str) -> str:

@@ -13,6 +13,7 @@ was read, so a late renewal that succeeds proves that nobody else has led meanwh
 """
 
 import asyncio
+import copy
 import math
 import secrets
 import socket
@@ -46,6 +47,7 @@ class Timing:
     look_every: float = 0.5  # As a standby, and after a failure.
     request_timeout: float = 4
     release_timeout: float = 1
+    longest_stall: float = 60  # Of the event loop, after which a standby should have its chance.
 
     @property
     def margin(self) -> int:
@@ -108,6 +110,12 @@ class Election:
         return _now() < self._leads_until
 
     @property
+    def is_overdue(self) -> bool:
+        """Whether it leads, and has missed a renewal."""
+        timing = self.timing
+        return 0 < self._leads_until - _now() < timing.authority - 1.5 * timing.renew_every
+
+    @property
     def rival(self) -> Holder | None:
         """The other replica that holds the Lease, as far as this one knows."""
         return self._rival if _now() < self._free_at else None
@@ -148,6 +156,14 @@ class Election:
                 if self.trouble:
                     log.info("recovered", resource="leases")
                 self.trouble = None
+
+    async def renew_through(self, client: Client) -> None:
+        """Make one attempt beside `run`, from any thread. Raises `KubeError`."""
+        twin = copy.copy(self)
+        twin._client = client
+        await twin._attempt()
+        if self.leading:
+            self._leads_until = max(self._leads_until, twin._leads_until)
 
     async def release(self, *, calm: float, footprint: str | None = None) -> None:
         """Let a standby take over, once the `calm` seconds with no write in doubt reach the margin.
@@ -222,7 +238,8 @@ class Election:
         spec.lease_duration_seconds = self.timing.duration
         self._may_hold, sent_at = True, _now()
         if await self._write(_Lease(lease.metadata, spec), self._card()):
-            self._leads_until, self._rival = sent_at + self.timing.authority, None
+            self._leads_until = max(self._leads_until, sent_at + self.timing.authority)
+            self._rival = None
             if not self.won.is_set():
                 log.info("won the Lease", identity=self.identity)
                 self.won.set()

@@ -15,6 +15,7 @@ from corral.kube.lease import Election, Holder
 from corral.service.kubernetes import Kubernetes
 from corral.service.lifecycle import Scope
 from corral.service.loop import Loop
+from corral.service.stand_in import stand_in
 from corral.web.address import Address
 from corral.web.forwarding import Leader, NoLeaderError
 
@@ -54,6 +55,7 @@ class Leadership:
         election = self._election
         await scope.enter(self._releasing())
         scope.spawn(self._decide(), name="decide")
+        scope.spawn(stand_in(election, self._client), name="stand in for a held-up loop")
         await election.enter()
         if election.won.is_set():
             scope.spawn(election.run(), name="keep the Lease")
