@@ -11,6 +11,7 @@ from benchmarks.cluster.race import race
 from benchmarks.cluster.report import Runs, render
 from benchmarks.cluster.shapes import SHAPES, Size
 from benchmarks.cluster.state import saved_state
+from benchmarks.cluster.steady import Refills, refill
 from corral.kube.errors import KubeError
 from corral.sandbox.errors import SandboxError
 from corral.sandbox.processes import open_process_group
@@ -20,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Print the report. A run that fails is left out of it, and makes the exit status 1."""
     options = _parse(arguments)
     runs: Runs = {}
+    refills: dict[str, list[Refills]] = {}
     failed = False
     with open_process_group() as scratch:
         races = []
@@ -36,14 +38,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # In turn, so that a slow spell on the machine falls on all of them.
         for shape, contender, workload, state in races * options.repeats:
             try:
-                result = race(contender, workload, state, options.timeout)
+                if shape == "steady":
+                    found = refill(contender, workload, state, options.seconds, options.settle)
+                    _say(f"{shape}: {contender} refilled {found.per_second:,.0f} a second")
+                    refills.setdefault(contender, []).append(found)
+                else:
+                    result = race(contender, workload, state, options.timeout)
+                    _say(f"{shape}: {contender} took {result.last_binding.seconds:.2f} s")
+                    runs.setdefault((shape, contender), []).append(result)
             except (SandboxError, KubeError) as error:
                 _say(f"{shape}: FAILED: {error}")
                 failed = True
-            else:
-                _say(f"{shape}: {contender} took {result.last_binding.seconds:.2f} s")
-                runs.setdefault((shape, contender), []).append(result)
-    print(render(runs, options.size, options.format))
+    print(render(runs, options.size, options.format, refills))
     return int(failed)
 
 
@@ -63,6 +69,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--pods", type=int, default=10_000, help="default: %(default)s")
     add("--repeats", type=int, default=1, help="runs of each contender; the median is reported")
     add("--timeout", type=float, default=900, help="seconds for each run; default: %(default)s")
+    add("--seconds", type=float, default=20, help="of each steady phase; default: %(default)s")
+    add("--settle", type=float, default=120, help="the most seconds to wait for rest before those")
     add("--format", choices=["table", "markdown", "json"], default="table")
     add("--state-dir", type=Path, help="keep the built clusters here, and reuse them next time")
     options = parser.parse_args(arguments)

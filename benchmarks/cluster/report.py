@@ -3,11 +3,13 @@
 import json
 import os
 import platform
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
 from benchmarks.cluster.race import Result
 from benchmarks.cluster.shapes import Size
+from benchmarks.cluster.steady import PACE, Refills
 
 Runs = dict[tuple[str, str], list[Result]]
 """Results by shape and contender."""
@@ -29,6 +31,17 @@ _COLUMNS = [
     ("last_event_seconds", "Last event", "{:.1f} s"),
     ("cpu_ms_per_pod_at_last_event", "CPU a pod by then", "{:.2f} ms"),
     ("victims", "Victims", "{:,}"),
+]
+_STEADY_COLUMNS = [
+    ("contender", "Steady", "{}"),
+    ("per_second", "Refills/s", "{:,.1f}"),
+    ("rate_over_kube_scheduler", "vs kube-scheduler", "{:.2f}x"),
+    ("cpu_ms_per_refill", "CPU a refill", "{:.2f} ms"),
+    ("median_ms", f"At {PACE}/s: median", "{:,.0f} ms"),
+    ("p99_ms", "99th percentile", "{:,.0f} ms"),
+    ("paced_load", "Of a core", "{:.0%}"),
+    ("settled_after", "At rest after", "{:.0f} s"),
+    ("peak_rss_mib", "Peak RSS", "{:.0f} MiB"),
 ]
 
 
@@ -72,14 +85,40 @@ def summarise(runs: Runs) -> list[Row]:
     return rows
 
 
-def render(runs: Runs, size: Size, style: str) -> str:
-    rows = summarise(runs)
+def summarise_steady(refills: Mapping[str, list[Refills]]) -> list[Row]:
+    """Give a row for each contender, from the run with the median rate."""
+    medians = {
+        name: sorted(runs, key=lambda run: run.per_second)[len(runs) // 2]
+        for name, runs in refills.items()
+    }
+    peer = medians["kube-scheduler"].per_second if "kube-scheduler" in medians else 0
+    return [
+        {
+            "contender": name,
+            **asdict(median),
+            "rate_over_kube_scheduler": median.per_second / peer if peer else None,
+            "runs": [asdict(run) for run in refills[name]],
+        }
+        for name, median in medians.items()
+    ]
+
+
+def render(
+    runs: Runs, size: Size, style: str, refills: Mapping[str, list[Refills]] | None = None
+) -> str:
+    rows, steady = summarise(runs), summarise_steady(refills or {})
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     if style == "json":
-        return json.dumps({**asdict(size), "machine": machine, "results": rows}, indent=2)
+        report = {**asdict(size), "machine": machine, "results": rows, "steady": steady}
+        return json.dumps(report, indent=2)
+    tables = _table(rows, _COLUMNS, style), _table(steady, _STEADY_COLUMNS, style)
+    heading = f"{size.nodes:,} nodes and {size.pods:,} pods, on {machine}."
+    return "\n\n".join([heading, *filter(None, tables)])
 
+
+def _table(rows: list[Row], layout: list[tuple[str, str, str]], style: str) -> str:
     columns = []
-    for key, heading, form in _COLUMNS:
+    for key, heading, form in layout:
         cells = ["" if row[key] is None else form.format(row[key]) for row in rows]
         if any(cells):
             width = max(map(len, [heading, *cells]))
@@ -89,7 +128,7 @@ def render(runs: Runs, size: Size, style: str) -> str:
         f"| {' | '.join(cells)} |" if style == "markdown" else "  ".join(cells).rstrip()
         for cells in zip(*columns, strict=True)
     ]
-    return "\n".join([f"{size.nodes:,} nodes and {size.pods:,} pods, on {machine}.", "", *lines])
+    return "\n".join(lines)
 
 
 def _seconds(result: Result) -> float:

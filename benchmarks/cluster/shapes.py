@@ -138,18 +138,6 @@ def gang(size: Size) -> Workload:
 def preempt(size: Size) -> Workload:
     """A fifth of the nodes, all full, and a twentieth of the pods, each needing four victims."""
     nodes = _nodes(size.nodes // 5)
-    running = [
-        _pod(
-            f"borrower-{index // 100}",
-            index,
-            queue=1 + index // 100 % (QUEUES - 1),
-            cpu="4",
-            memory="16Gi",
-            nodeName=name_of(nodes[index % len(nodes)]),
-            terminationGracePeriodSeconds=0,  # The API server removes it without a kubelet.
-        )
-        for index in range(8 * len(nodes))
-    ]
     pending = [
         _pod(f"owner-{index // 100}", index, cpu="16", memory="64Gi", priorityClassName="urgent")
         for index in range(max(1, size.pods // 20))
@@ -158,7 +146,7 @@ def preempt(size: Size) -> Workload:
     return Workload(
         nodes=nodes,
         pending=pending,
-        running=running,
+        running=_fill(nodes),
         priority_classes=[{"metadata": {"name": "urgent"}, "value": 1000}],
         first_queue={
             "resources": {"guaranteed": guaranteed},
@@ -168,7 +156,22 @@ def preempt(size: Size) -> Workload:
     )
 
 
-SHAPES = {shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt)}
+def steady(size: Size) -> Workload:
+    """Two fifths of the nodes, all full, and twice the pods. Running ones leave, one for one."""
+    chance, nodes = random.Random(0), _nodes(size.nodes * 2 // 5)
+    # Any of these fits in the room of one running pod, and no two ever do.
+    pending = []
+    for app in range(max(1, size.pods // 5)):
+        cpu, memory = f"{chance.randint(3800, 4000)}m", f"{chance.randint(1024, 16384)}Mi"
+        pending += [
+            _pod(f"new-{app}", n, queue=app % QUEUES, cpu=cpu, memory=memory) for n in range(10)
+        ]
+    return Workload(
+        nodes=nodes, pending=pending, running=_fill(nodes), contenders=("corral", "kube-scheduler")
+    )
+
+
+SHAPES = {shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt, steady)}
 
 
 def crowded(nodes: int, *, running: int, blocked: int) -> Workload:
@@ -205,6 +208,22 @@ def _nodes(count: int) -> list[Manifest]:
             {ZONE: f"zone-{index % ZONES}", RACK: f"rack-{index % racks}"},
         )
         for index in range(count)
+    ]
+
+
+def _fill(nodes: list[Manifest]) -> list[Manifest]:
+    """Eight pods on each node, in rounds over the nodes. None is in queue 0."""
+    return [
+        _pod(
+            f"borrower-{index // 100}",
+            index,
+            queue=1 + index // 100 % (QUEUES - 1),
+            cpu="4",
+            memory="16Gi",
+            nodeName=name_of(nodes[index % len(nodes)]),
+            terminationGracePeriodSeconds=0,  # The API server removes it without a kubelet.
+        )
+        for index in range(8 * len(nodes))
     ]
 
 

@@ -48,6 +48,14 @@ def test_a_run_measures_a_real_scheduler(capsys):
     assert row["peak_rss_mib"] > 10
 
 
+def test_each_departure_of_the_steady_shape_is_refilled_once(capsys):
+    flags = "--shapes steady --contenders corral --nodes 50 --pods 100 --seconds 1 --format json"
+    assert main(flags.split()) == 0
+    [row] = json.loads(capsys.readouterr().out)["steady"]
+    assert row["per_second"] > 0
+    assert 0 < row["median_ms"] <= row["p99_ms"]
+
+
 async def test_the_clock_stops_only_when_the_limit_has_bound_every_pod(control_plane):
     workload = SHAPES["spread"](TINY)
     async with open_cluster(control_plane, kubelet=False) as cluster:
