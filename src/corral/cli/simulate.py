@@ -2,6 +2,7 @@
 
 import gc
 import math
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -43,7 +44,8 @@ def simulate(
     Parameters
     ----------
     files
-        Kubernetes YAML or JSON, or CSV tables of jobs and node pools. - is standard input.
+        Kubernetes YAML or JSON, CSV tables of jobs and node pools, or logs of jobs in the Standard
+        Workload Format or from sacct --parsable2. - is standard input.
     queues
         A queues.yaml, ConfigMaps or Helm values, in place of the configuration in the input.
     kubeconfig
@@ -59,7 +61,7 @@ def simulate(
     until
         Stop after this much simulated time, such as 0, 90m or 7d.
     compare
-        What if the configuration were this file?
+        What if the configuration were this file, or had a setting such as corral.backfill=off?
     add_nodes
         What if the nodes in this file were added? Can be repeated.
     remove_nodes
@@ -113,11 +115,13 @@ def simulate(
         live.clear()  # The raw objects are large, and the run is long.
         if compare is not None or add_nodes or remove_nodes:
             notes, base = Notes(), scenario.configuration
+            if compare is not None and _is_setting(compare):
+                base = configuration.with_setting(base, compare)
+            elif compare is not None:
+                base = configuration.override(base, compare, notes)
             varied = what_if.vary(
                 scenario,
-                configuration=None
-                if compare is None
-                else configuration.override(base, compare, notes),
+                configuration=base,
                 add=load.load_nodes(add_nodes, notes),
                 remove=remove_nodes,
                 notes=notes.texts(),
@@ -155,6 +159,10 @@ def simulate(
         sys.exit(f"error: {failure}")
 
 
+def _is_setting(compare: str) -> bool:
+    return "=" in compare and "/" not in compare.partition("=")[0] and not os.path.exists(compare)  # noqa: PTH110
+
+
 def _read_limit(until: str) -> float:
     from corral.sim.inputs.numbers import CellError, Numerals
     from corral.sim.inputs.problems import InputError
@@ -178,7 +186,9 @@ def _check_report(report: Path, inputs: Iterable[str]) -> None:
 
 
 def _question(compare: str | None, added: Iterable[str], removed: Iterable[str]) -> str:
-    parts = [f"the queues in {Path(compare).name}"] if compare else []
+    parts = []
+    if compare:
+        parts.append(compare if _is_setting(compare) else f"the queues in {Path(compare).name}")
     parts += (f"with the nodes in {Path(file).name}" for file in added)
     parts += (f"without {pattern}" for pattern in removed)
     return ", ".join(parts)

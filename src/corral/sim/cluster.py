@@ -106,6 +106,10 @@ class SimulatedCluster:
         self.timers.cancel((uid, "end"))
         self.update(replace(self.pods[uid], phase=phase))
 
+    def cut_off(self, uid: str, whose: str) -> None:
+        self.failures[uid] = Condition("DeadlineExceeded", f"it was stopped at {whose} time limit")
+        self.finish(uid, Phase.FAILED)
+
     def delete(self, uid: str, *, disrupted: bool = False) -> None:
         """Delete a pod gracefully. `disrupted` is for an eviction, as in a drain."""
         if disrupted and not self.pods[uid].disrupted:
@@ -223,9 +227,15 @@ class SimulatedCluster:
             self.on_recreate(pod, self.create(replace(fresh, phase=Phase.PENDING), behaviour))
 
     def _run(self, pod: Pod) -> None:
-        duration = self._behaviours.get(pod.uid, _PLAIN).duration
-        if duration is not None and not pod.ended:
-            self.timers.set((pod.uid, "end"), self.now + duration, lambda: self.finish(pod.uid))
+        uid, behaviour = pod.uid, self._behaviours.get(pod.uid, _PLAIN)
+        started, duration = self.now if pod.started is None else pod.started, behaviour.duration
+        if pod.ended:
+            pass
+        elif pod.limit is not None and (duration is None or duration > pod.limit):
+            stopped = started + pod.limit + min(behaviour.grace, pod.grace)
+            self.timers.set((uid, "end"), stopped, lambda: self.cut_off(uid, "its"))
+        elif duration is not None:
+            self.timers.set((uid, "end"), started + duration, lambda: self.finish(uid))
         # A running replacement makes good the disruption that its predecessor was.
         for budget in self._covering(pod) if self.budgets else ():
             if budget.disrupted:

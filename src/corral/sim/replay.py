@@ -30,6 +30,8 @@ from corral.sim.simulation import Simulation
 IDLE_STEPS = 1000
 IDLE_SECONDS = 2 * 3600.0
 _FUTILE_PREEMPTIONS_PER_POD = 10
+_FOR_EVER = 10 * 365 * 86400
+"""A timer of the engine that is further off than this stands for none."""
 _STEPS_PER_PROGRESS = 200
 
 
@@ -66,6 +68,8 @@ def replay(
         if deadline > limit:
             if cluster.timers.next is not None or len(cluster.lives) > cluster.finished:
                 recorder.last_change, note = limit, "the run was stopped at the time limit"
+            break
+        if deadline - cluster.now > _FOR_EVER and cluster.timers.next is None:
             break
         if standstill.has_come():
             note = standstill.note
@@ -138,6 +142,8 @@ class _Stage(SimulatedCluster):
         has_started = pod.node is not None and (before is None or before.node is None)
         self.milestones += pod.ended or (has_started and life.started is None)
         self.finished += pod.ended
+        if pod.ended:
+            self.timers.cancel(life)
         if life.holds_place and (pace := life.arrival.pace):
             makes_way = has_started if pace.until_started else pod.phase is Phase.SUCCEEDED
             if makes_way:
@@ -200,21 +206,25 @@ class _Stage(SimulatedCluster):
         pod, behaviour = arrival.pod, arrival.behaviour
         if not (arrival.dated and pod.node):
             pod = replace(pod, created=self.now)
-        if behaviour.duration is not None and arrival.running_since is not None:
-            left = arrival.running_since + behaviour.duration - self.now
-        else:
-            left = None
         life.uid, life.arrived = pod.uid, self.now
         self.last_arrival = self.now
         self.milestones += 1
         self._recorder.lives[pod.uid] = life
         if pod.deleted_at is not None:
-            self.create(pod, dataclasses.replace(behaviour, duration=None))
+            self.create(replace(pod, limit=None), dataclasses.replace(behaviour, duration=None))
             self.timers.set((pod.uid, "purge"), pod.deleted_at, lambda: self.purge(pod.uid))
             return
         self.create(pod, behaviour)
-        if left is not None:  # A replacement would still run for the whole duration.
-            self.timers.set((pod.uid, "end"), self.now + left, lambda: self.finish(pod.uid))
+        if arrival.job_limit is not None:
+            when = self._scenario.time_of(arrival) + arrival.job_limit
+            # Set twice, so that it comes after a pod's own end at the same time.
+            self.timers.set(
+                life, when, lambda: self.timers.set(life, when, lambda: self._end(life))
+            )
+
+    def _end(self, life: Life) -> None:
+        if life.uid in self.pods:
+            self.cut_off(life.uid, "its Job's")
 
     def _adopt_successor(self, evicted: Pod, successor: Pod) -> None:
         if life := self._recorder.lives.get(evicted.uid):

@@ -93,6 +93,27 @@ class Utilisation(Struct, kw_only=True):
     final: float
 
 
+class _JobWaits(Struct, kw_only=True):
+    count: int
+    mean_wait: float
+    worst_wait: float
+    bounded_slowdown: float | None
+    """The mean of (wait + run) / run over the jobs that finished. No run counts as under 10 s."""
+
+
+class SizeClass(_JobWaits, kw_only=True):
+    up_to: int
+    """Its jobs ask for more than half of this, and for no more than this."""
+
+
+class JobFigures(_JobWaits, kw_only=True):
+    """A job is the pods of one application that arrive together."""
+
+    resource: str
+    """The busiest, in which sizes are measured."""
+    by_size: list[SizeClass]
+
+
 class Result(Struct, kw_only=True):
     nodes: int
     duration: float
@@ -102,6 +123,7 @@ class Result(Struct, kw_only=True):
     statuses: dict[Status, int]
     utilisation: dict[str, Utilisation]
     queues: list[QueueResult]
+    jobs: JobFigures | None
     notes: list[str]
     applications: list[ApplicationResult]
     pods: list[PodResult]

@@ -36,7 +36,8 @@ class Arrival:
     """From time zero, for a pod that has no date."""
     dated: bool = False
     """Whether `pod.created` is a Unix time."""
-    running_since: float | None = None
+    job_limit: float | None = None
+    """Seconds from the arrival of its Job until that stops it, whether or not it has started."""
     owner_kind: str = ""
     pace: Pace | None = None
     is_paced: bool = False

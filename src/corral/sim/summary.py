@@ -23,6 +23,7 @@ from corral.sim.results import (
     Waits,
 )
 from corral.sim.usage import Curve, curves
+from corral.sim.waits import job_figures
 
 BACKLOG = "waiting pods"
 
@@ -70,16 +71,19 @@ def summarise(run: Run) -> Summary:
     usage = {path: curves(stays[path], resources, origin) for path in paths}
     everything = curves(list(chain(*run.recorder.stays.values())), resources, origin)
     statuses = Counter(pod.status for pod in pods)
+    utilisation = {
+        name: _utilisation(curve, capacity[name], period)
+        for name, curve in everything.items()
+        if name in capacity
+    }
+    busiest = max(utilisation, key=lambda name: utilisation[name].mean, default="pods")
+    sizes = (life.arrival.pod.request.get(busiest, 0) for life in run.lives)
     result = Result(
         nodes=len(run.scenario.nodes),
         duration=round(period[1], 3),
         makespan=_makespan(pods),
         statuses={status: statuses[status] for status in Status if statuses[status]},
-        utilisation={
-            name: _utilisation(curve, capacity[name], period)
-            for name, curve in everything.items()
-            if name in capacity
-        },
+        utilisation=utilisation,
         queues=[
             _queue(
                 path,
@@ -89,6 +93,7 @@ def summarise(run: Run) -> Summary:
             )
             for path in paths
         ],
+        jobs=job_figures(pods, sizes, busiest),
         notes=[*run.scenario.notes, *filter(None, [run.note])],
         applications=list(_applications(pods)),
         pods=pods,

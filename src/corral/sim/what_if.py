@@ -66,8 +66,8 @@ def _displace(arrival: Arrival) -> Arrival:
     is_tied = arrival.owner_kind == "DaemonSet" or pod.deleted_at is not None
     if is_tied or not arrival.behaviour.controlled:
         return replace(arrival, lost=True)
-    pending = structs.replace(pod, node=None, phase=Phase.PENDING)
-    return replace(arrival, pod=pending, dated=False, offset=0.0, running_since=None)
+    pending = structs.replace(pod, node=None, phase=Phase.PENDING, started=None)
+    return replace(arrival, pod=pending, dated=False, offset=0.0)
 
 
 class Change(StrEnum):

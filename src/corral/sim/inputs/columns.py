@@ -15,6 +15,8 @@ _SYNONYMS = {
     "job": "job jobname jobid application app appid",
     "arrival": "arrival arrivaltime arrives submit submitted submittime start starttime",
     "duration": "duration runtime",
+    "limit": "limit timelimit activedeadline",
+    "expected runtime": "expectedruntime",
     "queue": "queue queuename",
     "user": "user username",
     "groups": "groups group",
@@ -41,7 +43,10 @@ _SYNONYMS = {
     "deletion_time": "deletiontime",
 }
 _KEYS = {synonym: key for key, synonyms in _SYNONYMS.items() for synonym in synonyms.split()}
-TIMES = ("arrival", "duration", "creation_time", "scheduled_time", "deletion_time")
+TIMES = (
+    *("arrival", "duration", "limit", "expected runtime"),
+    *("creation_time", "scheduled_time", "deletion_time"),
+)
 _EXTENDED = re.compile(
     r"([a-z0-9.-]+\.[a-z]+/[A-Za-z0-9_.-]+|hugepages-[0-9]+[KMG]i)\s*(?:[(\[](\w+)[)\]])?"
 )

@@ -7,10 +7,12 @@ from msgspec import field
 from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData, load_configuration
 from corral.config.files import load_file
 from corral.config.problems import ConfigError
+from corral.config.settings import SETTINGS, read_options
 from corral.config.text import MAX_BYTES
 from corral.config.values import DEFAULT_PARTITION, Configuration, Resolver, Rule, RuleKind
 from corral.engine.views import counted
 from corral.kube.decode.wire import Parser, Wire
+from corral.model.values import FrozenMap
 from corral.sim.inputs.files import display_name, read_bytes
 from corral.sim.inputs.manifests import Manifest
 from corral.sim.inputs.problems import InputError, Notes
@@ -64,6 +66,18 @@ def override(base: Configuration, file: str, notes: Notes) -> Configuration:
     if set(configuration.keys) == {"queues.yaml"}:
         configuration = replace(configuration, options=base.options)
     return _noted(configuration, notes)
+
+
+def with_setting(base: Configuration, assignment: str) -> Configuration:
+    """Change one setting, which is given as `KEY=VALUE`."""
+    key, _, text = assignment.partition("=")
+    keys = FrozenMap({**base.keys, key: text})
+    for finding in read_options({key: text})[1]:
+        hint = f"; did you mean {finding.suggestion}?" if finding.suggestion else ""
+        raise InputError("--compare", f"{key}: {finding.message}{hint}")
+    option = SETTINGS[key].option if key in SETTINGS else "log_levels"
+    value = getattr(read_options(keys)[0], option)
+    return replace(base, options=replace(base.options, **{option: value}), keys=keys)
 
 
 def _noted(configuration: Configuration, notes: Notes) -> Configuration:

@@ -1,4 +1,4 @@
-"""From a file's name to what is in it: Kubernetes objects, or a table.
+"""From a file's name to what is in it: Kubernetes objects, a table or a log of jobs.
 
 What is not Unicode is read as Windows-1252, with a note. A library that guesses the encoding
 misreads short tables, valid UTF-8 among them: see tests/sim/test_released_files.py.
@@ -12,8 +12,11 @@ from pathlib import Path
 
 from corral.config.text import line_of
 from corral.sim.inputs.documents import Document, read_json, read_yaml
+from corral.sim.inputs.job_logs import JobLog
 from corral.sim.inputs.problems import MAX_FILE_BYTES, InputError, Notes
+from corral.sim.inputs.sacct import find_sacct_header, read_sacct
 from corral.sim.inputs.sheet import Sheet, find_header
+from corral.sim.inputs.swf import looks_like_swf, read_swf
 
 STDIN = "-"
 
@@ -46,12 +49,16 @@ def read_bytes(file: str, limit: int = MAX_FILE_BYTES) -> bytes:
     return data
 
 
-def read_file(file: str, notes: Notes) -> Sheet | Iterable[Document]:
+def read_file(file: str, notes: Notes) -> Sheet | JobLog | Iterable[Document]:
     name, suffix = display_name(file), Path(file).suffix.lower()
     text = _decode(name, read_bytes(file), notes)
     if not text.strip():
         raise InputError(name, "the file is empty")
     is_manifest = _LOOKS_LIKE_MANIFEST.search(text[: 2**13]) and suffix not in _TABLES
+    if suffix == ".swf" or (not is_manifest and looks_like_swf(text)):
+        return read_swf(name, text, notes)
+    if not is_manifest and (header := find_sacct_header(text)):
+        return read_sacct(name, text, header, notes)
     if not is_manifest and (header := find_header(text)):
         return Sheet(name, text, header, notes)
     if suffix in _TABLES:

@@ -11,6 +11,7 @@ from corral.model.nodes import Node
 from corral.sim.inputs import configuration, objects, workloads
 from corral.sim.inputs.documents import Document
 from corral.sim.inputs.files import display_name, read_file
+from corral.sim.inputs.job_logs import JobLog
 from corral.sim.inputs.manifests import Manifest
 from corral.sim.inputs.pods import Ownership, PodReader
 from corral.sim.inputs.problems import Allowance, InputError, Notes
@@ -42,6 +43,7 @@ def load(
     loader.add_documents(live)
     for file in files:
         loader.add_file(file)
+    loader.assume_machine()
     scenario, notes = loader.scenario, loader.notes
     scenario.arrivals = loader.arrivals(ownership or Ownership())
     scenario.configuration = configuration.configure(
@@ -74,7 +76,7 @@ class _Loader:
         self.scenario, self.notes = Scenario(), notes or Notes()
         self.config_maps: list[Manifest] = []
         self.names_queues = False
-        self.makers: list[Manifest | Sheet] = []
+        self.makers: list[Manifest | Sheet | JobLog] = []
         """Whatever gives pods. Those are read last, as they may need a class from a later file."""
         self._namespace = namespace
         self._allowance = Allowance()
@@ -83,7 +85,10 @@ class _Loader:
 
     def add_file(self, file: str) -> None:
         content = read_file(file, self.notes)
-        if not isinstance(content, Sheet):
+        if isinstance(content, JobLog):
+            self.makers.append(content)
+            self.names_queues |= any(job.queue for job in content.jobs)
+        elif not isinstance(content, Sheet):
             if not self.add_documents(content):
                 self.notes.add(f"{display_name(file)}: the file has no objects")
         elif not content.rows:
@@ -110,8 +115,8 @@ class _Loader:
         made: list[list[Arrival]] = [[] for _ in self.makers]
         owned: dict[workloads.Key, list[list[Arrival]]] = {}
         for maker, own in zip(self.makers, made, strict=True):
-            if isinstance(maker, Sheet):
-                for place, arrival in JobTable(maker, self._allowance).arrivals():
+            if not isinstance(maker, Manifest):
+                for place, arrival in self._rows(maker):
                     self._claim("Pod", arrival.pod.namespace, arrival.pod.name, place)
                     own.append(arrival)
             elif maker.kind == "Pod":
@@ -127,6 +132,18 @@ class _Loader:
                 for each in existing if own else ():
                     each[0] = dataclasses.replace(each[0], pace=own[0].pace)
         return _with_uids(arrival for own in made for arrival in own)
+
+    def assume_machine(self) -> None:
+        """If the input has no nodes, take those of the first log that describes its machine."""
+        for log in self.makers:
+            if isinstance(log, JobLog) and log.machine and not self.scenario.nodes:
+                self.scenario.nodes = {node.name: node for node in log.machine}
+                self.notes.add(f"{log.file}: the nodes are those that its header gives")
+
+    def _rows(self, maker: Sheet | JobLog) -> Iterable[tuple[str, Arrival]]:
+        if isinstance(maker, JobLog):
+            return maker.arrivals(self._allowance, self.notes)
+        return JobTable(maker, self._allowance).arrivals()
 
     def _kind(self, document: Document) -> str | None:
         """Return the kind of an object that the simulator reads, and count any other."""

@@ -26,6 +26,7 @@ _POD_FIELDS = (
     *("affinity", "containers", "hostNetwork", "initContainers", "nodeName", "nodeSelector"),
     *("overhead", "preemptionPolicy", "priority", "priorityClassName", "resources", "tolerations"),
     *("schedulerName", "schedulingGates", "topologySpreadConstraints", "volumes"),
+    "activeDeadlineSeconds",
 )
 
 
@@ -113,14 +114,13 @@ class PodReader:
         duration = self._seconds(source, wire.metadata, DURATION, math.inf)
         started = wire.status.start_time if pod.node else None
         return Arrival(
-            pod=pod,
+            pod=replace(pod, started=started.timestamp() if started and started.tzinfo else None),
             behaviour=Behaviour(
                 duration=None if duration == math.inf else duration,
                 grace=self._seconds(source, wire.metadata, TERMINATION_DELAY, 0.0),
                 controlled=controller is not None and not (pod.static or is_placeholder),
             ),
             dated=wire.metadata.creation_timestamp is not None,
-            running_since=started.timestamp() if started and started.tzinfo else None,
             owner_kind=controller.kind if controller else "",
         )
 

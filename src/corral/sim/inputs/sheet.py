@@ -40,20 +40,22 @@ def _plain(text: str) -> io.StringIO:
 class Header:
     line: int
     delimiter: str
+    keys: frozenset[str]
+    recognise: Callable[[str], Column | None]
 
 
-def find_header(text: str) -> Header | None:
+def find_header(text: str, recognise: Callable[[str], Column | None] = recognise) -> Header | None:
     """Return the first row that names two or more known columns."""
     lines = _plain(text[:_HEADER_BYTES])
     for number, line in enumerate(islice(lines, _HEADER_WITHIN), start=1):
         if line.lstrip().startswith("# "):
             continue
         known = {
-            each: sum(recognise(cell.strip(" \t\n\"'")) is not None for cell in line.split(each))
+            each: [it.key for cell in line.split(each) if (it := recognise(cell.strip(" \t\n\"'")))]
             for each in _DELIMITERS
         }
-        if known[best := max(known, key=known.__getitem__)] >= 2:
-            return Header(number, best)
+        if len(known[best := max(known, key=lambda each: len(known[each]))]) >= 2:
+            return Header(number, best, frozenset(known[best]), recognise)
     return None
 
 
@@ -91,7 +93,11 @@ class Row:
 
 
 class Sheet:
-    def __init__(self, file: str, text: str, header: Header, notes: Notes) -> None:
+    def __init__(
+        self, file: str, text: str, header: Header, notes: Notes, *, is_strict: bool = False
+    ) -> None:
+        """`is_strict` is for what a program wrote: no misspelt titles, and no short rows."""
+        self._is_strict = is_strict
         self.file, self.delimiter, self.notes = file, header.delimiter, notes
         self.place = f"{file}:{header.line}"
         self.columns: dict[str, Column] = {}
@@ -104,7 +110,7 @@ class Sheet:
                 notes.count(f"{file}: skipped what stands above the header", "line")
         records = self._records(stream, header.line - 1)
         _, self.titles = next(records)
-        self._read_header()
+        self._read_header(header)
         self.rows = [Row(self, *each) for each in records if self._is_data(*each)]
 
     def column(self, key: str) -> Iterator[str]:
@@ -135,12 +141,13 @@ class Sheet:
             if rest.count(self.delimiter) >= max(len(self.indexes) - 1, 1):
                 raise InputError(f"{self.file}:{line}", "a quotation mark is not closed")
 
-    def _read_header(self) -> None:
-        found = [recognise(title.strip("'")) for title in self.titles]
+    def _read_header(self, header: Header) -> None:
+        found = [header.recognise(title.strip("'")) for title in self.titles]
         present = {column.key for column in found if column}
         for index, (title, column) in enumerate(zip(self.titles, found, strict=True)):
             if column is None:
-                if (meant := probably_meant(title)) and meant not in present:
+                meant = "" if self._is_strict else probably_meant(title)
+                if meant and meant not in present:
                     cause = f"unknown column {quote(title)}; did you mean {quote(meant)}?"
                     raise InputError(self.place, cause)
                 if title:
@@ -162,8 +169,10 @@ class Sheet:
         if is_rule or is_comment or (_TOTAL.fullmatch(first) and not all(cells)):
             self.notes.add(f"{self.file}:{line}: skipped the row that begins with {quote(first)}")
             return False
+        cause = f"the row has {len(cells)} cells, and the header {width}"
+        if self._is_strict and any(self.titles[len(cells) :]):
+            raise InputError(f"{self.file}:{line}", cause)
         if any(cells[width:]):
-            cause = f"the row has {len(cells)} cells, and the header {width}"
             advice = f"; quote any value with a {self.delimiter!r} in it"
             raise InputError(f"{self.file}:{line}", cause + advice)
         if len(cells) < width:

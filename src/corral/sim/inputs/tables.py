@@ -32,7 +32,7 @@ GPU_MODEL_LABEL = "nvidia.com/gpu.product"
 
 _UNIX_TIME = 1e9
 _SPREADSHEET_DAYS = range(36526, 73051)  # The years 2000 to 2099.
-_FOR_EVER = ("never", "forever", "for ever", "inf", "infinite")
+_FOR_EVER = ("never", "forever", "for ever", "inf", "infinite", "unlimited")
 _GANG_STYLES: dict[str, bool | None] = {
     **dict.fromkeys(("no", "n", "false", "f", "0", "off"), None),
     **dict.fromkeys(("yes", "y", "true", "t", "1", "on", "x", "soft"), False),
@@ -163,7 +163,12 @@ class JobTable(_Table):
                 created=time if is_dated else 0.0,
                 constraints=_shared(constraints),
                 priority=self.integer(row, "priority", 0, least=-_MOST - 1),
-                submission=_submission(row, name, count, request, constraints),
+                limit=self._period(row, "limit"),
+                grace=0.0,
+                submission=replace(
+                    _submission(row, name, count, request, constraints),
+                    expected_runtime=self._period(row, "expected runtime"),
+                ),
             )
             behaviour = Behaviour(duration=self._duration(row), controlled=True)
             offset, place = 0.0 if is_dated else time, row.place
@@ -215,6 +220,11 @@ class JobTable(_Table):
             return None
         unit = self.sheet.columns[key].unit
         return row.read(key, lambda text: read_seconds(text, unit, self.numerals), None)
+
+    def _period(self, row: Row, key: str) -> float | None:
+        if (seconds := self._seconds(row, key)) == 0:
+            raise row.error(key, "it must be above zero; leave it empty for none")
+        return seconds
 
     def _duration(self, row: Row) -> float | None:
         if (end := self._seconds(row, "deletion_time")) is None:

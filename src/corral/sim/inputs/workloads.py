@@ -16,7 +16,7 @@ from corral.kube.decode.wire import Parser, Wire
 from corral.model.values import FrozenMap
 from corral.sim.inputs.manifests import Manifest, Metadata
 from corral.sim.inputs.pods import PodReader
-from corral.sim.inputs.problems import Allowance, Notes
+from corral.sim.inputs.problems import MAX_SECONDS, Allowance, Notes
 from corral.sim.scenario import Arrival, Pace
 
 Key = tuple[str, str, str]
@@ -40,6 +40,7 @@ class _Spec(Wire):
     parallelism: int = 1
     completions: int | None = None
     completion_mode: str = "NonIndexed"
+    active_deadline_seconds: int | None = None
     suspend: bool = False
     pod_management_policy: str = "OrderedReady"
     ordinals: _Ordinals = field(default_factory=_Ordinals)
@@ -90,6 +91,8 @@ class Expander:
         for name in ("replicas", "parallelism", "completions"):
             if (getattr(spec, name) or 0) < 0:
                 raise source.error(f"spec.{name} is negative")
+        if not 0 <= (spec.active_deadline_seconds or 0) <= MAX_SECONDS:
+            raise source.error("spec.activeDeadlineSeconds is negative, or over 100 years")
         live = sum(not each.is_over and each.pod.deleted_at is None for each in existing)
         pace: Pace | None
         if source.kind == "Job":
@@ -103,6 +106,8 @@ class Expander:
         if spec.volume_claim_templates:
             self.notes.count("volume claims are taken to fit on any node", "pod", count)
         model = self.pods.read(source, _pod_body(source, spec.template), count)
+        if source.kind == "Job" and spec.active_deadline_seconds:
+            model = dataclasses.replace(model, job_limit=spec.active_deadline_seconds)
         behaviour = model.behaviour
         if source.kind != "Job" and behaviour.duration is not None:
             behaviour = dataclasses.replace(behaviour, duration=None)

@@ -141,6 +141,7 @@ class _Page:
                 "Pods": f"{len(result.pods):,}",
                 "Nodes": f"{result.nodes:,}",
                 "Makespan": span(result.makespan),
+                "Mean wait of a job": span(result.jobs.mean_wait if result.jobs else None),
                 "95th percentile wait": span(root.wait.p95 if root.wait else None),
                 "Preemptions": f"{root.preemptions:,}",
                 "Left waiting": f"{root.waiting:,}",
@@ -296,7 +297,12 @@ class _Page:
 
     def figures(self) -> Iterator[Content]:
         for run, summary in self._runs.items():
-            makers = (tables.queue_table, tables.usage_table, tables.cluster_table)
+            makers = (
+                tables.queue_table,
+                tables.job_table,
+                tables.usage_table,
+                tables.cluster_table,
+            )
             grids = [_titled(make(summary.result)) for make in makers]
             yield tag("details", "", tag("summary", "", run), grids) if run else grids
 

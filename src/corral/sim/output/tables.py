@@ -19,6 +19,7 @@ _VERDICTS = {
 }
 _UNHAPPY = (Status.WAITING, Status.REJECTED, Status.FAILED, Status.PREEMPTED)
 _NAMED = 3
+_JOB_HEADER = ("Size", "Jobs", "Mean wait", "Worst", "Bounded slowdown")
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +111,33 @@ def cluster_table(result: Result) -> Table:
     return Table("Utilisation", ("Resource", "Capacity", "Mean", "Peak", "At end"), [*rows])
 
 
+def job_table(result: Result) -> Table:
+    """It has no rows if no job had to wait."""
+    rows: list[tuple[str, ...]] = [(size, *cells) for size, cells in _job_rows(result).items()]
+    return Table("Waits by job size", _JOB_HEADER, rows if _has_waits(result) else [])
+
+
+def _has_waits(result: Result) -> bool:
+    return result.jobs is not None and result.jobs.worst_wait > 0
+
+
+def _job_rows(result: Result, resource: str = "") -> dict[str, tuple[str, ...]]:
+    """Leave the sizes out if they are in another resource than the one asked for."""
+    if (jobs := result.jobs) is None:
+        return {}
+    name, sizes = jobs.resource, jobs.by_size if resource in ("", jobs.resource) else []
+    classes = {f"{name} up to {amount(name, each.up_to)}": each for each in sizes}
+    return {
+        size: (
+            f"{each.count:,}",
+            span(each.mean_wait),
+            span(each.worst_wait),
+            NOTHING if each.bounded_slowdown is None else f"{each.bounded_slowdown:,.1f}",
+        )
+        for size, each in [("all", jobs), *classes.items()]
+    }
+
+
 def leftovers(result: Result) -> list[Leftover]:
     """Group the pods that were left waiting or turned away, the largest group of each first."""
     unhappy = (pod for pod in result.pods if pod.status in _UNHAPPY)
@@ -171,8 +199,15 @@ def change_tables(before: Result, after: Result, changes: Changes, arrow: str) -
     old, new = cluster(before), cluster(after)
     totals = [(name, old.get(name, NOTHING), new.get(name, NOTHING)) for name in old | new]
     header = ("Queue", "Median wait", "95th", "Worst", "Share", "Waiting", "Preemptions")
+    resource = before.jobs.resource if before.jobs else ""
+    old_jobs, new_jobs, blank = _job_rows(before), _job_rows(after, resource), (NOTHING,) * 4
+    jobs = [
+        (size, *map(move, old_jobs.get(size, blank), new_jobs.get(size, blank)))
+        for size in (old_jobs | new_jobs if _has_waits(before) or _has_waits(after) else ())
+    ]
     return [
         Table("Waits and shares", header, [*queues]),
+        Table("Waits by job size", _JOB_HEADER, [*jobs]),
         Table("Cluster", ("", "Before", "After"), [*totals]),
         Table(
             "Applications that change queue",

@@ -20,7 +20,7 @@ _WIDTH = 100
 
 def describe(result: Result) -> Iterator[str]:
     yield tables.headline(result)
-    for table in (tables.queue_table, tables.usage_table, tables.cluster_table):
+    for table in (tables.queue_table, tables.job_table, tables.usage_table, tables.cluster_table):
         yield from _table(table(result), _MOST_ROWS)
     yield from _leftovers(result, "Left without a node")
     yield from _notes(result.notes)
@@ -29,9 +29,9 @@ def describe(result: Result) -> Iterator[str]:
 def describe_changes(before: Result, after: Result, changes: Changes) -> Iterator[str]:
     yield f"Before: {tables.headline(before)}"
     yield f"After:  {tables.headline(after)}"
-    queues, cluster, *lists = tables.change_tables(before, after, changes, "->")
-    yield from _table(queues, _MOST_ROWS)
-    yield from _table(cluster, _MOST_ROWS)
+    queues, jobs, cluster, *lists = tables.change_tables(before, after, changes, "->")
+    for table in (queues, jobs, cluster):
+        yield from _table(table, _MOST_ROWS)
     for table in lists:
         yield from _table(table, _MOST_CHANGES) if table.rows else ("", f"{table.title}: none")
     yield from _leftovers(after, "Left without a node after the change")
