@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from corral.config.values import Configuration
+from corral.model.dialects import Dialect
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
 from corral.model.pods import Pod
@@ -73,6 +74,14 @@ class PodGroupChanged(Event, frozen=True):
 class PodGroupRemoved(Event, frozen=True):
     namespace: str
     name: str
+    dialect: Dialect = Dialect.COSCHEDULING
+
+
+class DialectFollowed(Event, frozen=True):
+    """Whether a dialect's objects can be read, so that one which a pod names can be expected."""
+
+    dialect: Dialect
+    is_followed: bool = True
 
 
 class StorageChanged(Event, frozen=True):

@@ -97,6 +97,8 @@ class Informer(Generic[T]):
         """Set, for good, once the handler has had a whole list and the watch is open."""
         self.trouble: str | None = None
         """Why the collection cannot be followed at the moment, if so."""
+        self.is_absent = False
+        """Whether an optional collection was missing or forbidden at the last attempt."""
         self.latest: str | None = None
         """The version of the last change or whole list. Bookmarks differ between watches."""
 
@@ -174,7 +176,7 @@ class Informer(Generic[T]):
             await self._watch()
         except KubeError as error:
             if self._optional and isinstance(error, ApiError) and error.status in (403, 404):
-                self._version = None
+                self._version, self.is_absent = None, True
                 if verb == "list":
                     await self._forget(set(self._known))
                 self._mark_healthy()
@@ -282,6 +284,7 @@ class Informer(Generic[T]):
         }
         timeout = seconds + self._tuning.watch_grace
         async with self._client.stream(self.path, params=params, timeout=timeout) as batches:
+            self.is_absent = False
             self._mark_healthy()
             opened_at = time.monotonic()
             try:

@@ -14,9 +14,12 @@ from corral.engine.actions import BindPod, DeletePod, EvictPod, FailPod, Write
 from corral.engine.events import Event
 from corral.kube import decode
 from corral.kube.client import Client
+from corral.kube.decode.dialects import volcano
 from corral.kube.decode.storage import STORAGE_KINDS, StorageKind
 from corral.kube.decode.wire import Wire
 from corral.kube.errors import KubeError
+from corral.kube.group_status import GroupStatuses
+from corral.kube.group_watch import GroupWatch
 from corral.kube.informer import Deleted, Informer, Metadata, Tuning, Undecodable, key_of
 from corral.model.pods import Pod
 
@@ -31,7 +34,6 @@ class _Kind:
     changed: Callable[[Any], Event]
     removed: Callable[..., Event]
     """Takes the namespace, if the kind has one, and the name."""
-    optional: bool = False
 
 
 def _storage_kind(kind: StorageKind) -> _Kind:
@@ -53,9 +55,6 @@ _KINDS = (
           events.PriorityClassChanged, events.PriorityClassRemoved),
     _Kind("/apis/policy/v1/poddisruptionbudgets",
           decode.WireBudget, decode.decode_budget, events.BudgetChanged, events.BudgetRemoved),
-    _Kind("/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
-          decode.WirePodGroup, decode.decode_pod_group,
-          events.PodGroupChanged, events.PodGroupRemoved, optional=True),
     *map(_storage_kind, STORAGE_KINDS.values()),
 )
 # fmt: on
@@ -74,6 +73,8 @@ class ClusterWatch:
     ) -> None:
         self._deliver = deliver
         self._decoder = decode.PodDecoder(scheduler_names)
+        self.group_statuses = GroupStatuses(client)
+        self._groups = GroupWatch(client, deliver, self.group_statuses, tuning)
         self._waiting: dict[str, tuple[str, bool]] = {}  # By uid: version, and has a condition.
         # The uids of pods that we have changed, until the watch shows it.
         self._unseen_decided: set[str] = set()
@@ -83,19 +84,16 @@ class ClusterWatch:
         ]
         for kind in _KINDS:
             handler = partial(self._on_objects, kind)
-            self._informers.append(
-                Informer(
-                    client, kind.path, kind.shape, handler, optional=kind.optional, tuning=tuning
-                )
-            )
+            self._informers.append(Informer(client, kind.path, kind.shape, handler, tuning=tuning))
 
     async def run(self) -> None:
         """Run until cancelled. Raises `KubeError` if a first list or watch is refused."""
-        await _run_together(informer.run() for informer in self._informers)
+        await _run_together([*(each.run() for each in self._informers), self._groups.run()])
 
     async def synced(self) -> None:
         """Return once the first list of every kind has been delivered."""
         await _all_synced(self._informers)
+        await self._groups.synced.wait()
 
     async def catch_up(self, enough: str | None = None) -> None:
         """Return once every change to a pod so far, or up to a `footprint`, has been delivered.
@@ -138,6 +136,7 @@ class ClusterWatch:
             if isinstance(change, Deleted):
                 self._stop_waiting(change.uid)
                 self._unseen_deleted.discard(change.uid)
+                self.group_statuses.forget_pod(change.uid)
                 batch.append(events.PodRemoved(change.uid))
             elif isinstance(change, Undecodable):
                 # Not even its metadata can be read. Whatever the engine knew of it stays charged.
@@ -152,6 +151,7 @@ class ClusterWatch:
                 else:
                     version = change.metadata.resource_version
                     self._waiting[pod.uid] = (version, pod.condition is not None)
+                self.group_statuses.note_pod(pod, volcano.group_name(change.metadata.annotations))
                 batch.append(events.PodChanged(pod))
         if batch:
             await self._deliver(batch)

@@ -68,6 +68,7 @@ class Kubernetes:
         self.config.posts_refusals = True
         scope.spawn(self._poster.run(), name="post events")
         await self._checkpoint.start(scope)
+        scope.spawn(self._cluster.group_statuses.run(), name="write the PodGroups' statuses")
         self._loop.act_on(self)
         await self._deliver([Synced()])
 
