@@ -1,4 +1,4 @@
-# Just the fields that Corral reads, for a cluster that lacks the definition of scheduler-plugins.
+# Just the fields that Corral uses, for a cluster that lacks the definition of scheduler-plugins.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -11,6 +11,7 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
+      subresources: {status: {}}
       schema:
         openAPIV3Schema:
           type: object
@@ -23,3 +24,6 @@ spec:
                 minResources:
                   type: object
                   additionalProperties: {x-kubernetes-int-or-string: true}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true

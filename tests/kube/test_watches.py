@@ -139,42 +139,6 @@ async def test_spent_budgets_guard_the_pods_that_the_eviction_api_refuses(
         assert accepted == evictable
 
 
-async def test_pod_groups_may_come_later_and_a_bad_one_affects_only_itself(control_plane):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    definition = manifests.manifest(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        "podgroups.scheduling.x-k8s.io",
-        spec={
-            "group": "scheduling.x-k8s.io",
-            "scope": "Namespaced",
-            "names": {"kind": "PodGroup", "plural": "podgroups"},
-            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-        },
-    )
-    specs = {
-        "mistyped": {"minMember": "two"},
-        "miscounted": {"minResources": {"cpu": "two"}},
-        "sound": {"minMember": 2},
-    }
-    seen = Recorder()
-    async with (
-        open_cluster(control_plane, kubelet=False) as cluster,
-        running(seen.watch(cluster.client)) as watch,
-    ):
-        await watch.synced()
-        await cluster.create(definition)
-        await cluster.wait_for(definition, lambda it: "InitialNamesAccepted" in str(it["status"]))
-        version = "scheduling.x-k8s.io/v1alpha1"
-        path = f"/apis/{version}/namespaces/{cluster.namespace}/podgroups"
-        for name, spec in specs.items():
-            group = manifests.manifest(version, "PodGroup", name, spec=spec)
-            await cluster.client.request("POST", path, body=group)
-        (group,) = await eventually(lambda: seen.values(events.PodGroupChanged))
-        assert (group.name, group.min_member) == ("sound", 2)
-        assert events.PodGroupRemoved(cluster.namespace, "mistyped") in seen
-
-
 async def test_trouble_is_reported_until_it_passes(control_plane):
     async with open_proxy(control_plane) as proxy, open_client(proxy.kubeconfig) as client:
         outage = proxy.inject(Answer(503), "GET", "/nodes", times=None)

@@ -4,10 +4,13 @@ A `*_marks` function returns keywords for `member`.
 """
 
 import json
+from contextlib import suppress
 
 from corral.kube.decode import dialects, parse
+from corral.kube.errors import ApiError
 from tests.support import manifests
 from tests.support.manifests import manifest
+from tests.support.waiting import eventually
 
 ASKS = {"corral.io/gang": "true"}
 LWS = "leaderworkerset.sigs.k8s.io/"
@@ -46,6 +49,19 @@ def definition(api_version, kind, *, status=False):
             "versions": [served | ({"subresources": {"status": {}}} if status else {})],
         },
     )
+
+
+async def install(cluster, sample, *, status=False):
+    """Define the kind of an object, and wait until it is served."""
+    version, kind = sample["apiVersion"], sample["kind"]
+    await cluster.create(definition(version, kind, status=status))
+
+    async def is_served():
+        with suppress(ApiError):
+            listed = await cluster.client.json("GET", f"/apis/{version}")
+            return any(each["kind"] == kind for each in listed["resources"])
+
+    await eventually(is_served)
 
 
 def member(name, *marks, **options):

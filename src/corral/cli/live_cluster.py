@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Container
 
 from corral.kube.client import Client, open_client
+from corral.kube.decode.dialects import SOURCES, Source
 from corral.kube.errors import ApiError, KubeError
+from corral.kube.group_watch import served_versions
 from corral.service.settings import Settings
 from corral.sim.inputs.configuration import NAMES
 from corral.sim.inputs.documents import Document
@@ -15,7 +17,6 @@ _COLLECTIONS = {
     "Namespace": "/api/v1/namespaces",
     "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
     "PodDisruptionBudget": "/apis/policy/v1/poddisruptionbudgets",
-    "PodGroup": "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
     "Pod": "/api/v1/pods",
 }
 _PAGE = 500
@@ -33,6 +34,9 @@ def read_cluster(
             for kind, path in _COLLECTIONS.items():
                 if kind in kinds:
                     documents += await _list(client, kind, path, "")
+            if "Pod" in kinds:
+                for dialect, version in (await served_versions(client)).items():
+                    documents += await _list_optional(client, SOURCES[dialect], version)
             for name in NAMES if "ConfigMap" in kinds else ():
                 documents += await _list(client, "ConfigMap", config_maps, f"metadata.name={name}")
         return documents
@@ -45,16 +49,23 @@ def read_cluster(
         raise InputError("cannot read the cluster", str(error)) from None
 
 
+async def _list_optional(client: Client, source: Source, version: str) -> list[Document]:
+    try:
+        documents = await _list(client, source.kind, source.path(version), "")
+    except ApiError as error:
+        if error.status in (403, 404):
+            return []
+        raise
+    for document in documents:
+        document.body["apiVersion"] = f"{source.api_group}/{version}"
+    return documents
+
+
 async def _list(client: Client, kind: str, path: str, fields: str) -> list[Document]:
     documents: list[Document] = []
     params: dict[str, str | int] = {"limit": _PAGE, "fieldSelector": fields}
     while True:
-        try:
-            page = await client.json("GET", path, params=params)
-        except ApiError as error:
-            if kind == "PodGroup" and error.status in (403, 404):  # An optional extension.
-                return []
-            raise
+        page = await client.json("GET", path, params=params)
         for item in page.get("items") or ():
             item["metadata"].pop("managedFields", None)
             documents.append(Document("the cluster", item | {"kind": kind}, is_live=True))

@@ -21,7 +21,7 @@ from corral.kube.group_status import GroupStatuses
 from corral.kube.informer import Deleted, Informer, Tuning, Undecodable
 from corral.model.dialects import Dialect
 
-_LOOK_AGAIN = 0.25
+_LOOK_AGAIN = 1.0
 
 log = structlog.get_logger()
 
@@ -79,7 +79,8 @@ class GroupWatch:
         try:
             async with asyncio.TaskGroup() as tasks:
                 while True:
-                    await asyncio.sleep(await self._discover(tasks))
+                    pause = await self._discover(tasks)
+                    await asyncio.sleep(pause)
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from failures.exceptions[0].__cause__
 
@@ -87,9 +88,11 @@ class GroupWatch:
         """Start the informers that are missing, and return how long to wait for the next look."""
         try:
             versions = await served_versions(self._client)
-        except KubeError as error:  # The other watches report an outage.
-            log.debug("cannot list the API groups", cause=str(error))
-            return self._tuning.absent_poll if self.synced.is_set() else _LOOK_AGAIN
+        except KubeError as error:
+            if self.synced.is_set():  # The other watches report an outage.
+                return self._tuning.absent_poll
+            log.warning(f"cannot list the API groups: {error}")
+            return min(self._tuning.absent_poll, _LOOK_AGAIN)
         for dialect, version in versions.items():
             path = SOURCES[dialect].path(version)
             if informer := self._informers.get(dialect):

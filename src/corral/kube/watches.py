@@ -18,7 +18,7 @@ from corral.kube.decode.dialects import volcano
 from corral.kube.decode.storage import STORAGE_KINDS, StorageKind
 from corral.kube.decode.wire import Wire
 from corral.kube.errors import KubeError
-from corral.kube.group_status import GroupStatuses
+from corral.kube.group_status import GroupStatuses, Pace
 from corral.kube.group_watch import GroupWatch
 from corral.kube.informer import Deleted, Informer, Metadata, Tuning, Undecodable, key_of
 from corral.model.pods import Pod
@@ -70,10 +70,11 @@ class ClusterWatch:
         scheduler_names: frozenset[str],
         deliver: Callable[[list[Event]], Awaitable[None]],
         tuning: Tuning | None = None,
+        pace: Pace | None = None,
     ) -> None:
         self._deliver = deliver
         self._decoder = decode.PodDecoder(scheduler_names)
-        self.group_statuses = GroupStatuses(client)
+        self.group_statuses = GroupStatuses(client, pace)
         self._groups = GroupWatch(client, deliver, self.group_statuses, tuning)
         self._waiting: dict[str, tuple[str, bool]] = {}  # By uid: version, and has a condition.
         # The uids of pods that we have changed, until the watch shows it.

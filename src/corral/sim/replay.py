@@ -8,9 +8,10 @@ many times, over hours, without any pod getting further than it had been.
 
 import dataclasses
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -111,6 +112,11 @@ class _Stage(SimulatedCluster):
         self.most_milestones = sum(
             2 + (life.arrival.behaviour.duration is not None) for life in playing
         )
+        self._left = Counter(life.arrival.pace for life in playing)
+        self._followers: dict[Pace, list[Pace]] = {}
+        for later in filter(None, self._left):
+            for earlier in later.after:
+                self._followers.setdefault(earlier, []).append(later)
         self.on_recreate = self._adopt_successor
         for life in playing:
             if (pace := life.arrival.pace) and not life.arrival.is_paced:
@@ -186,6 +192,8 @@ class _Stage(SimulatedCluster):
                 self._create(life)
 
     def _keep_pace(self, pace: Pace) -> None:
+        if any(self._left[earlier] for earlier in pace.after):
+            return
         backlog = self._backlog.get(pace)
         while backlog and self._out.get(pace, 0) < pace.width:
             life = backlog.popleft()
@@ -199,7 +207,9 @@ class _Stage(SimulatedCluster):
     def _give_up_place(self, life: Life, pace: Pace) -> None:
         life.holds_place = False
         self._out[pace] -= 1
-        self.timers.start(pace, self.now, lambda: self._keep_pace(pace))
+        self._left[pace] -= 1
+        for each in (pace, *(() if self._left[pace] else self._followers.get(pace, ()))):
+            self.timers.start(each, self.now, partial(self._keep_pace, each))
 
     def _create(self, life: Life) -> None:
         arrival = life.arrival

@@ -24,6 +24,8 @@ class Pace:
     width: int
     until_started: bool = False
     """A pod makes way for the next by starting, as in a StatefulSet, and not by succeeding."""
+    after: tuple["Pace", ...] = ()
+    """It has none out until all the pods of these have succeeded."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from corral.config.problems import closest, quote
+from corral.kube.decode.dialects import SOURCES
+from corral.model.dialects import Dialect
 from corral.model.nodes import Node
-from corral.sim.inputs import configuration, objects, workloads
+from corral.sim.inputs import configuration, objects, operators, workloads
 from corral.sim.inputs.documents import Document
 from corral.sim.inputs.files import display_name, read_file
 from corral.sim.inputs.job_logs import JobLog
@@ -27,6 +29,7 @@ _GROUPS = {
     "PodDisruptionBudget": "policy",
     "PodGroup": "scheduling.x-k8s.io",
 }
+_DIALECTS = {(source.api_group, source.kind): dialect for dialect, source in SOURCES.items()}
 
 
 def load(
@@ -78,6 +81,8 @@ class _Loader:
         self.names_queues = False
         self.makers: list[Manifest | Sheet | JobLog] = []
         """Whatever gives pods. Those are read last, as they may need a class from a later file."""
+        self._operated: dict[Manifest, Dialect] = {}
+        """The makers whose pods an operator makes."""
         self._namespace = namespace
         self._allowance = Allowance()
         self._furnisher = objects.Furnisher(self.scenario, self.notes)
@@ -105,7 +110,9 @@ class _Loader:
         count = 0
         for document in documents:
             count += 1
-            if kind := self._kind(document):
+            if dialect := _dialect(document):
+                self._declare(dialect, Manifest(document, SOURCES[dialect].kind, len(self._places)))
+            elif kind := self._kind(document):
                 self._add(Manifest(document, kind, len(self._places)))
         return count
 
@@ -123,8 +130,21 @@ class _Loader:
                 own.append(reader.read(maker, maker.body))
                 for key in workloads.controllers_of(maker):
                     owned.setdefault(key, []).append(own)
+        named = {
+            (group.dialect, each.pod.namespace, group.name)
+            for own in (made if self._operated else ())
+            for each in own
+            for group in (each.pod.submission.groups if each.pod.submission else ())
+        }
         for maker, own in zip(self.makers, made, strict=True):
-            if isinstance(maker, Manifest) and maker.kind != "Pod" and not self._is_managed(maker):
+            if not isinstance(maker, Manifest) or maker.kind == "Pod":
+                continue
+            if dialect := self._operated.get(maker):
+                if (dialect, maker.namespace, maker.name) not in named:
+                    own += operators.expand(dialect, maker, reader, self._allowance)
+                for arrival in own:
+                    self._claim("Pod", maker.namespace, arrival.pod.name, maker.place)
+            elif not self._is_managed(maker):
                 existing = owned.get((maker.kind, maker.namespace, maker.name), [])
                 own += expander.expand(maker, [each[0] for each in existing], self._is_taken)
                 for arrival in own:
@@ -163,6 +183,17 @@ class _Loader:
         self.notes.count(f"ignored kind {kind}{f'.{group}' if kind in _GROUPS else ''}", "object")
         return None
 
+    def _declare(self, dialect: Dialect, source: Manifest) -> None:
+        if dialect is not Dialect.JOB:
+            self._claim(dialect.value, source.namespace, source.name, source.place)
+        elif not source.is_live:
+            self._add(source)
+        # An API server has seen one that has a uid, and its operator has then done its part.
+        if dialect in operators.OPERATORS and not source.metadata.uid:
+            self._operated[source] = dialect
+            self.makers.append(source)
+        self._furnisher.declare(dialect, source)
+
     def _add(self, source: Manifest) -> None:
         if source.kind == "ConfigMap":
             is_elsewhere = self._namespace not in (None, source.namespace)
@@ -192,7 +223,19 @@ class _Loader:
     def _is_managed(self, source: Manifest) -> bool:
         """Whether another controller of the input makes this one's pods."""
         owner = source.metadata.controller
-        return owner is not None and (owner.kind, source.namespace, owner.name) in self._places
+        if owner is None or owner.kind not in _GROUPS:
+            return False
+        return (owner.kind, source.namespace, owner.name) in self._places
+
+
+def _dialect(document: Document) -> Dialect | None:
+    kind, version = document.body.get("kind"), document.body.get("apiVersion")
+    if not isinstance(kind, str):
+        return None
+    group = version.rpartition("/")[0] if isinstance(version, str) else ""
+    dialect = _DIALECTS.get((group or _GROUPS.get(kind, ""), kind))
+    # The simulator makes no pods for it, so only one from a cluster can have any.
+    return None if dialect is Dialect.VOLCANO_JOB and not document.is_live else dialect
 
 
 def _with_uids(arrivals: Iterable[Arrival]) -> list[Arrival]:

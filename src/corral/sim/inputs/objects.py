@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from corral.config.problems import quote
 from corral.kube import decode
-from corral.kube.decode import names
+from corral.kube.decode import dialects, names
 from corral.kube.decode.wire import Parser, Wire
+from corral.model.dialects import Dialect
 from corral.model.nodes import Node
 from corral.model.values import FrozenMap
 from corral.sim.inputs.manifests import Manifest
@@ -17,7 +18,7 @@ from corral.sim.inputs.problems import Notes
 from corral.sim.inputs.tables import DEFAULT_MAX_PODS
 from corral.sim.scenario import NAMESPACE_NAME_LABEL, Budget, Scenario
 
-KINDS = ("Namespace", "PriorityClass", "PodDisruptionBudget", "PodGroup")
+KINDS = ("Namespace", "PriorityClass", "PodDisruptionBudget")
 
 
 class _Bounds(Wire):
@@ -36,6 +37,7 @@ class _Budget(Wire):
 
 
 _parse_node = Parser(decode.WireNode)
+_parse_group = Parser(dialects.WireGroup)
 _parse_object = Parser(decode.WireObject)
 
 
@@ -70,11 +72,16 @@ class Furnisher:
             self.classes[source.name] = source.read(Parser(WirePriorityClass))
             wire = source.read(_parse_object)
             scenario.priority_classes.append(decode.decode_priority_class(wire))
-        elif source.kind == "PodGroup":
-            parse = Parser(decode.WirePodGroup)
-            scenario.pod_groups.append(source.read(lambda it: decode.decode_pod_group(parse(it))))
         else:
             scenario.budgets.append(_budget(source))
+
+    def declare(self, dialect: Dialect, source: Manifest) -> None:
+        group = dialects.READERS[dialect].decode(source.read(_parse_group))
+        if group.flaw and not source.is_live and dialect is not Dialect.JOB:  # Its maker checks it.
+            raise source.error(group.flaw)
+        for ignored in group.ignored:
+            self.notes.add(f"{source.place}: {source.title}: ignored {ignored}")
+        self.scenario.pod_groups.append(group)
 
     def _add_namespace(self, source: Manifest) -> None:
         namespace = decode.decode_namespace(source.read(_parse_object))

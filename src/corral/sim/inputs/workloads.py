@@ -25,7 +25,7 @@ Key = tuple[str, str, str]
 _TEMPLATE_HASH = "pod-template-hash"
 
 
-class _Template(Wire):
+class Template(Wire):
     metadata: Metadata = field(default_factory=Metadata)
     spec: dict[str, Any] = field(default_factory=dict)
 
@@ -35,7 +35,7 @@ class _Ordinals(Wire):
 
 
 class _Spec(Wire):
-    template: _Template
+    template: Template
     replicas: int = 1
     parallelism: int = 1
     completions: int | None = None
@@ -142,7 +142,7 @@ class Expander:
         return spec.completions - status.succeeded
 
 
-def _pod_body(source: Manifest, template: _Template) -> dict[str, Any]:
+def _pod_body(source: Manifest, template: Template) -> dict[str, Any]:
     written = source.body["spec"]["template"].get("metadata")
     source.refuse_near_misses(written, ("labels", "annotations"), "spec.template.metadata.")
     given = template.metadata
@@ -153,13 +153,16 @@ def _pod_body(source: Manifest, template: _Template) -> dict[str, Any]:
         labels.setdefault(_TEMPLATE_HASH, source.name)
     outer = source.metadata.annotations
     timing = {key: outer[key] for key in (DURATION, TERMINATION_DELAY) if key in outer}
+    owner = {"kind": source.kind, "name": source.name, "controller": True}
+    if source.kind == "Job":  # A gang's members must agree with those that exist already.
+        owner |= {"apiVersion": "batch/v1", "uid": source.metadata.uid}
     metadata = {
         "name": source.name,
         "namespace": source.namespace,
         "creationTimestamp": source.metadata.creation_timestamp,
         "labels": labels,
         "annotations": timing | given.annotations,
-        "ownerReferences": [{"kind": source.kind, "name": source.name, "controller": True}],
+        "ownerReferences": [owner],
     }
     return {"metadata": metadata, "spec": template.spec}
 
