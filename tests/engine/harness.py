@@ -12,6 +12,7 @@ from corral.engine.actions import DeletePod, EvictPod, PostEvent, Write
 from corral.engine.engine import Engine
 from corral.engine.events import Outcome, WriteFinished
 from corral.model.constraints import AffinityTerm, Constraints, NodeRules, PodQuery
+from corral.model.dialects import Membership
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.nodes import Node
 from corral.model.pods import Identity, Phase, Pod, Submission
@@ -127,10 +128,13 @@ class Harness(Simulation):
         duration=None,
         grace=0.0,
         controlled=False,
+        pod_group="",
         **fields,
     ):
         """Further keywords are fields of `Pod` or of `Submission`."""
         asked = {key: fields.pop(key) for key in Submission.__struct_fields__ if key in fields}
+        if pod_group:
+            asked["groups"] = (Membership(name=pod_group),)
         identity = Identity(user, tuple(groups))
         pod = Pod(
             uid="",

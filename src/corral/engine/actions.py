@@ -51,6 +51,8 @@ class CreatePlaceholder(Write, frozen=True):
     """Create `pod`, which has no uid yet. If its name is taken already, that counts as DONE."""
 
     originator: Pod
+    placement: str = "{}"
+    """Outside a task group: the node selector, tolerations and so on, as JSON."""
 
 
 class DeletePod(Write, frozen=True):

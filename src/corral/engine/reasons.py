@@ -78,7 +78,16 @@ class AwaitsVictims(Reason, frozen=True):
 
 
 class GroupAbsent(Reason, frozen=True):
-    """The PodGroup that the pods name does not exist."""
+    """The object that should declare the gang does not exist."""
+
+    is_readable: bool = True
+    """Whether the cluster serves its kind, and lets Corral read it."""
+
+
+class GroupFlawed(Reason, frozen=True):
+    """The gang's declaration cannot be used. `detail` names the field."""
+
+    detail: str
 
 
 class GroupTooLarge(Reason, frozen=True):
@@ -88,6 +97,7 @@ class GroupTooLarge(Reason, frozen=True):
 class MembersAbsent(Reason, frozen=True):
     present: int
     needed: int
+    role: str = ""
 
 
 class Law(Enum):

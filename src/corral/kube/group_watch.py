@@ -72,7 +72,7 @@ class GroupWatch:
         self._statuses = statuses
         self._tuning = tuning or Tuning()
         self._informers: dict[Dialect, Informer[WireGroup]] = {}
-        self._followed: set[Dialect] = set()
+        self._followed: dict[Dialect, bool] = {}
 
     async def run(self) -> None:
         """Run until cancelled. Raises `KubeError` if the credentials are refused at the start."""
@@ -105,10 +105,11 @@ class GroupWatch:
             tasks.create_task(self._follow(informer))
         if not self.synced.is_set():
             await self._first_lists()
-        for dialect, informer in self._informers.items():
-            if informer.is_absent == (dialect in self._followed):
-                self._followed ^= {dialect}
-                await self._deliver([DialectFollowed(dialect, not informer.is_absent)])
+        for dialect in SOURCES:
+            is_followed = dialect in self._informers and not self._informers[dialect].is_absent
+            if is_followed != self._followed.get(dialect):
+                self._followed[dialect] = is_followed
+                await self._deliver([DialectFollowed(dialect, is_followed)])
         self.synced.set()
         return self._tuning.absent_poll
 

@@ -7,10 +7,12 @@ import msgspec
 from corral.config.values import Options
 from corral.engine.actions import CreatePlaceholder
 from corral.kube.decode import names
+from corral.kube.decode.constraints import REQUIRED
 from corral.kube.decode.gangs import WireTaskGroup, parse_task_groups
-from corral.model.gangs import GangSpec
+from corral.model.constraints import AffinityTerm
 from corral.model.pods import Pod, Submission
 from corral.model.quantity import format_amount
+from corral.model.selectors import NOTHING
 
 _PLACEMENT_FIELDS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
 
@@ -18,16 +20,20 @@ _PLACEMENT_FIELDS = ("nodeSelector", "tolerations", "affinity", "topologySpreadC
 def render_placeholder(
     write: CreatePlaceholder, options: Options, scheduler_name: str
 ) -> dict[str, Any]:
-    """Return a pod of YuniKorn's shape that decodes to the action's submission and group."""
+    """Return a pod of YuniKorn's shape that decodes to the action's submission and request."""
     submission = write.pod.submission
     assert submission is not None, "a placeholder is ours to schedule"
-    gang = submission.gang
-    assert gang is not None, "a placeholder belongs to a gang"
-    index = [group.name for group in gang.groups].index(submission.task_group)
-    written = parse_task_groups(gang.source)[index]
+    if (gang := submission.gang) is None:
+        written = _from_template(write)
+        marks = {names.HOLDS_ROOM_FOR: msgspec.json.encode(submission.groups[0]).decode()}
+    else:
+        index = [group.name for group in gang.groups].index(submission.task_group)
+        written = parse_task_groups(gang.source)[index]
+        marks = {names.TASK_GROUP_NAME: submission.task_group, names.TASK_GROUPS: gang.source}
+        marks |= {names.POLICY_PARAMETERS: gang.parameters}
     quantities = {
         name: format_amount(name, amount)
-        for name, amount in gang.groups[index].request.items()
+        for name, amount in write.pod.request.items()
         if name != "pods"
     }
     spec = {
@@ -41,13 +47,37 @@ def render_placeholder(
     }
     fields = msgspec.to_builtins(written)
     spec |= {name: fields[name] for name in _PLACEMENT_FIELDS if name in fields}
-    metadata = _metadata(write.pod, submission, gang, written)
+    metadata = _metadata(write.pod, submission, marks, written)
     metadata["ownerReferences"] = [_owner(write.originator)]
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
 
 
+def _from_template(write: CreatePlaceholder) -> WireTaskGroup:
+    """The engine may have added to the template's required affinity, to follow a leader."""
+    fields, rules = msgspec.json.decode(write.placement), write.pod.constraints
+    for kind, terms in (("podAffinity", rules.affinity), ("podAntiAffinity", rules.anti_affinity)):
+        if terms:
+            fields.setdefault("affinity", {}).setdefault(kind, {})[REQUIRED] = [*map(_term, terms)]
+    return msgspec.convert(fields, WireTaskGroup)
+
+
+def _term(term: AffinityTerm) -> dict[str, Any]:
+    query = term.pods
+    selectors = {"labelSelector": query.selector, "namespaceSelector": query.namespace_selector}
+    return {"topologyKey": term.topology_key, "namespaces": query.namespaces} | {
+        field: {
+            "matchExpressions": [
+                {"key": each.key, "operator": each.operator.value, "values": each.values}
+                for each in selector.requirements
+            ]
+        }
+        for field, selector in selectors.items()
+        if selector != NOTHING
+    }
+
+
 def _metadata(
-    pod: Pod, submission: Submission, gang: GangSpec, group: WireTaskGroup
+    pod: Pod, submission: Submission, marks: dict[str, str], group: WireTaskGroup
 ) -> dict[str, Any]:
     own = {names.APP_ID: submission.application or "", names.QUEUE: submission.queue}
     wanted = {**(group.labels or {}), **pod.labels, **own}
@@ -61,13 +91,11 @@ def _metadata(
     user_info = {"user": identity.user} | ({"groups": identity.groups} if identity.groups else {})
     annotations |= {
         names.PLACEHOLDER: "true",
-        names.TASK_GROUP_NAME: submission.task_group,
-        names.TASK_GROUPS: gang.source,
+        **marks,
         names.USER_INFO: msgspec.json.encode(user_info).decode(),
-        names.POLICY_PARAMETERS: gang.parameters,
     }
-    if not gang.parameters:
-        del annotations[names.POLICY_PARAMETERS]
+    if not marks.get(names.POLICY_PARAMETERS):
+        annotations.pop(names.POLICY_PARAMETERS, None)
     return {
         "name": pod.name,
         "namespace": pod.namespace,

@@ -32,6 +32,12 @@ SIZE_FIELDS = {
 }
 """The dialects whose pods state their gang's size, and the annotation that does."""
 
+ROLE_FIELDS = {
+    Dialect.WORKLOAD: "spec.workloadRef.podGroup",
+    Dialect.JOB_SET: "label jobset.sigs.k8s.io/replicatedjob-name",
+}
+"""The dialects in which a pod's role says which of an object's gangs it is in, and its field."""
+
 LEADER, WORKER = "leader", "worker"
 """The roles in a LeaderWorkerSet. Its workers are deleted with their leader."""
 
@@ -55,3 +61,20 @@ class Membership(Value, frozen=True, kw_only=True, cache_hash=True):
     """The labels that number the pod within its role, the most significant first."""
     flaw: str = ""
     """Names the field that cannot be read, and the cause."""
+
+    @property
+    def replica(self) -> str:
+        """Which it is of the gangs that one object runs side by side, if there can be several."""
+        if self.dialect is Dialect.WORKLOAD:
+            return "-".join(filter(None, (self.role, self.instance)))
+        return "" if self.dialect in JOBS else self.instance.partition("/")[0]
+
+    @property
+    def title(self) -> str:
+        return f"{f'group {self.replica} of ' if self.replica else ''}{self.dialect} {self.name}"
+
+    @property
+    def application(self) -> str:
+        """The ID of the group's application, for pods that bring none."""
+        kind = self.dialect.lower().replace(" ", "-")
+        return "-".join(filter(None, (kind, self.name, self.replica)))

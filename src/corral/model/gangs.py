@@ -1,7 +1,7 @@
 """How a workload declares that its pods must start together."""
 
 from corral.model.constraints import UNCONSTRAINED, Constraints
-from corral.model.dialects import Dialect
+from corral.model.dialects import LEADER, Dialect
 from corral.model.resources import Resources
 from corral.model.values import EMPTY, Labels, Value
 
@@ -10,6 +10,7 @@ DEFAULT_POD_GROUP_TIMEOUT = 60.0
 TIMEOUT_REASON = "ResourceReservationTimeout"
 TIMEOUT_MESSAGE = "Scheduling has timed out due to insufficient resources"
 MAX_MEMBERS = 50_000
+MAX_ROLES = 1000
 
 
 class TaskGroup(Value, frozen=True, kw_only=True):
@@ -60,6 +61,9 @@ class Role(Value, frozen=True, kw_only=True):
     """A node label, if its members will be pinned to the domain that their leader is bound in."""
 
 
+LEADER_ROLE = Role(name=LEADER, min_member=1)
+
+
 class PodGroup(Value, frozen=True, kw_only=True):
     """What an object of any dialect declares about the pods that name it."""
 
@@ -82,3 +86,6 @@ class PodGroup(Value, frozen=True, kw_only=True):
     min_member: int
     min_resources: Resources = EMPTY
     timeout: float | None = None
+
+    def role(self, name: str) -> Role | None:
+        return next((each for each in self.roles if each.name == name), None)

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from corral.model.constraints import UNCONSTRAINED, Constraints
-from corral.model.dialects import Membership
+from corral.model.dialects import JOBS, Membership
 from corral.model.gangs import GangSpec
 from corral.model.resources import Resources
 from corral.model.selectors import parse_int64
@@ -48,14 +48,13 @@ class Submission(Value, frozen=True, kw_only=True):
     required_node: str | None = None
     gang: GangSpec | None = None
     task_group: str = ""
-    pod_group: str = ""
     groups: tuple[Membership, ...] = ()
     """The groups that it names, then its owners from the outermost in. At most one is its gang."""
     placeholder: bool = False
     owner_pod: str | None = None
     """The uid of the pod that owns this one, as a Spark driver owns its executors."""
     controller: str | None = None
-    """The uid of whatever controls the pod. That of a Job tells one run from the next."""
+    """Tells one run from the next: the uid of its JobSet, or else of whatever controls it."""
     service: bool = False
     """It is restarted whenever it ends, as a Deployment's pod is."""
     disrupts_gang: bool | None = None
@@ -67,6 +66,11 @@ class Submission(Value, frozen=True, kw_only=True):
     service_account: str = "default"
     pull_secrets: tuple[str, ...] = ()
     remarks: tuple[Remark, ...] = ()
+
+    @property
+    def pod_group(self) -> str:
+        """The name of the group that it names, as opposed to one of its owners."""
+        return self.groups[0].name if self.groups and self.groups[0].dialect not in JOBS else ""
 
 
 class Condition(Value, frozen=True):

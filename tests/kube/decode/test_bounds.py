@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from corral.kube.decode import WireObject, WirePodGroup, decode_namespace, decode_pod_group, parse
+from corral.kube.decode import WireObject, decode_namespace, parse
 from corral.kube.errors import ApiError
 from tests.engine.harness import Harness
+from tests.support import dialects as d
 from tests.support import manifests
 from tests.support.cluster import open_cluster
 from tests.support.decoding import decode_pod
@@ -162,9 +163,7 @@ def test_timeouts_are_capped_at_32_bits():
     submission = member({}, f"placeholderTimeoutInSeconds={2**63 - 1}").submission
     assert submission.gang.timeout == 2**31 - 1
     assert "placeholderTimeoutInSeconds must be at most" in submission.remarks[0].message
-    spec = {"minMember": 1, "scheduleTimeoutSeconds": 10**400}
-    group = json.dumps({"metadata": {"name": "g"}, "spec": spec}).encode()
-    assert decode_pod_group(parse(WirePodGroup, group)).timeout == 2**31 - 1
+    assert d.decode_group(d.pod_group("g", 1, scheduleTimeoutSeconds=10**400)).timeout == 2**31 - 1
 
 
 @pytest.mark.parametrize("key", ["task-groups", "user.info"])

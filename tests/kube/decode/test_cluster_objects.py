@@ -7,6 +7,7 @@ from corral.kube import decode
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node, Taint
 from corral.model.selectors import EVERYTHING, NOTHING, Selector
+from tests.support import dialects as d
 from tests.support.manifests import YUNIKORN as Y
 
 
@@ -112,7 +113,7 @@ def test_a_stale_budget_allows_nothing(observed, allowed):
 
 def test_pod_group():
     spec = {"minMember": 4, "minResources": {"cpu": 2}, "scheduleTimeoutSeconds": 10}
-    assert decode.decode_pod_group(wire(decode.WirePodGroup, spec=spec)) == PodGroup(
+    assert d.decode_group(d.pod_group("x", 4, **spec)) == PodGroup(
         namespace="default", name="x", min_member=4, min_resources={"cpu": 2000}, timeout=10
     )
-    assert decode.decode_pod_group(wire(decode.WirePodGroup)).timeout == 60
+    assert d.decode_group(d.pod_group("x", 4)).timeout is None

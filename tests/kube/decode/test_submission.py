@@ -115,7 +115,6 @@ def test_the_remaining_fields():
         serviceAccountName="spark",
         imagePullSecrets=[{"name": "registry"}],
     ) == Submission(
-        pod_group="mpi",
         groups=(Membership(name="mpi"),),
         task_group="workers",
         may_preempt=False,

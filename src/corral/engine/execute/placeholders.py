@@ -29,11 +29,16 @@ from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import BINDING, BOUND, GONE, HELD, SEATED, WAITING, TrackedPod
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
+from corral.model.constraints import AffinityTerm, PodQuery
+from corral.model.dialects import LEADER
+from corral.model.gangs import Template
 from corral.model.pods import Pod, Submission
+from corral.model.selectors import Selector
 from corral.model.values import FrozenMap
 
 SIGHTING_PATIENCE = 30.0
 """A created placeholder that the watch has not shown by then is created again."""
+_DOMAIN_LABEL = "corral.io/shares-domain"
 
 
 def placeholder_name(app_id: str, group: str, owner_uid: str, number: int) -> str:
@@ -62,14 +67,13 @@ class Placeholders:
     _spent: dict[str, str] = field(default_factory=dict)
     """By uid: the names of placeholders that stand in for nobody, but still exist."""
 
-    def adopt(self, pod: TrackedPod) -> None:
+    def adopt(self, pod: TrackedPod, gang: Gang | None) -> None:
         """Give a placeholder that the watch has shown its role, or delete it as an orphan."""
-        gang = pod.owner.app.gang
-        role = gang.roles.get(pod.submission.task_group) if gang else None
+        role = gang.role_for(pod) if gang else None
         if pod.spec.deleted_at is not None:
             return
         virtual = role.placeholders.get(pod.spec.name) if role else None
-        if role is None or (virtual is not None and not virtual.virtual):
+        if role is None or role.template is None or (virtual is not None and not virtual.virtual):
             self.disposal.discard(pod, "no gang needs it")
             return
         gang = role.gang
@@ -117,12 +121,12 @@ class Placeholders:
 
     def provide(self, gang: Gang) -> None:
         """Make a gang that has not started have one placeholder for each absent member."""
-        always = self.settings.options.always_placeholders
+        always = self.settings.options.always_placeholders and gang.spec
         for role in gang.roles.values():
             present = role.placed if always else len(role.members)
             self._retire(role, max(0, role.minimum - role.finished - present), keep_bound=True)
             absent = role.minimum - role.finished - present - len(role.placeholders)
-            for name in islice(self._free_names(role), max(0, absent)):
+            for name in islice(self._free_names(role), max(0, absent) if role.template else 0):
                 self._add(role, name)
 
     def trim(self, gang: Gang) -> None:
@@ -242,21 +246,19 @@ class Placeholders:
             self.disposal.discard(each, "no member needs it")
 
     def _free_names(self, role: Role) -> Iterator[str]:
-        gang, group, lead = role.gang, role.group, role.gang.originator
-        assert group is not None
+        lead = role.gang.originator
         assert lead is not None
         self.settle()
         spent = set(self._spent.values())
         for number in count():
-            name = placeholder_name(gang.app.id, group.name, lead.spec.uid, number)
+            name = placeholder_name(lead.owner.app.id, role.name, lead.spec.uid, number)
             if name not in role.placeholders and name not in spent:
                 yield name
 
     def _add(self, role: Role, name: str) -> TrackedPod:
-        gang, group, lead = role.gang, role.group, role.gang.originator
-        assert group is not None
+        gang, template, lead = role.gang, _template(role), role.gang.originator
         assert lead is not None
-        app = gang.app
+        app, group = lead.owner.app, gang.membership
         submission = Submission(
             application=app.id,
             queue=app.requested_queue,
@@ -264,7 +266,8 @@ class Placeholders:
             may_preempt=lead.submission.may_preempt,
             priority_class=lead.submission.priority_class,
             gang=gang.spec,
-            task_group=group.name,
+            task_group="" if group else role.name,
+            groups=(replace(group, role=role.name),) if group else (),
             placeholder=True,
             owner_pod=lead.spec.uid,
             pull_secrets=lead.submission.pull_secrets,
@@ -277,10 +280,10 @@ class Placeholders:
             uid="",
             namespace=app.namespace,
             name=name,
-            request=group.request,
+            request=template.request,
             created=lead.spec.created,
-            labels=FrozenMap({**group.labels, **labels}),
-            constraints=group.constraints,
+            labels=FrozenMap({**template.labels, **labels}),
+            constraints=template.constraints,
             priority=lead.spec.priority,
             submission=submission,
         )
@@ -298,7 +301,7 @@ class Placeholders:
 
     def create(self, pod: TrackedPod, *, urgent: bool = True) -> None:
         role = pod.role
-        if not pod.virtual or pod in self._refused or role is None:
+        if not pod.virtual or pod in self._refused or role is None or role.template is None:
             return
         if self.timers.is_set(Due.PLACEHOLDER_OVERDUE, pod) or not (lead := role.gang.originator):
             return
@@ -309,7 +312,8 @@ class Placeholders:
                 gang.has_created = True
                 message = f"{gang.title} is creating placeholders for its absent members"
                 announce(self.outbox, gang, "CreatingPlaceholders", message)
-            write = CreatePlaceholder(self.outbox.next_id(), replace(pod.spec, uid=""), lead.spec)
+            spec, placement = replace(pod.spec, uid=""), role.template.placement
+            write = CreatePlaceholder(self.outbox.next_id(), spec, lead.spec, placement)
             self._creations[pod] = self.outbox.send(
                 write, partial(self._finish, pod), urgent=urgent
             )
@@ -322,3 +326,25 @@ class Placeholders:
             self.timers.set(Due.PLACEHOLDER_OVERDUE, pod, self.timers.now + SIGHTING_PATIENCE)
         else:
             self._note_refusal(pod, reply.message)
+
+
+def _template(role: Role) -> Template:
+    """Followers will be pinned to their leader's domain, so their placeholders share its rules."""
+    template, key, gang = role.template, role.follows, role.gang
+    assert template is not None
+    assert gang.originator is not None
+    if not key:
+        return template
+    leader = next(iter(gang.roles.get(LEADER, role).members), gang.originator).spec
+    near, apart = (
+        tuple(term for term in terms if term.topology_key == key)
+        for terms in (leader.constraints.affinity, leader.constraints.anti_affinity)
+    )
+    selected = {each.key for term in near + apart for each in term.pods.selector.requirements}
+    labels = {name: value for name, value in leader.labels.items() if name in selected}
+    if not (near and (role.members or LEADER in gang.roles)):  # Their leader is late as well.
+        labels = {_DOMAIN_LABEL: placeholder_name("", role.name, gang.originator.spec.uid, 0)}
+        near, apart = (AffinityTerm(PodQuery(Selector.of(labels), (leader.namespace,)), key),), ()
+    own = template.constraints
+    rules = replace(own, affinity=own.affinity + near, anti_affinity=own.anti_affinity + apart)
+    return replace(template, labels=FrozenMap(template.labels | labels), constraints=rules)

@@ -15,7 +15,7 @@ from corral.engine.events import Outcome, WriteFinished
 from corral.engine.execute.outbox import Outbox, PendingWrite
 from corral.engine.state.applications import Application
 from corral.engine.state.observer import Observer
-from corral.engine.state.pods import HELD, NOMINATED, WAITING, TrackedPod
+from corral.engine.state.pods import HELD, NEW, NOMINATED, WAITING, TrackedPod
 from corral.engine.state.timers import Due, Timers
 from corral.model.pods import Condition
 
@@ -125,7 +125,7 @@ class Statuses:
             if (
                 status
                 and status.cause != status.written
-                and pod.state in (WAITING, HELD, NOMINATED)
+                and pod.state in (NEW, WAITING, HELD, NOMINATED)
             ):
                 write = SetStatus(
                     outbox.next_id(), pod.spec, status.condition, status.nominated_node

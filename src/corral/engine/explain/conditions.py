@@ -54,12 +54,16 @@ def no_victims(it: NoVictims) -> str:
 def gang_obstacle(reason: Reason) -> str:
     """Finish a sentence that starts with a gang's title."""
     match reason:
-        case reasons.GroupAbsent():
+        case reasons.GroupAbsent(is_readable=True):
             return "does not exist"
+        case reasons.GroupAbsent():
+            return "cannot be read: its kind is not installed, or Corral may not list it"
+        case reasons.GroupFlawed(detail):
+            return f"is not valid: {detail}"
         case reasons.GroupTooLarge(members):
             return f"has {members} members, and the limit is {MAX_MEMBERS}"
-        case reasons.MembersAbsent(present, needed):
-            return f"has {present} of the {needed} pods that it needs"
+        case reasons.MembersAbsent(present, needed, role):
+            return f"has {present} of the {needed} pods that it needs{role and f' as {role}'}"
         case reasons.BehindGang(holder):
             return f"lacks room, and waits for its turn behind {holder}"
         case reasons.NeverFits(placeable, needed, beside_others):

@@ -3,7 +3,7 @@
 from corral.engine.explain import wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding, obstructed
-from corral.engine.explain.gangs import held_back
+from corral.engine.explain.gangs import held_back, undeclared
 from corral.engine.explain.holders import HeldRoom, held_quota, held_room
 from corral.engine.explain.limits import no_quota, no_slot
 from corral.engine.explain.nodes import no_node, survey_nodes
@@ -73,6 +73,10 @@ def _new(evidence: Evidence, pod: TrackedPod) -> Finding:
     if pod.notice:
         remedy = "Correct the queues, or the template that its controller makes pods from."
         return Finding(Cause.REJECTED, wording.sentence(pod.notice), [remedy])
+    if group := evidence.declarations.awaited(pod, evidence.timers.now):
+        if evidence.timers.is_set(Due.GROUP_ABSENT, pod):
+            return Finding(Cause.ARRIVING, f"It waits a moment for {group.title} to be seen.")
+        return undeclared(group, pod.spec.namespace, evidence.declarations.absence(group))
     if evidence.timers.is_set(Due.NAMESPACE_ABSENT, pod.spec.namespace):
         summary = f"It waits a moment for namespace {pod.spec.namespace} to be seen."
         return Finding(Cause.ARRIVING, summary)

@@ -12,6 +12,7 @@ from corral.engine.execute.binder import Binder
 from corral.engine.line.line import Line
 from corral.engine.plan.planner import Planner
 from corral.engine.state.cluster import Cluster
+from corral.engine.state.declarations import Declarations
 from corral.engine.state.holds import Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.pods import TrackedPod
@@ -31,6 +32,7 @@ class Evidence:
     planner: Planner
     line: Line
     binder: Binder
+    declarations: Declarations
     arrivals: Container[TrackedPod]
 
     @contextmanager

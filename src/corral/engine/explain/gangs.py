@@ -16,6 +16,7 @@ from corral.engine.state.gangs import Gang, GangRequest, Phase, Role
 from corral.engine.state.holds import PROMISED
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import BOUND, SEATED, TrackedPod
+from corral.model.dialects import Dialect, Membership
 from corral.model.resources import Amounts, total
 
 MAX_TRIED = 100
@@ -23,7 +24,9 @@ MAX_TRIED = 100
 
 
 def gang_progress(gang: Gang) -> GangProgress:
-    roles = gang.roles.values() if gang.spec else [gang.others]
+    roles = list(gang.roles.values())
+    if gang.membership and (gang.others.minimum or not roles):
+        roles.append(gang.others)
     ready = ready_members(gang.request)
     groups = [_group_progress(role, ready) for role in roles]
     return GangProgress(
@@ -38,10 +41,10 @@ def gang_progress(gang: Gang) -> GangProgress:
 
 
 def _group_progress(role: Role, ready: set[TrackedPod]) -> GroupProgress:
-    group, first = role.group, next(iter(role.members), None)
+    template, first = role.template, next(iter(role.members), None)
     seated = sum(each.state in SEATED for each in role.placeholders.values())
     return GroupProgress(
-        name=group.name if group else "members",
+        name=role.name or ("any role" if role.gang.roles else "members"),
         minimum=role.minimum,
         present=len(role.members),
         missing=max(0, role.minimum - role.finished - len(role.members)),
@@ -49,7 +52,7 @@ def _group_progress(role: Role, ready: set[TrackedPod]) -> GroupProgress:
         finished=role.finished,
         placeholders=seated,
         lacking=max(0, -role.surplus - seated - sum(pod.role is role for pod in ready)),
-        request=dict(group.request if group else first.spec.request if first else {}),
+        request=dict(template.request if template else first.spec.request if first else {}),
     )
 
 
@@ -84,14 +87,26 @@ def held_back(evidence: Evidence, gang: Gang) -> Finding:
 
 
 def _gathering(gang: Gang) -> Finding:
-    if gang.pod_group is None or gang.obstacle is None:
+    if gang.membership is None or gang.obstacle is None:
         return Finding(Cause.GANG, "It waits a moment for the rest of its gang to be created.")
-    remedy = "Create the missing pods, or lower the PodGroup's minMember."
-    if isinstance(gang.obstacle, reasons.GroupAbsent):
-        remedy = (
-            f"Create {gang.title} in namespace {gang.pod_group[0]}, or correct the pod's label."
-        )
-    summary = f"It waits for its gang: {gang.title} {conditions.gang_obstacle(gang.obstacle)}."
+    return undeclared(gang.membership, gang.app.namespace, gang.obstacle)
+
+
+def undeclared(group: Membership, namespace: str, obstacle: reasons.Reason) -> Finding:
+    """Explain a gang whose object or members are absent, or whose declaration is flawed."""
+    match obstacle:
+        case reasons.GroupAbsent(is_readable=True):
+            remedy = f"Create {group.dialect} {group.name} in namespace {namespace}, "
+            remedy += "or correct the name on the pod."
+        case reasons.GroupAbsent():
+            remedy = "Install that kind's definition and let Corral list it, or unmark the pods."
+        case reasons.GroupFlawed():
+            remedy = "Correct that field."
+        case _ if group.dialect in (Dialect.COSCHEDULING, Dialect.VOLCANO):
+            remedy = "Create the missing pods, or lower the PodGroup's minMember."
+        case _:
+            remedy = "See why the missing pods are not created, or make the gang smaller."
+    summary = f"It waits for its gang: {group.title} {conditions.gang_obstacle(obstacle)}."
     return Finding(Cause.POD_GROUP, summary, [remedy])
 
 

@@ -101,7 +101,7 @@ class NodeSurvey(Record):
 
 
 class GroupProgress(Record):
-    """One task group, or all the pods of a PodGroup."""
+    """One task group, or one role in a gang of another dialect."""
 
     name: str
     minimum: int

@@ -73,6 +73,8 @@ def spare_members(role: Role) -> int:
 def falls_whole(pod: TrackedPod) -> bool:
     """Whether a pod's gang asks to be evicted altogether, rather than left below its minimum."""
     asked = pod.submission.disrupts_gang
+    if asked is None and pod.role and pod.role.gang.declared:
+        asked = pod.role.gang.declared.disrupts_gang
     return pod.owner.app.queue.properties.disrupts_gangs if asked is None else asked
 
 

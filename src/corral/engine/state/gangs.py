@@ -10,7 +10,16 @@ from msgspec.structs import replace
 from corral.engine.state.pods import HELD, SEATED, Batches, Request, Seniority, TrackedPod
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.signals import Signals
-from corral.model.gangs import DEFAULT_POD_GROUP_TIMEOUT, DEFAULT_TIMEOUT, GangSpec, TaskGroup
+from corral.model.dialects import Dialect, Membership
+from corral.model.gangs import (
+    DEFAULT_POD_GROUP_TIMEOUT,
+    DEFAULT_TIMEOUT,
+    GangSpec,
+    PodGroup,
+    TaskGroup,
+    Template,
+)
+from corral.model.gangs import Role as DeclaredRole
 from corral.model.pods import Condition, Pod
 from corral.model.resources import Amounts, Totals, add, excess, total
 from corral.model.values import FrozenMap
@@ -18,6 +27,14 @@ from corral.model.values import FrozenMap
 if TYPE_CHECKING:
     from corral.engine.reasons import Reason
     from corral.engine.state.applications import Application
+
+
+Run = tuple[str, Dialect, str, str, str]
+
+
+def run_of(namespace: str, membership: Membership) -> Run:
+    """Return what the pods of one group have in common, whatever their roles."""
+    return namespace, membership.dialect, membership.name, membership.uid, membership.instance
 
 
 class Phase(StrEnum):
@@ -33,12 +50,23 @@ class Phase(StrEnum):
 
 
 class Role:
-    """The pods of one task group, or of one kind in a PodGroup."""
+    """The members of a gang that do the same job, such as those of one task group."""
 
-    def __init__(self, gang: "Gang", group: TaskGroup | None) -> None:
+    def __init__(self, gang: "Gang", group: TaskGroup | None, name: str = "") -> None:
         self.gang = gang
         self.group = group
+        self.name = group.name if group else name
         self.minimum = group.min_member if group else 0
+        self.template = (
+            Template(request=group.request, labels=group.labels, constraints=group.constraints)
+            if group
+            else None
+        )
+        """What its placeholders look like, if it may have any."""
+        self.leaders = 0
+        self.follows = ""
+        """These two are as in its declaration."""
+        self.has_lost_member = False
         self.members: dict[TrackedPod, None] = {}
         self.placeholders: dict[str, TrackedPod] = {}
         """Stand-ins for absent members, by name. Each is virtual until its pod exists."""
@@ -54,6 +82,11 @@ class Role:
         self.replaced = 0
         self.timed_out = 0
         self.failed_placeholders = 0
+
+    def declare(self, declared: DeclaredRole | None) -> None:
+        declared = declared or DeclaredRole(name=self.name, min_member=0)
+        self.minimum, self.template = declared.min_member, declared.template
+        self.leaders, self.follows = declared.leaders, declared.follows
 
     @property
     def surplus(self) -> int:
@@ -80,20 +113,36 @@ class Role:
 
 
 class Gang:
-    """Declared either by an application's task groups or by a PodGroup."""
+    """Declared either by an application's task groups (`spec`), or in another dialect."""
 
-    def __init__(self, title: str, first: TrackedPod, spec: GangSpec | None) -> None:
+    def __init__(
+        self,
+        title: str,
+        first: TrackedPod,
+        spec: GangSpec | None,
+        membership: Membership | None = None,
+        stage: int = 0,
+    ) -> None:
         self.title = title
         self.spec = spec
         self.app: Application = first.owner.app
         self.seniority: Seniority = (first.spec.created, first.serial)
-        self.pod_group = None if spec else (first.spec.namespace, first.submission.pod_group)
-        self.key: Hashable = self.pod_group or (self.app.namespace, None, self.app.id)
+        self.membership = membership
+        """That of its first pod."""
+        self.stage = stage
+        """Which it is of the gangs that its object declares."""
+        self.declared: PodGroup | None = None
+        self.size: int | None = None
+        """As its first member states it, in the dialects where pods do."""
+        namespace = self.app.namespace
+        self.key: Hashable = (
+            run_of(namespace, membership) if membership else (namespace, self.app.id)
+        )
         """What its pods have in common, from one run to the next."""
         self.phase = Phase.GATHERING
         self.roles = {group.name: Role(self, group) for group in (spec.groups if spec else ())}
         self.others = Role(self, None)
-        """All of a PodGroup's pods; or pods in no task group, which wait but do not count."""
+        """Pods that no other role needs. They make up the rest of a group's minimum, if any."""
         self.originator: TrackedPod | None = None
         self.request: GangRequest | None = None
         self.obstacle: Reason | None = None
@@ -111,6 +160,8 @@ class Gang:
         self.controllers: set[str | None] = set()
         self.condition: Condition | None = None
         """What its pods were last told while it waited."""
+        self.warnings: set[str] = set()
+        """Those that it has had about its declaration."""
         self.has_created = False
         self.unready: set[TrackedPod] = set()
         """While it starts: placeholders that are not bound, and members without their volumes."""
@@ -126,7 +177,8 @@ class Gang:
 
     @property
     def is_short(self) -> bool:
-        return any(role.surplus < 0 for role in self.all_roles)
+        """Whether its minimum needs a member that has neither room nor a placeholder."""
+        return any(role.surplus + len(role.placeholders) < 0 for role in self.all_roles)
 
     @property
     def is_broken(self) -> bool:
@@ -135,6 +187,16 @@ class Gang:
     @property
     def all_roles(self) -> list[Role]:
         return [*self.roles.values(), self.others]
+
+    def part_of(self, pod: TrackedPod) -> Membership:
+        """Return what a pod says of this gang, which is not one of task groups."""
+        assert self.membership is not None
+        own = (each for each in pod.submission.groups if each.dialect is self.membership.dialect)
+        return next(own, self.membership)
+
+    def role_for(self, pod: TrackedPod) -> Role:
+        name = self.part_of(pod).role if self.membership else pod.submission.task_group
+        return self.roles.get(name, self.others)
 
     def members(self) -> list[TrackedPod]:
         return [pod for role in self.all_roles for pod in role.members]
@@ -256,6 +318,15 @@ class Roster:
         gang.unready.discard(pod)
         if gang.phase is not Phase.STARTING or not gang.unready:
             self.mark(gang)
+
+    def assign(self, pod: TrackedPod, role: Role) -> None:
+        """Make a pod a member in a role. It leaves the role that it had in the same gang."""
+        is_seated = bool(pod.story) and pod.state in SEATED
+        if pod.role is not None:
+            del pod.role.members[pod]
+            pod.role.placed -= is_seated
+        pod.role, role.members[pod] = role, None
+        role.placed += is_seated
 
     def leave(self, pod: TrackedPod) -> None:
         """A pod leaves once it is being deleted, so that a job that restarts is a new gang."""

@@ -14,6 +14,7 @@ class Due(IntEnum):
     NAMESPACE_ABSENT = auto()
     REJECTIONS_RESUMED = auto()
     REJECTIONS_FORGOTTEN = auto()
+    GROUP_ABSENT = auto()
     LANE_WAKES = auto()
     POD_RETRIED = auto()
     WRITE_RETRIED = auto()

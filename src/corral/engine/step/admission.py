@@ -51,6 +51,15 @@ def application_id(pod: Pod, *, unique: bool) -> str:
     return generated[:63]
 
 
+def _has_own_id(pod: Pod) -> bool:
+    """The admission controller labels a pod that has no ID with a generated one."""
+    written = pod.submission and pod.submission.application
+    generated = (f"yunikorn-{pod.namespace}-autogen", f"{pod.namespace[:26]}-{pod.uid}")
+    if not written or written.endswith(_UNIQUE_SUFFIX):
+        return False
+    return written not in (each[:63].rstrip("-") for each in generated)
+
+
 def _seniority(pod: TrackedPod) -> tuple[bool, bool, float, bool]:
     """Running pods go first, so that one of them speaks for its application."""
     has_owner = pod.submission.owner_pod is not None  # Times are in whole seconds.
@@ -93,6 +102,17 @@ class Admission:
     def forget(self, pod: TrackedPod) -> None:
         self.arrivals.pop(pod, None)
         self.unbilled.discard(pod)
+        if pod in self.membership.declarations.pods:
+            self.membership.declarations.forget(pod)
+            self.timers.cancel(Due.GROUP_ABSENT, pod)
+
+    def regroup(self, pods: Iterable[TrackedPod]) -> None:
+        """Have another look at pods whose gang may have changed."""
+        for pod in pods:
+            if pod.tenant is None:
+                self._resume([pod])
+            else:
+                self.membership.regroup(pod)
 
     def sort_first_list(self) -> None:
         """Have the pods that are there now admitted by seniority. `work` does the sorting."""
@@ -180,11 +200,31 @@ class Admission:
 
     def _admit(self, pod: TrackedPod) -> None:
         spec, app_id = pod.spec, self._application_id(pod)
+        if pod.submission.groups and not (app_id := self._id_in_group(pod, app_id)):
+            return
         namesakes = self.lifecycle.active.get((spec.namespace, app_id), [])
         if tenant := self._known_tenant(pod, namesakes):
             self._join(pod, tenant)
         elif not (self._waits_for_namespace(pod) or self._waits_for_groups(pod)):
             self._judge(pod, app_id, namesakes)
+
+    def _id_in_group(self, pod: TrackedPod, app_id: str) -> str:
+        """A gang without an ID is its own application. Return nothing if the pod must wait."""
+        membership = self.membership
+        if membership.waits_for_group(pod):
+            return ""
+        if _has_own_id(pod.spec):
+            return app_id
+        group = membership.group_of(pod, jobs_are_gangs=False)
+        if group is None and membership.declarations.has_gang_queues:
+            if self._waits_for_namespace(pod) or self._waits_for_groups(pod):
+                return ""
+            path = self._place(pod, self._identify(pod)[0], pod.submission.queue).path
+            if path and self.tree.properties_at(path).jobs_are_gangs:
+                group = membership.group_of(pod, jobs_are_gangs=True)
+        if group is not None and pod.submission.pod_group:
+            group = pod.submission.groups[0]  # The same, even if an owner comes to be its gang.
+        return group.application if group else app_id
 
     def _known_tenant(self, pod: TrackedPod, namesakes: list[Application]) -> Tenant | None:
         claimed = pod.submission.identity
@@ -252,7 +292,8 @@ class Admission:
             if self._place(pod, identity, each.requested_queue).path == each.queue.path:
                 self._join(pod, self._new_tenant(each, pod, identity))
                 return
-        path, cause, passed_over = self._place(pod, identity, pod.submission.queue)
+        requested = self.membership.declarations.queue_of(pod)
+        path, cause, passed_over = self._place(pod, identity, requested)
         if path is None and pod.state is not BOUND:
             self._reject(pod, app_id, identity, cause)
             return
@@ -260,6 +301,7 @@ class Admission:
         app = next((each for each in namesakes if each.queue is queue), None)
         if app is None:
             app = Application(app_id, pod, identity, queue)
+            app.requested_queue = requested
             app.placed_by = cause if path else f"recovery, as {cause}"
             app.passed_over = passed_over
             self.tree.lend_namespace(queue, app.namespace, 1)
@@ -324,7 +366,7 @@ class Admission:
             if not pod.placeholder:
                 self._warn_if_elsewhere(pod, tenant)
         if pod.placeholder:
-            self.placeholders.adopt(pod)
+            self.placeholders.adopt(pod, self.membership.gang_of(pod))
         elif not is_bound:
             pod.urgent = not has_gang and pod.spec.nominated_node is not None
             self.binder.enqueue(pod)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from corral.config.properties import interpret
 from corral.engine import events
 from corral.engine.allocators.volumes.storage import Storage
 from corral.engine.execute.binder import Binder
@@ -22,6 +23,7 @@ from corral.engine.plan.planner import Planner
 from corral.engine.plan.victim_table import VictimTable
 from corral.engine.state.applications import Application
 from corral.engine.state.cluster import Cluster
+from corral.engine.state.declarations import Declarations
 from corral.engine.state.gangs import GangRequest, Roster
 from corral.engine.state.holds import Hold, Holds
 from corral.engine.state.ledger import Ledger
@@ -76,6 +78,7 @@ class Core:
         self.holds = holds = Holds(ledger, signals, timers, observer)
         self.runtimes = runtimes = Runtimes(settings)
         self.lifecycle = lifecycle = Lifecycle(ledger, tree, runtimes, signals, timers, observer)
+        self.declarations = declarations = Declarations()
         self.roster = roster = Roster(signals)
         self.protections = protections = Protections(ledger, settings, timers)
 
@@ -124,7 +127,7 @@ class Core:
         self.turns = Turns(*deciding)
         self.reserving = Reserving(nodes, holds, settings, timers, planner, line, parking, binder)
         self.nominations = Nominations(nodes, holds, lifecycle, timers)
-        self.pod_groups, runs = PodGroups(roster), Runs()
+        self.pod_groups, runs = PodGroups(declarations, roster), Runs()
         self.gangs = Gangs(
             lifecycle, roster, settings, timers, binder, disposal, placeholders, self.pod_groups,
             runs, GangRequests(cluster, holds, timers, line, binder), self.turns,
@@ -139,7 +142,7 @@ class Core:
         self.enforcer = QuotaEnforcer(tree, ledger, protections, settings, timers, disposal)
 
         # Taking events in.
-        membership = Membership(roster, settings, timers, binder, self.gangs)
+        membership = Membership(roster, settings, timers, binder, declarations, self.gangs)
         self.admission = Admission(
             tree, self.namespaces, lifecycle, settings, timers,
             outbox, binder, disposal, placeholders, membership,
@@ -157,7 +160,7 @@ class Core:
         # Saying why.
         self.evidence = Evidence(
             cluster, tree, ledger, holds, settings, timers,
-            planner, line, binder, self.admission.arrivals,
+            planner, line, binder, declarations, self.admission.arrivals,
         )  # fmt: skip
         self.reporter = Reporter(self.evidence, parking, statuses, placeholders)
 
@@ -206,7 +209,7 @@ class Core:
         pods = self.lifecycle.pods.values()
         return {
             events.Synced: self._sync,
-            events.Configured: lambda it: inventory.configure(it.configuration),
+            events.Configured: self._configure,
             events.PodChanged: lambda it: intake.change(it.pod),
             events.PodRemoved: lambda it: intake.remove(it.uid),
             events.NodeChanged: lambda it: inventory.set_node(it.node.name, it.node),
@@ -223,10 +226,9 @@ class Core:
                 it.budget.namespace, it.budget.name, it.budget
             ),
             events.BudgetRemoved: lambda it: protections.set_budget(it.namespace, it.name, None),
-            events.PodGroupChanged: lambda it: self.pod_groups.set(
-                it.group.namespace, it.group.name, it.group
-            ),
-            events.PodGroupRemoved: lambda it: self.pod_groups.set(it.namespace, it.name, None),
+            events.PodGroupChanged: self._declare,
+            events.PodGroupRemoved: self._undeclare,
+            events.DialectFollowed: self.pod_groups.follow,
             events.StorageChanged: self.storage.apply,
             events.StorageRemoved: self.storage.apply,
             events.GroupsResolved: self.admission.note_groups,
@@ -242,6 +244,7 @@ class Core:
             Due.NAMESPACE_ABSENT: lambda name: self.admission.note_namespace(name, absent=True),
             Due.REJECTIONS_RESUMED: self.admission.reconsider,
             Due.REJECTIONS_FORGOTTEN: self.admission.rejections.forget,
+            Due.GROUP_ABSENT: lambda pod: self.admission.regroup([pod]),
             Due.LANE_WAKES: lambda lane: self.parking.wake([lane]),
             Due.POD_RETRIED: self.binder.enqueue,
             Due.WRITE_RETRIED: self.outbox.queue,
@@ -269,6 +272,23 @@ class Core:
         self.inventory.synced = True
         self.admission.sort_first_list()
 
+    def _configure(self, event: events.Configured) -> None:
+        before = {queue: queue.properties.jobs_are_gangs for queue in self.tree.queues.values()}
+        self.inventory.configure(event.configuration)
+        for queue, jobs_were_gangs in before.items():
+            if queue.properties.jobs_are_gangs != jobs_were_gangs:
+                pods = [pod for app in queue.applications for pod in app.pods]
+                self.admission.regroup(pod for pod in pods if pod in self.declarations.pods)
+
+    def _declare(self, event: events.PodGroupChanged) -> None:
+        name = event.group.namespace, event.group.dialect, event.group.name
+        self.pod_groups.mark(name)
+        self.admission.regroup(self.declarations.set(name, event.group))
+
+    def _undeclare(self, event: events.PodGroupRemoved) -> None:
+        self.pod_groups.mark(name := (event.namespace, event.dialect, event.name))
+        self.declarations.remove(name)
+
     def _complete(self, app: Application) -> None:
         if not app.pods:
             self.lifecycle.close(app)
@@ -287,6 +307,8 @@ class Core:
 
     def _queue_changed(self, queue: Queue) -> None:
         self._has_guarantees |= bool(queue.guaranteed)
+        own = interpret(queue.template.properties) if queue.template else queue.properties
+        self.declarations.has_gang_queues |= own.jobs_are_gangs or queue.properties.jobs_are_gangs
         self.observer.queue_changed(queue, self.timers.now)
 
     def _queue_removed(self, queue: Queue) -> None:

@@ -30,9 +30,25 @@ class GangRequests:
         """Return the members and placeholders that a gang's minimum needs and that lack room."""
         pods: list[TrackedPod] = []
         for role in gang.all_roles:
-            pods += self._easiest(role, max(0, -role.surplus - len(role.placeholders)))
+            if (wanted := -role.surplus - len(role.placeholders)) > 0:
+                waiting = [pod for pod in role.members if pod.state not in SEATED]
+                pods += self._by_ease(gang, waiting, wanted)[:wanted]
             pods += (each for each in role.placeholders.values() if each.state not in SEATED)
         return pods
+
+    def deal(self, gang: Gang) -> None:
+        """Give each role the members that it needs. If `others` has a minimum, it gets the rest."""
+        by_role: dict[Role, list[TrackedPod]] = {}
+        for pod in gang.members() if gang.membership and gang.roles else ():
+            by_role.setdefault(gang.role_for(pod), []).append(pod)
+        for role, pods in by_role.items():
+            kept = max(0, role.minimum - role.finished) if gang.others.minimum else len(pods)
+            seated = [pod for pod in pods if pod.state in SEATED]
+            waiting = [pod for pod in pods if pod.state not in SEATED]
+            for place, pod in enumerate(seated + self._by_ease(gang, waiting, kept - len(seated))):
+                if pod.role is not (dealt := role if place < kept else gang.others):
+                    self.binder.roster.assign(pod, dealt)
+                    self.binder.ledger.touch(pod)
 
     def submit(self, gang: Gang) -> None:
         """Put a gang's request in the line, or bring it up to date and have it tried again."""
@@ -98,10 +114,11 @@ class GangRequests:
             batches.setdefault(kind, []).append(pod)
         return list(batches.values())
 
-    def _easiest(self, role: Role, wanted: int) -> list[TrackedPod]:
-        """Where more members wait than the minimum needs, choose those most likely to fit."""
-        waiting = [pod for pod in role.members if pod.state not in SEATED] if wanted else []
-        if len(waiting) <= wanted:
+    def _by_ease(self, gang: Gang, waiting: list[TrackedPod], wanted: int) -> list[TrackedPod]:
+        """Sort members by rank. If only some are wanted, those most likely to fit go first."""
+        if gang.membership is not None:
+            waiting.sort(key=lambda pod: pod.spec.rank(gang.part_of(pod)))
+        if not 0 < wanted < len(waiting):
             return waiting
         capacity = self.cluster.nodes.capacity
         difficulties: dict[object, tuple[bool, bool, float]] = {}
@@ -117,4 +134,4 @@ class GangRequests:
             is_promised = pod.hold is not None and pod.hold.strength is PROMISED
             return not is_promised, *difficulties[pod.spec.request, pod.spec.constraints]
 
-        return sorted(waiting, key=difficulty)[:wanted]
+        return sorted(waiting, key=difficulty)

@@ -20,7 +20,7 @@ from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.statuses import SKIPPED
 from corral.engine.explain.conditions import gang_obstacle
 from corral.engine.plan.outcomes import Blocked
-from corral.engine.reasons import Reason
+from corral.engine.reasons import MembersAbsent, Reason
 from corral.engine.state.applications import AppState
 from corral.engine.state.gangs import Gang, GangRequest, Phase, Roster
 from corral.engine.state.holds import ON_COURSE_FOR, SOFT
@@ -151,18 +151,15 @@ class Gangs:
     def _review(self, gang: Gang) -> None:
         if gang.phase is Phase.ENDED:
             return
+        self.pod_groups.update(gang)
         if not any(role.members for role in gang.all_roles):
             self._wind_down(gang)
             return
-        if gang.phase is Phase.RUNNING and not gang.returns_together:
+        needs_request = gang.returns_together and (gang.is_short or gang.has_held_back)
+        if gang.phase is Phase.RUNNING and not needs_request:
             self.placeholders.trim(gang)
             self.vacancies.trim(gang)
-            if not any(role.placeholders for role in gang.roles.values()):
-                self.turns.stop_clock(gang)
-            return
-        self.pod_groups.update(gang)
-        if gang.phase is Phase.RUNNING and not (gang.is_short or gang.has_held_back):
-            self.vacancies.trim(gang)
+            self._keep_clock(gang)
             return
         members = gang.members()
         if gang.originator is None:
@@ -170,13 +167,13 @@ class Gangs:
         is_bound = any(pod.state in (BINDING, BOUND) for pod in members)
         gang.has_run |= is_bound
         self.runs.count(gang)
+        self.requests.deal(gang)
+        for name in self.pod_groups.ignored(gang):
+            self._warn(gang, f"{gang.title}: Corral ignores {name}")
         if gang.phase is Phase.STARTING:
             self._release_lost_room(gang)
-        if (
-            is_bound
-            and gang.phase is not Phase.STARTING
-            and not (gang.returns_together and gang.is_short)
-        ):
+        is_short = gang.returns_together and (gang.is_short or self.requests.lacking(gang))
+        if is_bound and gang.phase is not Phase.STARTING and not is_short:
             self._resume(gang)
         elif not self._gathers(gang, members):
             self.placeholders.provide(gang)
@@ -190,21 +187,25 @@ class Gangs:
     def _gathers(self, gang: Gang, members: list[TrackedPod]) -> bool:
         """Whether the gang must stay out of the line: members are absent, or are backing off."""
         now = self.timers.now
-        absence = self.pod_groups.absence(gang)
+        absence = self.pod_groups.absence(gang, members)
         is_backing_off = any(
             pod.refusals and self.timers.is_set(Due.POD_RETRIED, pod) for pod in members
         )
         if absence or is_backing_off:
-            self.turns.step_back(gang)
+            # While it keeps a lost member's place, it keeps those of its late members too.
+            if not any(role.vacancies for role in gang.all_roles) or gang.held():
+                self.turns.step_back(gang)
             self.requests.withdraw(gang)
             self._hold_back(gang, members, absence)
             return True
-        is_whole = all(len(role.members) >= role.minimum for role in gang.all_roles)
+        is_whole = gang.returns_together or all(
+            len(role.members) >= role.minimum for role in gang.all_roles
+        )
         if is_whole or now >= gang.gather_until or gang.has_run:
             return False
         if gang.phase is not Phase.GATHERING or gang.placeholders():  # It has gathered already.
             return False
-        if self.settings.options.always_placeholders and gang.spec:
+        if self.settings.options.always_placeholders:
             return False
         self.timers.set(Due.GANG_REVIEWED, gang, gang.gather_until)
         return True
@@ -222,6 +223,20 @@ class Gangs:
         for pod in members:
             if pod.state is WAITING:
                 self.binder.statuses.tell(pod, condition)
+                if not isinstance(absence, MembersAbsent):
+                    self._warn(gang, condition.message)
+
+    def _warn(self, gang: Gang, message: str) -> None:
+        if message not in gang.warnings:
+            gang.warnings.add(message)
+            announce(self.binder.outbox, gang, "GangMarkerIgnored", message, warning=True)
+
+    def _keep_clock(self, gang: Gang) -> None:
+        """Time a running gang's unused placeholders. Only those of task groups are a mere guess."""
+        if gang.spec and any(role.placeholders for role in gang.roles.values()):
+            self.turns.start_clock(gang)
+        else:
+            self.turns.stop_clock(gang)
 
     def _release_lost_room(self, gang: Gang) -> None:
         """A node can change, or get others' pods, while a gang starts."""
@@ -246,12 +261,16 @@ class Gangs:
         has_successes = any(role.succeeded or role.finished for role in gang.all_roles)
         if gang.phase is Phase.GATHERING and gang.spec and self.timers.now < gang.gather_until:
             self.timers.set(Due.GANG_REVIEWED, gang, gang.gather_until)
-        elif not (gang.has_run and has_successes):
+        elif not (gang.has_run and has_successes) or self.pod_groups.is_over(gang):
             self.disband(gang, "its gang has no members")
-        elif not any(role.placeholders or role.vacancies for role in gang.all_roles):
+        elif not any(role.placeholders or role.vacancies for role in gang.all_roles) or (
+            gang.declared and 0 < gang.declared.min_member <= gang.declared.finished
+        ):
             self.disband(gang, "its gang has finished")
         else:  # A later stage of the job, or the retry of a member, may still come for the room.
             self.requests.withdraw(gang)
+            if gang.placeholders():
+                self.turns.start_clock(gang)
 
     def _resume(self, gang: Gang) -> None:
         """Take up a gang that has started already. It reserves nothing more, and cannot fail."""
@@ -261,8 +280,6 @@ class Gangs:
         for each in gang.placeholders():
             if each.virtual:
                 self.disposal.drop(each, "its gang is running")
-        if gang.placeholders():
-            self.turns.start_clock(gang)
         self._run(gang)
 
     def _run(self, gang: Gang) -> None:
@@ -271,8 +288,7 @@ class Gangs:
         gang.unready.clear()
         self.timers.cancel(Due.GANG_REVIEWED, gang)
         self.placeholders.trim(gang)
-        if not gang.placeholders():
-            self.turns.stop_clock(gang)
+        self._keep_clock(gang)
         if had_placeholders:
             message = f"{gang.title} has all its room"
             announce(self.binder.outbox, gang, "GangReservationComplete", message)

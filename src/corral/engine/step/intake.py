@@ -118,6 +118,8 @@ class Intake:
             pod.spec = spec
             if old.gated and not spec.gated:
                 self.admission.expect(pod)
+            elif old.submission != spec.submission and pod in self.membership.declarations.pods:
+                self.admission.regroup([pod])
         elif pod.state is BINDING or (unchanged and pod.host is not None):
             self.ledger.update(pod, spec)
         elif unchanged:
@@ -127,3 +129,5 @@ class Intake:
             self.lifecycle.move(pod, WAITING, "it was changed")
             self.lifecycle.respecify(pod, spec)
             self.binder.enqueue(pod)
+            if old.submission != spec.submission:
+                self.admission.regroup([pod])

@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass
 
+from corral.engine.actions import PostEvent
 from corral.engine.execute.binder import Binder
-from corral.engine.state.gangs import Gang, Phase, Roster
-from corral.engine.state.pods import BOUND, SEATED, WAITING, TrackedPod
+from corral.engine.execute.statuses import SKIPPED
+from corral.engine.explain.conditions import gang_obstacle
+from corral.engine.state.declarations import Declarations
+from corral.engine.state.gangs import Gang, Phase, Roster, run_of
+from corral.engine.state.pods import BINDING, BOUND, WAITING, TrackedPod
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.settings import Settings
-from corral.engine.state.timers import Timers
+from corral.engine.state.timers import Due, Timers
 from corral.engine.step.gangs import GATHER_WINDOW, Gangs
+from corral.model.dialects import LEADER, Dialect
+from corral.model.dialects import Membership as Group
 from corral.model.limits import gang_excess
-from corral.model.pods import Pod
+from corral.model.pods import Condition, Pod
 from corral.model.quantity import format_amount
 from corral.model.resources import Totals, add
 
@@ -21,7 +27,62 @@ class Membership:
     settings: Settings
     timers: Timers
     binder: Binder
+    declarations: Declarations
     gangs: Gangs
+
+    def waits_for_group(self, pod: TrackedPod) -> bool:
+        """Whether a new pod must wait to see an object that bears on its gang or its queue."""
+        if not self._has_groups(pod) or pod.placeholder:
+            return False
+        declarations, now = self.declarations, self.timers.now
+        declarations.file(pod, now)
+        if pod.state is BOUND or (awaited := declarations.awaited(pod, now)) is None:
+            return False
+        if now < (until := declarations.pods[pod].patient_until):
+            self.timers.set(Due.GROUP_ABSENT, pod, until)
+            return True
+        message = f"{awaited.title} {gang_obstacle(declarations.absence(awaited))}"
+        self.binder.statuses.tell(pod, Condition(SKIPPED, message))
+        warning = PostEvent(pod.spec, "GangScheduling", message, True, "GangMarkerIgnored")
+        self.binder.outbox.post(warning)
+        return True
+
+    def group_of(self, pod: TrackedPod, *, jobs_are_gangs: bool) -> Group | None:
+        """Return the group that is a pod's gang, in a queue that has this property."""
+        if not self._has_groups(pod):
+            return None
+        if pod.placeholder:
+            return pod.submission.groups[0]
+        return self.declarations.gang_of(pod, jobs_are_gangs=jobs_are_gangs)
+
+    def gang_of(self, pod: TrackedPod) -> Gang | None:
+        """Return the gang that a pod in an application would join, if that exists."""
+        group = self._own_group(pod)
+        return (
+            self.gangs.pod_groups.find(pod.spec.namespace, group) if group else pod.owner.app.gang
+        )
+
+    def regroup(self, pod: TrackedPod) -> None:
+        """Follow a change to what makes a pod a member: its marks, its owner or its queue."""
+        if pod.placeholder or pod.spec.deleted_at is not None:
+            return
+        if self._has_groups(pod):
+            self.declarations.file(pod, self.timers.now)
+        old = pod.role.gang if pod.role else None
+        if self._own_group(pod) is None:
+            if old is None or old.membership is None:
+                return
+        elif old is not None and old is self.gang_of(pod):
+            return
+        if is_unbound := pod.state not in (BINDING, BOUND):
+            self.binder.withdraw(pod)
+            self.binder.lifecycle.move(pod, WAITING, "its gang has changed")
+        self.roster.leave(pod)
+        pod.claim, pod.urgent = None, False
+        self.join(pod)
+        self.binder.ledger.touch(pod)
+        if is_unbound:
+            self.binder.enqueue(pod)
 
     def refusal(self, pod: TrackedPod, queue: Queue) -> str:
         """Say why the gang that a pod declares can never run in a queue, if that is so."""
@@ -64,15 +125,13 @@ class Membership:
             runs.note_removal(spec.uid)  # It may only have obeyed its SIGTERM.
             return
         if pod is not None and pod.role is not None:
-            pod.role.succeeded[spec.uid] = None
+            pod.role.gang.role_for(pod).succeeded[spec.uid] = None
             pod.role.finished += 1
         if submission and submission.task_group and submission.application:
-            runs.note_success(
-                (spec.namespace, None, submission.application), submission.task_group, spec
-            )
-        elif submission and submission.pod_group:
-            runs.note_success(key := (spec.namespace, submission.pod_group), "", spec)
-            if gang := self.gangs.pod_groups.gangs.get(key):
+            runs.note_success((spec.namespace, submission.application), submission.task_group, spec)
+        for group in submission.groups if submission else ():
+            runs.note_success(run_of(spec.namespace, group), group.role, spec)
+            if gang := self.gangs.pod_groups.find(spec.namespace, group):
                 self.roster.mark(gang)
 
     def leave(self, pod: TrackedPod, *, has_failed: bool = False) -> None:
@@ -85,19 +144,45 @@ class Membership:
         is_ours = self.binder.evictions.is_victim(pod)
         is_lost = has_failed or is_ours or pod.spec.disrupted or node is None or node.cordoned
         # A member that its job let go, as Spark does with idle executors, leaves no claim.
-        if not pod.placeholder and (is_lost or (gang.returns_together and gang.members()[1:])):
+        if gang.returns_together:
+            role.has_lost_member |= not pod.placeholder
+            if is_lost or sum(len(each.members) for each in gang.all_roles) > 1:
+                self.gangs.vacancies.open(pod)
+        elif is_lost and not pod.placeholder:
             self.gangs.vacancies.open(pod)
         self.roster.leave(pod)
-        if pod.placeholder and is_lost and not is_ours and gang.phase is Phase.RUNNING:
+        if (
+            pod.placeholder
+            and gang.spec
+            and is_lost
+            and not is_ours
+            and gang.phase is Phase.RUNNING
+        ):
             self.gangs.placeholders.substitute(role)
         elif not (is_lost or any(each.members for each in gang.all_roles)):
             self.gangs.vacancies.trim(gang, keep=False)  # The whole job has been deleted.
 
+    def _has_groups(self, pod: TrackedPod) -> bool:
+        """Task groups take precedence over every other dialect."""
+        asked = pod.submission
+        return bool(asked.groups and self.settings.options.gangs) and not (
+            asked.gang or asked.task_group
+        )
+
+    def _own_group(self, pod: TrackedPod) -> Group | None:
+        return self.group_of(pod, jobs_are_gangs=pod.owner.app.queue.properties.jobs_are_gangs)
+
     def _gang_for(self, pod: TrackedPod) -> Gang | None:
         app, submission, pod_groups = pod.owner.app, pod.submission, self.gangs.pod_groups
-        if submission.pod_group and not (submission.gang or submission.task_group):
-            self._end_old_run(pod_groups.gang_for(pod), pod, "its PodGroup is in use again")
-            return pod_groups.gang_for(pod)
+        if submission.groups and (group := self._own_group(pod)):
+            gang = pod_groups.find(app.namespace, group)
+            if pod.placeholder:
+                return gang
+            if gang is not None and group.dialect is Dialect.LEADER_WORKER_SET:
+                self._end_old_leadership(gang, pod)
+            if gang is not None and gang.phase is not Phase.ENDED:
+                self._end_old_run(gang, pod, "its group is in use again")
+            return pod_groups.gang_for(pod, group)
         if app.gang and submission.gang and not pod.placeholder:
             self._end_old_run(app.gang, pod, "its application's ID is in use again")
         spec = submission.gang
@@ -109,15 +194,33 @@ class Membership:
                     self._add_member(app.gang, other)
         return app.gang
 
+    def _end_old_leadership(self, gang: Gang, pod: TrackedPod) -> None:
+        """Workers that were running before their leader was created are about to be deleted."""
+        if gang.part_of(pod).role != LEADER:
+            return
+        old = [
+            it for it in gang.members() if it.state is BOUND and it.spec.created < pod.spec.created
+        ]
+        for each in old:
+            self.roster.leave(each)
+            self.binder.ledger.touch(each)
+        if old:
+            gang.phase, gang.has_run = Phase.GATHERING, False
+            self.gangs.vacancies.trim(gang, keep=False)
+
     def _end_old_run(self, gang: Gang, pod: TrackedPod, cause: str) -> None:
         """A gang without members goes on only for a later stage of its job, or a member's retry."""
         if not gang.has_run or any(each.members for each in gang.all_roles):
             return
-        role = gang.roles.get(pod.submission.task_group, gang.others)
+        role = gang.role_for(pod)
         is_same_job = pod.submission.gang == gang.spec
         if is_same_job and role.placeholders and not (role.finished or role.replaced):
             return
-        is_retry = is_same_job and role.vacancies and pod.submission.controller in gang.controllers
+        is_retry = (
+            is_same_job
+            and (role.vacancies or gang.others.vacancies)
+            and pod.submission.controller in gang.controllers
+        )
         if is_retry and any(each.finished for each in gang.all_roles):
             gang.phase, gang.has_run = Phase.GATHERING, False  # Or it may be a whole new run.
             self.gangs.turns.stop_clock(gang)
@@ -125,14 +228,12 @@ class Membership:
             self.gangs.disband(gang, cause)
 
     def _add_member(self, gang: Gang, pod: TrackedPod) -> None:
-        role = gang.roles.get(pod.submission.task_group, gang.others)
+        role = gang.role_for(pod)
         if role is gang.others and gang.spec and pod.submission.application is None:
             return  # It shares only a namespace with the gang.
         is_in_line = pod in self.binder.line.cohort_of
         if is_in_line and gang.phase is not Phase.RUNNING:
             self.binder.withdraw(pod)
             self.binder.lifecycle.move(pod, WAITING, "it waits for its gang")
-        pod.role = role
-        role.members[pod] = None
-        role.placed += bool(pod.story) and pod.state in SEATED
+        self.roster.assign(pod, role)
         gang.controllers.add(pod.submission.controller)

@@ -1,68 +1,126 @@
-"""Gangs declared by a `scheduling.x-k8s.io` PodGroup.
+"""Gangs of every dialect but task groups: their roles, and what they wait for.
 
-A PodGroup says how many members there are but not what they look like, so it has no placeholders:
-it waits until enough of them exist.
+Such a gang waits until its members exist. The exception is a role whose members are created only
+after others have started. Their owner's template describes them, so placeholders hold their room.
 """
 
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from corral.engine.events import DialectFollowed
 from corral.engine.plan.outcomes import Blocked
-from corral.engine.reasons import GroupAbsent, GroupTooLarge, MembersAbsent, MinResources, Reason
-from corral.engine.state.gangs import Gang, Roster
-from corral.engine.state.pods import PLACED, TrackedPod
-from corral.model.gangs import MAX_MEMBERS, PodGroup
+from corral.engine.reasons import GroupFlawed, GroupTooLarge, MembersAbsent, MinResources, Reason
+from corral.engine.state.declarations import Declarations, Name, name_of
+from corral.engine.state.gangs import Gang, Role, Roster, Run, run_of
+from corral.engine.state.pods import PLACED, SEATED, TrackedPod
+from corral.model.dialects import JOBS, ROLE_FIELDS, SIZE_FIELDS, WORKER, Dialect, Membership
+from corral.model.gangs import LEADER_ROLE, MAX_MEMBERS, PodGroup
+from corral.model.gangs import Role as DeclaredRole
 from corral.model.resources import excess, total
 
-Name = tuple[str, str]
 
-
+@dataclass(eq=False)
 class PodGroups:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
-        self._groups: dict[Name, PodGroup] = {}
-        self.gangs: dict[Name, Gang] = {}
+    declarations: Declarations
+    roster: Roster
+    _gangs: dict[Name, dict[tuple[Run, int], Gang]] = field(default_factory=dict)
 
-    def set(self, namespace: str, name: str, group: PodGroup | None) -> None:
-        key = (namespace, name)
-        if group == self._groups.get(key):
-            return
-        if group is None:
-            del self._groups[key]
-        else:
-            self._groups[key] = group
-        if gang := self.gangs.get(key):
-            self._roster.mark(gang)
+    def mark(self, name: Name) -> None:
+        for gang in self._gangs.get(name, {}).values():
+            self.roster.mark(gang)
 
-    def gang_for(self, pod: TrackedPod) -> Gang:
-        key = (pod.spec.namespace, pod.submission.pod_group)
-        if key not in self.gangs:
-            self.gangs[key] = Gang(f"PodGroup {key[1]}", pod, None)
-        return self.gangs[key]
+    def follow(self, event: DialectFollowed) -> None:
+        self.declarations.followed[event.dialect] = event.is_followed
+        for name in self._gangs:
+            if name[1] is event.dialect:
+                self.mark(name)
+
+    def find(self, namespace: str, membership: Membership) -> Gang | None:
+        key = run_of(namespace, membership), self._stage(namespace, membership)
+        return self._gangs.get(name_of(namespace, membership), {}).get(key)
+
+    def gang_for(self, pod: TrackedPod, membership: Membership) -> Gang:
+        namespace = pod.spec.namespace
+        if (gang := self.find(namespace, membership)) is None:
+            name, stage = name_of(namespace, membership), self._stage(namespace, membership)
+            if membership.dialect in JOBS:
+                self.mark(name)  # An earlier run may still keep room for a member's retry.
+            gang = Gang(membership.title, pod, None, membership, stage)
+            self._gangs.setdefault(name, {})[run_of(namespace, membership), stage] = gang
+            self.update(gang, pod)
+        return gang
 
     def forget(self, gang: Gang) -> None:
-        if gang.pod_group is not None:
-            del self.gangs[gang.pod_group]
+        if gang.membership is not None:
+            name = name_of(gang.app.namespace, gang.membership)
+            del self._gangs[name][run_of(name[0], gang.membership), gang.stage]
+            if not self._gangs[name]:
+                del self._gangs[name]
 
-    def update(self, gang: Gang) -> None:
-        """Bring a gang up to date with its PodGroup. One that runs outlives the object."""
-        if gang.pod_group is not None:
-            group = self._groups.get(gang.pod_group)
-            gang.others.minimum = group.min_member if group else 0
-            gang.written_timeout = group.timeout if group else None
+    def is_over(self, gang: Gang) -> bool:
+        """Whether a gang's owner has been deleted, or has begun another run."""
+        if gang.membership is None or gang.membership.dialect not in JOBS:
+            return False
+        newest = next(reversed(self._gangs[name_of(gang.app.namespace, gang.membership)].values()))
+        return gang.declared is None or newest.key != gang.key
 
-    def absence(self, gang: Gang) -> Reason | None:
-        """Say what must still be created before a gang can ask for room, if anything."""
-        role = gang.others
-        if gang.pod_group is None:
+    def update(self, gang: Gang, first: TrackedPod | None = None) -> None:
+        """Bring a gang up to date with its declaration. One that runs outlives the object."""
+        if gang.membership is None:
+            return
+        first = first or next((pod for role in gang.all_roles for pod in role.members), None)
+        size = gang.part_of(first).size if first else gang.size
+        group = self.declarations.get(gang.app.namespace, gang.membership)
+        if group is gang.declared and size == gang.size:
+            return
+        gang.declared, gang.size = group, size
+        gang.written_timeout = group.timeout if group else None
+        wanted = {each.name: each for each in _roles(gang, group)}
+        for name in wanted:
+            if name not in gang.roles:
+                gang.roles[name] = Role(gang, None, name)
+        for name, role in gang.roles.items():
+            role.declare(wanted.get(name))
+        whole = size or (group.min_member if group else 0)
+        gang.others.minimum = max(0, whole - sum(each.min_member for each in wanted.values()))
+
+    def absence(self, gang: Gang, members: list[TrackedPod]) -> Reason | None:
+        """Say what must still be created or corrected before a gang can ask for room."""
+        if gang.membership is None:
             return None
-        if gang.pod_group not in self._groups:
-            return GroupAbsent()
-        if role.minimum > MAX_MEMBERS:
-            return GroupTooLarge(role.minimum)
-        present = len(role.members) + role.finished
-        return MembersAbsent(present, role.minimum) if present < role.minimum else None
+        if flaw := _flaw(gang, members):
+            return GroupFlawed(flaw)
+        if gang.declared is None and gang.membership.dialect not in SIZE_FIELDS:
+            return self.declarations.absence(gang.membership)
+        if (minimum := sum(role.minimum for role in gang.all_roles)) > MAX_MEMBERS:
+            return GroupTooLarge(minimum)
+        # Members that wait for others to start may never come unless those do.
+        is_starting = any(pod.state not in SEATED for pod in members)
+        short = {}
+        for role in gang.all_roles:
+            is_late = role.template is not None and (is_starting or not role.has_lost_member)
+            needed = min(role.leaders, role.minimum) if is_late else role.minimum
+            if (absent := needed - len(role.members) - role.finished) > 0:
+                short[role.name] = absent
+        if not short:
+            return None
+        present = len(members) + sum(role.finished for role in gang.all_roles)
+        if present < minimum or "" in short:
+            present = min(present, minimum - 1)
+            return MembersAbsent(present, minimum)
+        role = gang.roles[next(iter(short))]
+        return MembersAbsent(len(role.members) + role.finished, role.minimum, role.name)
+
+    def ignored(self, gang: Gang) -> list[str]:
+        """Return the fields of a gang's objects that ask for something which Corral does not do."""
+        groups = gang.originator.submission.groups if gang.membership and gang.originator else ()
+        objects = (self.declarations.get(gang.app.namespace, each) for each in groups)
+        return [name for group in objects if group for name in group.ignored]
 
     def barred(self, gang: Gang) -> Blocked | None:
         """`minResources` can cover pods that will only exist later. Their quota must be there."""
-        group = self._groups.get(gang.pod_group) if gang.pod_group else None
+        group = gang.declared
         if group is None or gang.request is None or gang.has_run or not group.min_resources:
             return None
         members = total(pod.spec.request for pod in gang.members())
@@ -73,3 +131,34 @@ class PodGroups:
         if quota := gang.request.owner.lacks_quota(need):
             return Blocked(MinResources(quota.title), quota, (quota,))
         return None
+
+    def _stage(self, namespace: str, membership: Membership) -> int:
+        """Tell apart the gangs that one object declares. -1 is for a role that it lacks."""
+        if membership.dialect not in ROLE_FIELDS:
+            return 0
+        group = self.declarations.get(namespace, membership)
+        role = group.role(membership.role) if group else None
+        return role.gang if role else -1
+
+
+def _roles(gang: Gang, group: PodGroup | None) -> list[DeclaredRole]:
+    assert gang.membership is not None
+    if gang.membership.dialect is not Dialect.LEADER_WORKER_SET:
+        return [each for each in group.roles if each.gang == gang.stage] if group else []
+    workers = (group and group.role(WORKER)) or DeclaredRole(name=WORKER, min_member=0)
+    return [LEADER_ROLE, replace(workers, min_member=gang.size - 1)] if gang.size else []
+
+
+def _flaw(gang: Gang, members: list[TrackedPod]) -> str:
+    assert gang.membership is not None
+    dialect, group = gang.membership.dialect, gang.declared
+    if group and group.flaw:
+        return group.flaw
+    if group and gang.stage < 0:
+        role = gang.part_of(members[0]).role
+        return f"it has nothing named {role[:200]!r}, which is its pods' {ROLE_FIELDS[dialect]}"
+    parts = dict.fromkeys(map(gang.part_of, members)) if dialect in SIZE_FIELDS else {}
+    sizes = sorted({each.size for each in parts if each.size})
+    if len(sizes) > 1:
+        return f"its pods' annotation {SIZE_FIELDS[dialect]} says both {sizes[0]} and {sizes[-1]}"
+    return next((each.flaw for each in parts if each.flaw), "")

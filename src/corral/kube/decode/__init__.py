@@ -11,11 +11,9 @@ from corral.kube.decode.cluster import (
     WireBudget,
     WireNode,
     WireObject,
-    WirePodGroup,
     decode_budget,
     decode_namespace,
     decode_node,
-    decode_pod_group,
     decode_priority_class,
 )
 from corral.kube.decode.pods import PodDecoder, WirePod
@@ -28,11 +26,9 @@ __all__ = [
     "WireNode",
     "WireObject",
     "WirePod",
-    "WirePodGroup",
     "decode_budget",
     "decode_namespace",
     "decode_node",
-    "decode_pod_group",
     "decode_priority_class",
     "parse",
 ]

@@ -25,7 +25,6 @@ from corral.kube.decode.wire import (
     quote,
 )
 from corral.kube.listing import Metadata
-from corral.model.gangs import PodGroup
 from corral.model.nodes import Node, Taint
 from corral.model.policies import DisruptionBudget, Namespace, PriorityClass
 from corral.model.resources import Resources
@@ -83,16 +82,6 @@ class _BudgetStatus(Wire):
 class WireBudget(WireObject):
     spec: _BudgetSpec = field(default_factory=_BudgetSpec)
     status: _BudgetStatus = field(default_factory=_BudgetStatus)
-
-
-class _PodGroupSpec(Wire):
-    min_member: int = 0
-    min_resources: Quantities | None = None
-    schedule_timeout_seconds: int = 0
-
-
-class WirePodGroup(WireObject):
-    spec: _PodGroupSpec = field(default_factory=_PodGroupSpec)
 
 
 _parse_quantities: Parser[Quantities] = Parser(Quantities)
@@ -154,17 +143,6 @@ def decode_budget(wire: WireBudget) -> DisruptionBudget:
         disrupted=frozenset(wire.status.disrupted_pods),
         always_allows_unready=wire.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         is_met=wire.status.current_healthy >= wire.status.desired_healthy > 0,
-    )
-
-
-def decode_pod_group(wire: WirePodGroup) -> PodGroup:
-    seconds = min(max(wire.spec.schedule_timeout_seconds, 0), bounds.MAX_INT32)
-    return PodGroup(
-        namespace=intern(wire.metadata.namespace or "default"),
-        name=wire.metadata.name,
-        min_member=max(wire.spec.min_member, 0),
-        min_resources=read_resources(wire.spec.min_resources, "spec.minResources"),
-        timeout=float(seconds) or None,
     )
 
 

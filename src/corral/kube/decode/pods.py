@@ -342,15 +342,18 @@ class PodDecoder:
                 image,
             )
         )
-        return self._submissions.get(key) or self._submissions.keep(
+        if known := self._submissions.get(key):
+            return known
+        asked = read_submission(metadata.namespace, labels, metadata.annotations, references)
+        return self._submissions.keep(
             key,
             replace(
-                read_submission(metadata.namespace, labels, metadata.annotations, references),
+                asked,
                 may_preempt=spec.preemption_policy != "Never",
                 priority_class=intern(spec.priority_class_name),
                 required_node=required_node,
                 owner_pod=owner_pod,
-                controller=controller.uid if controller else None,
+                controller=asked.controller or (controller.uid if controller else None),
                 service=controller is not None and controller.kind in _SERVICE_OWNERS,
                 image=intern(image),
                 service_account=intern(spec.service_account_name or "default"),

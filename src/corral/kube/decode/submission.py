@@ -8,7 +8,7 @@ from msgspec import field
 
 from corral.config.durations import parse_duration
 from corral.kube.decode import bounds, dialects, names
-from corral.kube.decode.dialects.base import GangAnnotations, Marks, References
+from corral.kube.decode.dialects.base import DISRUPTIONS, GangAnnotations, Marks, References
 from corral.kube.decode.gangs import read_gang
 from corral.kube.decode.wire import DecodeError, Parser, quote
 from corral.model.pods import NOBODY, Identity, Remark, Submission
@@ -82,7 +82,7 @@ def read_submission(
             annotations.task_groups, annotations.policy_parameters, namespace, own_labels
         )
         remarks += flaws
-    disrupts_gang = {"all": True, "single": False}.get(annotations.gang_disruption)
+    disrupts_gang = DISRUPTIONS.get(annotations.gang_disruption)
     if annotations.gang_disruption and disrupts_gang is None:
         value = quote(annotations.gang_disruption)
         message = f"Ignoring annotation {names.GANG_DISRUPTION}: {value} is not all or single"
@@ -102,7 +102,7 @@ def read_submission(
         allow_preemption={"true": True, "false": False}.get(annotations.allow_preemption),
         gang=gang,
         task_group=annotations.task_group_name,
-        pod_group=labels.get(names.POD_GROUP, ""),
+        controller=next((each.uid + each.instance for each in groups if each.uid), None),
         groups=groups,
         placeholder=placeholder,
         disrupts_gang=disrupts_gang,

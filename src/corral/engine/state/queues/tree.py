@@ -6,7 +6,7 @@ never patched, so that a reload gives what a restart would.
 
 from collections.abc import Callable
 
-from corral.config.properties import inherit, interpret
+from corral.config.properties import QueueProperties, inherit, interpret
 from corral.config.values import QueueConfig, Template
 from corral.engine.state.queues.limits import link_quotas
 from corral.engine.state.queues.queue import RECOVERY_PATH, Priorities, Queue
@@ -63,6 +63,17 @@ class QueueTree:
                 self._settle(child)
             queue = queue.children[name]
         return queue
+
+    def properties_at(self, path: str) -> QueueProperties:
+        """Return a leaf's properties, or those that it would be created with."""
+        if leaf := self.queues.get(path):
+            return leaf.properties
+        while path not in self.queues:
+            path = path.rpartition(".")[0]
+        parent = self.queues[path]
+        return interpret(
+            inherit(parent.raw_properties, (parent.template or _NO_TEMPLATE).properties)
+        )
 
     def account(self, queue: Queue, identity: Identity) -> Account:
         account = queue.accounts.get(identity)

@@ -12,15 +12,17 @@ from corral.kube.decode import bounds, names
 from corral.kube.decode.wire import DecodeError, Wire, quote
 from corral.kube.listing import Metadata
 from corral.model.dialects import Dialect, Membership
-from corral.model.gangs import MAX_MEMBERS, PodGroup
+from corral.model.gangs import MAX_MEMBERS, MAX_ROLES, PodGroup
 from corral.model.selectors import parse_int64
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=bounds.MAX_INT32)]
 EMPTY_OBJECT = Raw(b"{}")
+DISRUPTIONS = {"all": True, "single": False}
 
 
 class _Annotations(msgspec.Struct, frozen=True, gc=False):
     gang: str = field(default="", name=names.GANG)
+    disruption: str = field(default="", name=names.GANG_DISRUPTION)
     lws_exclusive: str = field(default="", name="leaderworkerset.sigs.k8s.io/exclusive-topology")
     job_exclusive: str = field(default="", name="alpha.jobset.sigs.k8s.io/exclusive-topology")
     job_selector: str | None = field(default=None, name="alpha.jobset.sigs.k8s.io/node-selector")
@@ -132,12 +134,19 @@ class Reader:
             ignored: tuple[str, ...] = ()
         except DecodeError:
             asked, ignored = None, (f'annotation {names.GANG}, which must be "true" or "false"',)
+        written = wire.metadata.annotations.disruption
+        if (disrupts := DISRUPTIONS.get(written)) is None and written:
+            ignored += (f"annotation {names.GANG_DISRUPTION}, which must be all or single",)
         try:
             fields = self.source.read(wire)
+            if len(fields.get("roles", ())) > MAX_ROLES:
+                raise DecodeError(f"spec: the limit is {MAX_ROLES} kinds of member")
         except DecodeError as error:
             fields = {"flaw": str(error)}
         fields["ignored"] = ignored + fields.get("ignored", ())
-        return self.group(wire.metadata, **{"asked": asked, **fields})
+        if disrupts is not None:
+            fields["disrupts_gang"] = disrupts
+        return self.group(wire.metadata, asked=asked, **fields)
 
     def group(self, metadata: Metadata, min_member: int = 0, **fields: Any) -> PodGroup:
         return PodGroup(

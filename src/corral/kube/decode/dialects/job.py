@@ -21,7 +21,13 @@ class JobSize(Wire):
         return min(self.parallelism, limit)
 
 
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+
+
 class _Status(Wire):
+    conditions: tuple[_Condition, ...] = ()
     succeeded: Count = 0
     failed_indexes: str = ""
 
@@ -42,6 +48,8 @@ def _read(wire: WireGroup) -> dict[str, Any]:
     # An index that has used up its retries is never run again.
     intervals = _INTERVAL.findall(status.failed_indexes)
     given_up = sum(int(last or first) - int(first) + 1 for first, last in intervals)
+    if any((each.type, each.status) == ("Failed", "True") for each in status.conditions):
+        given_up = size
     return {"min_member": size, "finished": min(status.succeeded + given_up, size)}
 
 

@@ -23,7 +23,7 @@ from corral.kube.decode.dialects.job import COMPLETION_INDEX, JobSize
 from corral.kube.decode.dialects.templates import read_template
 from corral.kube.decode.wire import NULL, DecodeError, Parser, Wire, quote
 from corral.model.dialects import Dialect, Membership
-from corral.model.gangs import MAX_MEMBERS, Role
+from corral.model.gangs import MAX_ROLES, Role
 
 _LABELS = _NAME, _UID, _ATTEMPT, _JOB, _INDEX = tuple(
     f"jobset.sigs.k8s.io/{key}"
@@ -101,8 +101,8 @@ def _roles(metadata: GroupMetadata, spec: _Spec) -> Iterator[Role]:
         if not domain:
             yield role
             continue
-        if len(spec.replicated_jobs) * job.replicas > MAX_MEMBERS:
-            raise DecodeError(f"{path}.replicas: there are too many Jobs for one gang")
+        if sum(each.replicas for each in spec.replicated_jobs) > MAX_ROLES:
+            raise DecodeError(f"{path}.replicas: the limit is {MAX_ROLES} exclusive Jobs")
         # Each Job has a domain of its own, which is chosen by binding its first pod.
         leaders = 0 if is_late else min(size, 1)
         for number in range(job.replicas):

@@ -8,7 +8,7 @@ from corral.kube.decode.dialects.base import Marks, Reader, Source, WireGroup, r
 from corral.kube.decode.dialects.templates import read_template
 from corral.kube.decode.wire import NULL, Parser, Wire
 from corral.model.dialects import LEADER, SIZE_FIELDS, WORKER, Dialect, Membership
-from corral.model.gangs import Role
+from corral.model.gangs import LEADER_ROLE, Role
 
 _LABELS = _NAME, _GROUP, _REVISION, _INDEX = tuple(
     f"leaderworkerset.sigs.k8s.io/{key}"
@@ -55,7 +55,7 @@ def _read(wire: WireGroup) -> dict[str, Any]:
         template = read_template(raw, wire.metadata.namespace, path)
     # During a rolling update the groups differ in size, so that is left to the pods.
     workers = Role(name=WORKER, min_member=0, template=template, follows=domain)
-    return {"roles": (Role(name=LEADER, min_member=1), workers)}
+    return {"roles": (LEADER_ROLE, workers)}
 
 
 LEADER_WORKER_SET = Reader(

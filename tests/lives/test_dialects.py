@@ -1,0 +1,320 @@
+"""What is particular to each way of declaring a gang."""
+
+import pytest
+
+from corral.engine.actions import CreatePlaceholder, PostEvent
+from corral.model.dialects import Dialect
+from corral.model.pods import Phase
+from tests.engine.harness import queue, tree
+from tests.lives.operators import OPERATORS, Shape
+from tests.lives.stage import Stage
+from tests.support import dialects as d
+
+TEAMS = tree(
+    queue("default"),
+    queue("a", max={"vcore": 4}),
+    queue("b"),
+    queue("gangs", properties={"corral.gang.jobs": "true"}),
+)
+EVERY = pytest.mark.parametrize("operator", OPERATORS, ids=lambda each: type(each).__name__)
+
+
+def stage(nodes=2, queues=TEAMS, **options):
+    made = Stage(queues, **options)
+    made.nodes(nodes)
+    return made.settle()
+
+
+def submit(s, prefix, count, *marks, first=0, **options):
+    """Pods `prefix-0` and so on. A mark may be a function of the pod's number."""
+    for n in range(first, first + count):
+        own = [each(n) if callable(each) else each for each in marks]
+        s.submit(d.member(f"{prefix}-{n}", *own, **options))
+
+
+def begin(s, operator, job):
+    s.declare(*operator.objects(job))
+    for number in range(operator.early(job)):
+        s.submit(operator.pod(job, number, f"{job.name}-{number}"))
+
+
+def warnings(s):
+    return [each.message for each in s.sent(PostEvent) if each.warning]
+
+
+def held(s):
+    return sorted(pod.node for pod in s.placeholders() if pod.node)
+
+
+def holds_nothing(s):
+    s.pods("probe", len(s.cluster.nodes), cpu=4)
+    return s.settle().running() == {"probe": len(s.cluster.nodes)}
+
+
+@EVERY
+def test_a_gang_gets_no_node_until_it_has_them_all(operator):
+    s, job = stage(), Shape("job", 3, 3, "uid", 0)
+    begin(s, operator, job)
+    assert s.wait(30).placed() == {}
+    assert s.why("job-0")
+    s.node("n3")
+    assert len(s.settle().placed()) == operator.early(job)
+    assert len(held(s)) == job.size - operator.early(job)
+
+
+@EVERY
+def test_gangs_can_be_switched_off(operator):
+    s = stage(nodes=1, gangs=False)
+    begin(s, operator, Shape("job", 3, 3, "uid", 0))
+    assert (s.wait(5).running(), s.placeholders()) == ({"job": 1}, [])
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [each for each in OPERATORS if each.early(Shape("", 3, 1, "", 0)) < 3],
+    ids=lambda each: type(each).__name__,
+)
+@pytest.mark.parametrize("restarts", [False, True])
+def test_the_room_of_late_members_is_held_however_long_the_first_take(operator, restarts):
+    s, job = stage(nodes=3), Shape("job", 3, 3, "uid", 0)
+    begin(s, operator, job)
+    seats = held(s.wait(5))
+    s.pod("rival", app="rival", cpu=3)
+    if restarts:
+        s.restart()
+    s.wait(7200)
+    for number in range(operator.early(job), job.size):
+        s.submit(operator.pod(job, number, f"late-{number}"))
+    late = sorted(node for name, node in s.wait(5).placed().items() if name.startswith("late"))
+    assert (late, s.placeholders(), "rival" in s.placed()) == (seats, [], False)
+    assert len(s.sent(CreatePlaceholder)) == len(seats)
+
+
+def test_a_placeholder_bears_none_of_the_operators_marks():
+    s = stage(nodes=3)
+    s.declare(d.leader_worker_set("s", 2, policy="LeaderReady", labels={"app": "served"}))
+    submit(s, "s", 1, d.leader_worker_marks("s", 2, 0))
+    (placeholder,) = s.wait(5).placeholders()
+    assert all(key.startswith("yunikorn.apache.org/") for key in placeholder.labels)
+
+
+@pytest.mark.parametrize("roomy", ["a", "b"])
+def test_an_exclusive_leader_starts_where_its_workers_will_fit(roomy):
+    s = Stage(TEAMS)
+    for rack in "ab":
+        for number in range(3 if rack == roomy else 2):
+            s.node(f"{rack}{number}", labels={"rack": rack})
+    key = f"{d.LWS}group-key"
+    term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {key: "s-0"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    s.declare(
+        d.leader_worker_set("s", 3, annotations={f"{d.LWS}exclusive-topology": "rack"}, cpu=3)
+    )
+    submit(s, "s", 1, d.leader_worker_marks("s", 3, 0), cpu=3, affinity=affinity)
+    s.wait(5)
+    assert sorted([s.placed()["s-0"], *held(s)]) == [f"{roomy}{n}" for n in range(3)]
+
+
+def test_each_exclusive_job_starts_where_its_followers_will_fit():
+    s = Stage(TEAMS)
+    for rack, size in {"a": 1, "b": 2, "c": 1, "d": 2}.items():
+        for number in range(size):
+            s.node(f"{rack}{number}", labels={"rack": rack})
+    exclusive = {"alpha.jobset.sigs.k8s.io/exclusive-topology": "rack"}
+    job = d.replicated_job("w", 2, replicas=2, cpu=3)
+    s.declare(d.job_set("s", job, annotations=d.ASKS | exclusive))
+    for replica in range(2):
+        selector = {"matchLabels": {f"{d.JOB_SET}job-index": str(replica)}}
+        terms = [{"topologyKey": "rack", "labelSelector": selector}]
+        affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        marks = d.job_set_marks("s", "w", replica=replica)
+        submit(s, f"w{replica}", 1, marks, cpu=3, annotations=exclusive, affinity=affinity)
+    leaders = s.wait(5).placed().values()
+    assert sorted(node[0] for node in leaders) == ["b", "d"]
+    assert sorted([*leaders, *held(s)]) == ["b0", "b1", "d0", "d1"]
+
+
+def test_a_new_leader_does_not_count_its_predecessors_workers():
+    s = stage(nodes=3)
+    s.declare(d.leader_worker_set("s", 3))
+    submit(s, "s", 3, lambda n: d.leader_worker_marks("s", 3, n), cpu=3)
+    s.wait(5).delete("s-0")
+    submit(s, "new", 1, d.leader_worker_marks("s", 3, 0), cpu=3)
+    assert s.wait(5).running() == {"s": 2}
+    s.restart()
+    assert s.wait(5).running() == {"s": 2}
+    s.delete("s-1", "s-2")
+    submit(s, "new", 2, lambda n: d.leader_worker_marks("s", 3, n), first=1, cpu=3)
+    assert s.wait(5).running() == {"new": 3}
+
+
+def test_a_stage_that_waits_for_another_to_complete_is_a_gang_of_its_own():
+    s = stage()
+    later = d.replicated_job("train", 2, after={"fetch": "Complete"}, cpu=4)
+    s.declare(d.job_set("s", d.replicated_job("fetch", 1, cpu=4), later))
+    submit(s, "fetch", 1, d.job_set_marks("s", "fetch"), cpu=4)
+    assert (s.settle().running(), s.placeholders()) == ({"fetch": 1}, [])
+    s.finish("fetch-0")
+    s.pod("other", app="other")
+    submit(s.settle(), "train", 2, d.job_set_marks("s", "train"), cpu=4)
+    assert s.wait(5).running() == {"other": 1}
+    s.finish("other")
+    assert s.settle().running() == {"train": 2}
+
+
+def test_each_task_has_its_own_minimum_and_any_can_make_up_the_rest():
+    s = stage()
+    s.declare(d.volcano_group("g", 4, minTaskMember={"ps": 1, "worker": 2}))
+    submit(s, "worker", 5, d.volcano_marks("g", "worker"), cpu=2)
+    assert s.wait(5).placed() == {}
+    assert "ps" in s.why("worker-0")
+    submit(s, "ps", 1, d.volcano_marks("g", "ps"), cpu=2)
+    assert s.wait(5).running() == {"worker": 3, "ps": 1}
+
+
+def test_the_lowest_ranks_make_up_the_minimum():
+    s = stage(nodes=1)
+    s.declare(d.volcano_group("g", 2))
+    submit(s, "w", 4, lambda n: d.volcano_marks("g", "worker", 3 - n), cpu=2)
+    assert sorted(s.settle().placed()) == ["w-2", "w-3"]
+
+
+@pytest.mark.parametrize("written", [None, "yunikorn-team-autogen", "team-uniqueautogen"])
+def test_a_group_without_an_id_is_its_own_application_in_its_own_queue(written):
+    """The admission controller gives such a pod a generated ID."""
+    s = stage()
+    s.declare(d.pod_group("one", 2), d.pod_group("two", 2))
+    submit(s, "lone", 1, app=written)
+    submit(s, "one", 2, d.pod_group_marks("one"), queue="root.a", app=written)
+    submit(s, "two", 2, d.pod_group_marks("two"), queue="root.b", app=written)
+    s.settle()
+    apps = [s.application(name) for name in ("lone-0", "one-0", "one-1", "two-0", "two-1")]
+    assert [app.queue.path[5:] for app in apps] == ["default", "a", "a", "b", "b"]
+    assert len({app.id for app in apps}) == 3
+
+
+def test_groups_that_share_an_id_are_one_application_with_several_gangs():
+    s = stage(nodes=3)
+    s.declare(d.leader_worker_set("s", 2))
+    for group in range(2):
+        marks = lambda n, group=group: d.leader_worker_marks("s", 2, n, group=group)  # noqa: E731
+        submit(s, f"g{group}", 2, marks, cpu=3, app="serve")
+    assert s.wait(5).running() == {"g0": 2}
+    assert s.application("g0-0") is s.application("g1-0")
+
+
+@pytest.mark.parametrize("delay", [0, 1, 60])
+def test_a_volcano_group_names_the_queue_even_if_it_comes_after_its_pods(delay):
+    s = stage(queues=tree(queue("a"), queue("b")))
+    submit(s, "g", 2, d.volcano_marks("g"))
+    submit(s, "own", 1, d.volcano_marks("own"), queue="root.b")
+    s.wait(delay)
+    s.declare(d.volcano_group("g", 2, queue="a"), d.volcano_group("own", 1, queue="a"))
+    assert s.settle().running() == {"g": 2, "own": 1}
+    assert [s.application(name).queue.path for name in ("g-1", "own-0")] == ["root.a", "root.b"]
+
+
+@pytest.mark.parametrize(
+    ("on_job", "on_pods", "path", "is_gang"),
+    [
+        ("", "", "root.b", False),
+        ("true", "", "root.b", True),
+        ("", "true", "root.b", True),
+        ("", "", "root.gangs", True),
+        ("false", "", "root.gangs", False),
+        ("true", "false", "root.gangs", False),
+    ],
+)
+@pytest.mark.parametrize("job_comes_late", [False, True])
+def test_a_job_is_a_gang_only_where_that_is_asked(on_job, on_pods, path, is_gang, job_comes_late):
+    s, job = stage(), d.job("j", 3, annotations={"corral.io/gang": on_job})
+    submit(s, "j", 3, d.owned_by(job), cpu=3, queue=path, annotations={"corral.io/gang": on_pods})
+    if job_comes_late:
+        s.wait(1)
+    s.declare(job)
+    assert s.wait(5).running() == ({} if is_gang else {"j": 2})
+
+
+def test_a_pod_waits_only_briefly_for_a_job_that_nothing_asks_about():
+    s = stage()
+    submit(s, "orphan", 1, d.owned_by(d.job("gone", 3)))
+    assert s.wait(3).running() == {"orphan": 1}
+    s.unfollow(Dialect.JOB)
+    submit(s, "blind", 1, d.owned_by(d.job("unreadable", 3)))
+    assert s.settle().running() == {"orphan": 1, "blind": 1}
+
+
+def test_a_jobs_last_pod_runs_although_those_that_succeeded_are_gone():
+    s, job = stage(), d.job("j", 3)
+    s.declare(job | {"status": {"succeeded": 2}})
+    submit(s, "j", 1, d.owned_by(job))
+    assert s.settle().running() == {"j": 1}
+
+
+def test_a_job_of_many_waves_starts_its_first_together():
+    s, job = stage(nodes=1), d.job("j", 2)
+    job["spec"]["completions"] = 10
+    s.declare(job)
+    submit(s, "j", 2, d.owned_by(job), cpu=2)
+    s.settle().cluster.finish(s.get("j-0").uid, Phase.SUCCEEDED)
+    submit(s, "j", 1, d.owned_by(job), first=2, cpu=2)
+    assert sorted(s.settle().placed()) == ["j-1", "j-2"]
+
+
+@pytest.mark.parametrize(
+    ("declaration", "marks", "field"),
+    [
+        (d.pod_group("g", "two"), d.pod_group_marks("g"), "spec.minMember"),
+        (d.volcano_group("g", 2, minTaskMember={"a": -1}), d.volcano_marks("g"), "minTaskMember"),
+        (d.workload("g", ranks=2), d.workload_marks("g", "rank"), "spec.workloadRef.podGroup"),
+        (d.job_set("g", d.replicated_job("a", "x")), d.job_set_marks("g", "a"), "parallelism"),
+        (None, d.kueue_marks("g", "two"), "pod-group-total-count"),
+        (None, lambda n: d.kueue_marks("g", 2 + n), "pod-group-total-count"),
+        (d.leader_worker_set("g", 2), lambda n: d.leader_worker_marks("g", 2 + n, n), "/size"),
+    ],
+)
+def test_a_flaw_is_named_and_the_gang_holds_nothing(declaration, marks, field):
+    s = stage()
+    s.declare(*filter(None, [declaration]))
+    submit(s, "g", 2, marks, cpu=4)
+    s.wait(5)
+    assert field in s.why("g-0")
+    assert any(field in each for each in warnings(s))
+    assert holds_nothing(s)
+
+
+def test_a_gang_starts_once_its_flaw_is_mended():
+    s = stage()
+    s.declare(d.volcano_group("v", "two"))
+    submit(s, "v", 2, d.volcano_marks("v"))
+    submit(s, "k", 3, lambda n: d.kueue_marks("k", 2 if n < 2 else 5))
+    assert s.wait(5).placed() == {}
+    s.declare(d.volcano_group("v", 2))
+    s.delete("k-2")
+    assert s.settle().running() == {"v": 2, "k": 2}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "marks"),
+    [
+        (Dialect.VOLCANO, d.volcano_marks("g")),
+        (Dialect.KUBERNETES, d.kubernetes_marks("g")),
+        (Dialect.JOB_SET, d.job_set_marks("g", "a") | {"annotations": d.ASKS}),
+    ],
+)
+def test_a_dialect_that_cannot_be_read_earns_a_warning(dialect, marks):
+    s = stage()
+    s.unfollow(dialect)
+    submit(s, "g", 2, marks, cpu=4)
+    s.wait(5)
+    assert "not installed" in s.why("g-0")
+    assert any(f"{dialect} g" in each for each in warnings(s))
+    assert holds_nothing(s)
+
+
+def test_what_a_group_asks_in_vain_earns_one_warning():
+    s = stage()
+    s.declare(d.volcano_group("g", 2, networkTopology={"mode": "hard"}))
+    submit(s, "g", 2, d.volcano_marks("g"))
+    assert s.wait(5).running() == {"g": 2}
+    assert ["spec.networkTopology" in each for each in warnings(s)] == [True]

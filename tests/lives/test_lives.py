@@ -1,0 +1,17 @@
+import pytest
+
+from tests.lives.life import Life
+from tests.lives.operators import OPERATORS
+
+MOVES = 60
+
+
+@pytest.mark.parametrize("operator", OPERATORS, ids=lambda each: type(each).__name__)
+def test_gangs_of_one_dialect(operator):
+    for seed in range(4):
+        Life(f"{type(operator).__name__}/{seed}", [operator]).play(MOVES)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_gangs_of_every_dialect_together(seed):
+    Life(seed).play(MOVES)
