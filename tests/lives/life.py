@@ -1,19 +1,21 @@
 """Gangs of every dialect live through a seeded series of mishaps, while an oracle looks on.
 
 The oracle knows each job from having made it. It reads only the cluster's pods and nodes, and
-shares no code with the engine. It holds Corral to three things:
+shares no code with the engine. It holds Corral to four things:
 
 1. Whenever it binds a member, the run then has room for all that it needs.
 2. A gang that fits, and that has no rival, starts.
-3. Once the mishaps stop, every job runs to its end.
+3. A gang that asks to be preempted whole is never preempted in part.
+4. Once the mishaps stop, every job runs to its end.
 """
 
 import random
 from dataclasses import replace
 from itertools import count
 
-from corral.engine.actions import BindPod, Write
+from corral.engine.actions import BindPod, EvictPod, Write
 from corral.model.pods import Phase
+from tests.engine.harness import queue, tree
 from tests.lives.operators import OPERATORS, Shape
 from tests.lives.stage import Stage
 
@@ -104,7 +106,12 @@ class Job:
 class Life:
     def __init__(self, seed, operators=OPERATORS):
         self.dice, self.operators = random.Random(seed), operators
-        self.stage, self.serials = Stage(), count()
+        self.quota = self.dice.choice([8, 10, 100])
+        queues = (
+            queue("default", max={"vcore": self.quota}),
+            queue("owner", guaranteed={"vcore": 4}),
+        )
+        self.stage, self.serials = Stage(tree(*queues)), count()
         self.pods = self.stage.cluster.pods
         self.jobs, self.fillers, self.story = [], [], []
         self.stage.nodes(len(NODES), cpu=CORES)
@@ -147,8 +154,9 @@ class Life:
             return None
         dice, name = self.dice, f"job{next(self.serials)}"
         cpu = dice.randint(1, CORES)
-        size = dice.randint(2, min(5, len(NODES) * (CORES // cpu)))
-        job = Job(self, dice.choice(self.operators), Shape(name, size, cpu, f"{name}-uid", 0))
+        size = dice.randint(2, min(5, len(NODES) * (CORES // cpu), self.quota // cpu))
+        shape = Shape(name, size, cpu, f"{name}-uid", 0, disruption=dice.choice(["all", "single"]))
+        job = Job(self, dice.choice(self.operators), shape)
         self.jobs.append(job)
         self._begin(job)
         return job
@@ -209,8 +217,10 @@ class Life:
         self.stage.nodes(len(NODES), cpu=CORES)
 
     def fill(self):
-        name = f"filler{next(self.serials)}"
-        self.fillers.append(self.stage.pod(name, app=name, cpu=self.dice.randint(1, 3)).uid)
+        """A pod of the owner's queue preempts, if it must."""
+        name, path = f"filler{next(self.serials)}", self.dice.choice(["root.default", "root.owner"])
+        filler = self.stage.pod(name, app=name, queue=path, cpu=self.dice.randint(1, 3))
+        self.fillers.append(filler.uid)
         return name
 
     def unfill(self):
@@ -257,10 +267,14 @@ class Life:
         self._look(end)
 
     def _look(self, when):
+        whole = [job for job in self.jobs if job.is_whole]
         self.stage.wait(max(when - self.stage.now, 0))
         actions, self._checked = self.stage.actions[self._checked :], len(self.stage.actions)
         bound = {each.pod.uid for each in actions if isinstance(each, BindPod)}
+        evicted = {it.pod.uid for it in actions if isinstance(it, EvictPod) and not it.dry_run}
         for job in self.jobs:
+            if job.shape.disruption == "all" and job in whole and evicted & job.uids:
+                assert not job.bound(), f"{job} is preempted in part"
             if not any(pod.uid in bound for pod in job.bound().values()):
                 continue
             if job.operator.returns_together or not job.has_started:
@@ -275,11 +289,16 @@ class Life:
             return
         (job,) = unfinished
         free = {name: CORES for name, node in self.stage.cluster.nodes.items() if not node.cordoned}
+        quota = self.quota
         for pod in self.stage.live():
-            if pod.node in free and pod not in job.held():
-                free[pod.node] -= pod.request["cpu"] // 1000
+            if pod.node and pod not in job.held():
+                cores = pod.request["cpu"] // 1000
+                quota -= cores * (pod.submission.queue != "root.owner")
+                if pod.node in free:
+                    free[pod.node] -= cores
         lacking = job.shape.size - len(job.bound()) - len(job.succeeded)
-        assert sum(n // job.shape.cpu for n in free.values()) < lacking, f"{job} fits, yet waits"
+        room = min(sum(n // job.shape.cpu for n in free.values()), quota // job.shape.cpu)
+        assert room < lacking, f"{job} fits, yet waits"
 
     def calm_down(self):
         self.story.append("calm")

@@ -18,6 +18,8 @@ class Shape:
     cpu: int
     uid: str
     attempt: int
+    queue: str | None = None
+    disruption: str = ""
 
 
 class Operator:
@@ -43,7 +45,9 @@ class Operator:
 
     def pod(self, job, number, name):
         owned = d.owned_by(self.owner(job, number))
-        return d.member(name, *self.marks(job, number), owned, cpu=job.cpu, namespace="team")
+        asked = {"annotations": {"corral.io/gang-disruption": job.disruption}}
+        marks = (*self.marks(job, number), owned, asked)
+        return d.member(name, *marks, cpu=job.cpu, queue=job.queue, namespace="team")
 
 
 class Owner(Operator):
@@ -59,7 +63,8 @@ class TaskGroups(Operator):
     returns_together = False
 
     def marks(self, job, number):
-        declared = gang_annotations(job.size, cpu=job.cpu)
+        patient = "placeholderTimeoutInSeconds=1000000"  # A timeout would start it in part.
+        declared = gang_annotations(job.size, cpu=job.cpu, parameters=patient)
         return [{"annotations": declared, "labels": {"applicationId": job.name}}]
 
 

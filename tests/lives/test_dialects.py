@@ -9,6 +9,7 @@ from tests.engine.harness import queue, tree
 from tests.lives.operators import OPERATORS, Shape
 from tests.lives.stage import Stage
 from tests.support import dialects as d
+from tests.support.decoding import decode_pod
 
 TEAMS = tree(
     queue("default"),
@@ -16,6 +17,7 @@ TEAMS = tree(
     queue("b"),
     queue("gangs", properties={"corral.gang.jobs": "true"}),
 )
+WHOLE = {"corral.io/gang-disruption": "all"}
 EVERY = pytest.mark.parametrize("operator", OPERATORS, ids=lambda each: type(each).__name__)
 
 
@@ -318,3 +320,161 @@ def test_what_a_group_asks_in_vain_earns_one_warning():
     submit(s, "g", 2, d.volcano_marks("g"))
     assert s.wait(5).running() == {"g": 2}
     assert ["spec.networkTopology" in each for each in warnings(s)] == [True]
+
+
+def test_a_job_without_an_id_is_its_own_application_in_a_queue_of_gangs():
+    template = {"properties": {"corral.gang.jobs": "true"}}
+    rule = {"name": "provided", "create": True}
+    s = stage(queues=tree(queue("ml", parent=True, childtemplate=template), rules=[rule]))
+    submit(s, "lone", 1, queue="root.other")
+    for name in ("one", "two"):
+        s.declare(job := d.job(name, 2, annotations=None))
+        submit(s, name, 2, d.owned_by(job), queue=f"root.ml.{name}", cpu=3)
+    assert s.wait(5).running() == {"lone": 1, "one": 2}
+    apps = [s.application(name) for name in ("one-1", "two-1")]
+    assert [(it.id, it.queue.name) for it in apps] == [("job-one", "one"), ("job-two", "two")]
+
+
+@pytest.mark.parametrize("asker", ["job", "queue"])
+def test_a_job_becomes_a_gang_in_mid_run_and_stops_being_one(asker):
+    def ask(answer):
+        annotations = {"corral.io/gang": answer} if asker == "job" else None
+        properties = {"corral.gang.jobs": answer} if asker == "queue" else None
+        s.configure(tree(queue("default", properties=properties)))
+        s.declare(d.job("j", 4, annotations=annotations))
+
+    s = stage(nodes=1)
+    ask("false")
+    submit(s, "j", 4, d.owned_by(d.job("j", 4)), cpu=3)
+    assert s.settle().running() == {"j": 1}
+    ask("true")
+    s.nodes(3)
+    assert s.wait(5).running() == {"j": 1}
+    ask("false")
+    assert s.settle().running() == {"j": 3}
+
+
+def test_the_pods_of_a_job_that_is_deleted_do_not_start_before_they_go():
+    s, job = stage(), d.job("j", 3)
+    s.declare(job)
+    submit(s, "j", 3, d.owned_by(job), cpu=3)
+    s.wait(5).withdraw(job)
+    assert s.wait(5).placed() == {}
+
+
+@pytest.mark.parametrize("marks", [d.pod_group_marks("g"), d.volcano_marks("g")])
+def test_a_pod_whose_marker_is_removed_is_scheduled_alone(marks):
+    s = stage()
+    submit(s, "g", 1, marks)
+    assert s.wait(5).placed() == {}
+    s.change("g-0", submission=decode_pod(d.member("g-0")).submission)
+    assert s.settle().running() == {"g": 1}
+
+
+def test_a_group_can_opt_out():
+    s = stage()
+    s.declare(d.leader_worker_set("s", 3, annotations={"corral.io/gang": "false"}))
+    submit(s, "s", 3, lambda n: d.leader_worker_marks("s", 3, n), cpu=3)
+    assert s.settle().running() == {"s": 2}
+
+
+def test_a_group_that_needs_only_the_first_pods_holds_no_room_for_the_rest():
+    s = stage()
+    s.declare(d.mpi_job("m", 2, cpu=4), d.pod_group("m", 2))
+    submit(s, "m", 2, d.mpi_marks("m", "worker"), d.pod_group_marks("m"), cpu=4)
+    assert (s.settle().running(), s.placeholders()) == ({"m": 2}, [])
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_success_beyond_its_tasks_minimum_counts_towards_the_groups(restarts):
+    s = stage(nodes=1)
+    s.declare(d.volcano_group("g", 4, minTaskMember={"ps": 1, "worker": 1}))
+    submit(s, "ps", 1, d.volcano_marks("g", "ps"))
+    submit(s, "worker", 3, d.volcano_marks("g", "worker"))
+    s.settle().finish("worker-0", "worker-1", "worker-2")
+    s.settle().cluster.finish(s.get("ps-0").uid, Phase.FAILED)
+    if restarts:
+        s.restart()
+    submit(s.settle(), "retry", 1, d.volcano_marks("g", "ps"))
+    assert s.wait(5).running() == {"retry": 1}
+
+
+@pytest.mark.parametrize("end", ["restarted", "deleted"])
+def test_a_run_that_is_over_keeps_no_room_for_a_retry(end):
+    s, declaration = stage(), d.job_set("s", d.replicated_job("w", 2))
+    s.declare(declaration)
+    submit(s, "old", 2, d.job_set_marks("s", "w"), cpu=4)
+    s.settle().finish("old-0")
+    s.settle().cluster.finish(s.get("old-1").uid, Phase.FAILED)
+    if end == "restarted":
+        submit(s.settle(), "new", 2, d.job_set_marks("s", "w", attempt=1), cpu=4)
+    else:
+        s.settle().withdraw(declaration)
+        s.pods("new", 2, cpu=4)
+    assert s.wait(5).running() == {"new": 2}
+
+
+def test_a_job_that_has_failed_keeps_no_room_for_a_retry():
+    s, job = stage(), d.job("j", 2)
+    s.declare(job)
+    submit(s, "j", 2, d.owned_by(job), cpu=4)
+    s.settle().finish("j-0")
+    s.settle().cluster.finish(s.get("j-1").uid, Phase.FAILED)
+    s.pods("other", 2, cpu=4)
+    assert s.wait(5).running() == {"other": 1}
+    s.declare(job | {"status": {"conditions": [{"type": "Failed", "status": "True"}]}})
+    assert s.settle().running() == {"other": 2}
+
+
+def test_room_for_late_members_is_let_go_once_the_first_have_all_succeeded():
+    s = stage()
+    later = d.replicated_job("later", 1, after={"first": "Ready"}, cpu=4)
+    s.declare(d.job_set("s", d.replicated_job("first", 1), later))
+    submit(s, "first", 1, d.job_set_marks("s", "first"))
+    s.settle().finish("first-0")
+    assert len(held(s.wait(20))) == 1
+    assert holds_nothing(s.wait(60))
+
+
+@pytest.mark.parametrize(
+    "declaration",
+    [
+        d.kubernetes_group("g", 2, disruptionMode={"all": {}}),
+        d.kubernetes_group("g", 2) | {"metadata": {"name": "g", "annotations": WHOLE}},
+    ],
+)
+def test_a_groups_object_can_ask_to_be_preempted_whole(declaration):
+    s = stage(queues=tree(queue("default"), queue("owner", guaranteed={"vcore": 1})))
+    s.declare(declaration)
+    submit(s, "g", 2, d.kubernetes_marks("g"), cpu=4)
+    s.settle().pod("urgent", queue="root.owner")
+    assert s.wait(35).running() == {"urgent": 1}
+
+
+def test_late_exclusive_jobs_each_get_room_in_one_domain():
+    s = Stage(TEAMS)
+    for rack, size in {"a": 1, "b": 2, "c": 1}.items():
+        for number in range(size):
+            s.node(f"{rack}{number}", labels={"rack": rack})
+    late = d.replicated_job("late", 2, after={"first": "Ready"}, cpu=4)
+    late["template"]["metadata"] = {"annotations": {f"alpha.{d.JOB_SET}exclusive-topology": "rack"}}
+    s.declare(d.job_set("s", d.replicated_job("first", 1), late))
+    submit(s, "first", 1, d.job_set_marks("s", "first"))
+    assert held(s.wait(5)) == ["b0", "b1"]
+
+
+def test_a_large_exclusive_group_starts_in_the_one_rack_that_holds_it():
+    s = Stage(TEAMS)
+    for rack, size in {"a": 19, "b": 19, "c": 20}.items():
+        for number in range(size):
+            s.node(f"{rack}{number}", labels={"rack": rack})
+    term = {"topologyKey": "rack", "labelSelector": {"matchLabels": {f"{d.LWS}group-key": "s-0"}}}
+    affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    exclusive = {f"{d.LWS}exclusive-topology": "rack"}
+    s.declare(d.leader_worker_set("s", 20, annotations=exclusive, cpu=4))
+    submit(s, "s", 1, d.leader_worker_marks("s", 20, 0), cpu=4, affinity=affinity)
+    s.wait(5)
+    assert [node[0] for node in (*s.placed().values(), *held(s))] == ["c"] * 20
+    marks = lambda n: d.leader_worker_marks("s", 20, n)  # noqa: E731
+    submit(s, "s", 19, marks, first=1, cpu=4, nodeSelector={"rack": "c"})
+    assert (s.wait(5).running(), s.placeholders()) == ({"s": 20}, [])

@@ -327,6 +327,7 @@ class Roster:
             pod.role.placed -= is_seated
         pod.role, role.members[pod] = role, None
         role.placed += is_seated
+        self._signals.fire(role)
 
     def leave(self, pod: TrackedPod) -> None:
         """A pod leaves once it is being deleted, so that a job that restarts is a new gang."""

@@ -165,9 +165,12 @@ class Gangs:
         if gang.originator is None:
             gang.originator = _find_originator(gang, members)
         is_bound = any(pod.state in (BINDING, BOUND) for pod in members)
+        is_found_running = is_bound and not gang.has_run
         gang.has_run |= is_bound
         self.runs.count(gang)
         self.requests.deal(gang)
+        if is_found_running:
+            self.vacancies.recover(gang)
         for name in self.pod_groups.ignored(gang):
             self._warn(gang, f"{gang.title}: Corral ignores {name}")
         if gang.phase is Phase.STARTING:

@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
-from corral.engine.state.gangs import Gang, Vacancy
+from corral.engine.state.gangs import Gang, Role, Vacancy
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import SEATED, WAITING, TrackedPod
 from corral.engine.state.timers import Due, Timers
 
 VACANCY_LASTS = 300.0
+MAX_RECOVERED = 100
 
 
 @dataclass(eq=False)
@@ -23,13 +24,27 @@ class Vacancies:
 
     def open(self, lost: TrackedPod) -> None:
         """Follow a member that is about to leave its gang, if the minimum needs it."""
-        role, old = lost.role, lost.spec
+        role = lost.role
         assert role is not None
-        if role.surplus + len(role.placeholders) + len(role.vacancies) > 0:
-            return
+        if role.surplus + len(role.placeholders) + len(role.vacancies) <= 0:
+            self._add(role, lost)
+
+    def recover(self, gang: Gang) -> None:
+        """Keep the places of members lost before a restart, as if they were like the others.
+
+        A task group's may have been let go instead, and a new scheduler cannot tell.
+        """
+        for role in gang.all_roles if gang.returns_together else ():
+            absent = role.minimum - role.finished - len(role.members) - len(role.placeholders)
+            if role.members and role.template is None:
+                for _ in range(min(absent, MAX_RECOVERED)):
+                    self._add(role, next(reversed(role.members)))
+
+    def _add(self, role: Role, lost: TrackedPod) -> None:
+        old = lost.spec
         spec = replace(
             old,
-            uid=f"vacancy {old.uid}",
+            uid=f"vacancy {old.uid} {len(role.vacancies)}",
             node=None,
             deleted_at=None,
             nominated_node=None,
