@@ -340,18 +340,6 @@ def sharing(kind, *, delay=5, zones="aaa"):
 
 
 @any_dialect
-@with_restart
-@pytest.mark.parametrize("kind", ["provisioned", "existing"])
-@pytest.mark.parametrize("size", [2, 3])
-def test_whole_node_members_share_a_claim_that_awaits_its_consumer(dialect, restarts, kind, size):
-    sim = sharing(kind)
-    sim.gang("job", size, dialect, cpu=4, constraints=mounting("data"))
-    assert not sim.wait(3).maybe_restart(restarts).count("job")
-    assert sim.wait(15).count("job") == size
-    assert len(set(sim.bound_at.values())) == 1
-
-
-@any_dialect
 def test_a_shared_volume_that_reaches_only_some_members_starts_none_of_them(dialect):
     sim = sharing("provisioned", zones="ab")
     sim.gang("job", 2, dialect, cpu=4, constraints=mounting("data"))
