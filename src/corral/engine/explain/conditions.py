@@ -57,7 +57,7 @@ def gang_obstacle(reason: Reason) -> str:
         case reasons.GroupAbsent(is_readable=True):
             return "does not exist"
         case reasons.GroupAbsent():
-            return "cannot be read: its kind is not installed, or Corral may not list it"
+            return "does not exist for Corral: its kind is not installed, or may not be listed"
         case reasons.GroupFlawed(detail):
             return f"is not valid: {detail}"
         case reasons.GroupTooLarge(members):

@@ -140,7 +140,8 @@ class Admission:
             before.submission.application,
         ):
             return
-        if self._application_id(pod) != app.id:
+        is_renamed = asked.application != before.submission.application
+        if is_renamed and self._application_id(pod) != app.id:
             change = f"application ID to {self._application_id(pod)[:200]}"
         elif self._place(pod, pod.tenant.account.identity, asked.queue).path != app.queue.path:
             change = f"queue to {asked.queue[:200] or 'none'}"

@@ -11,14 +11,11 @@ from corral.engine.state.gangs import Gang, Role
 from corral.engine.state.pods import BINDING, BOUND
 from corral.model.pods import Pod
 
-SAME_BURST = 60.0
-"""A pod that was created this little before a running member belongs to its run."""
-
 
 class _Success(NamedTuple):
     role: str
     controller: str | None
-    created: float
+    started: float
 
 
 class Runs:
@@ -30,7 +27,7 @@ class Runs:
     def note_success(self, key: Hashable, role: str, pod: Pod) -> None:
         assert pod.submission is not None
         self._keys.setdefault(pod.uid, set()).add(key)
-        success = _Success(role, pod.submission.controller, pod.created)
+        success = _Success(role, pod.submission.controller, max(pod.created, pod.started or 0))
         self._successes.setdefault(key, {})[pod.uid] = success
 
     def note_removal(self, uid: str) -> None:
@@ -54,14 +51,15 @@ class Runs:
         members = gang.members()
         controllers = {pod.submission.controller for pod in members}
         running = [pod.spec.created for pod in members if pod.state in (BINDING, BOUND)]
-        since = min(running) - SAME_BURST if running else float("inf")
+        # No member starts before the others exist. So one that started earlier is of another run.
+        since = min(running, default=float("inf"))
         sure: dict[Role, set[str]] = {role: set() for role in gang.all_roles}
         doubtful = {role: set(role.succeeded) for role in gang.all_roles}
-        for uid, (name, controller, created) in known.items():
+        for uid, (name, controller, started) in known.items():
             role = gang.roles.get(name, gang.others)
             if role is gang.others and gang.membership and not role.minimum:
                 continue  # It may be of another gang of the same object.
-            if created >= since or (controller is not None and controller in controllers):
+            if started >= since or (controller is not None and controller in controllers):
                 sure[role].add(uid)
             elif controller is None and None in controllers:
                 doubtful[role].add(uid)

@@ -133,7 +133,9 @@ class Recorder(Observer):
             self._add(Record(kind, now, app.id, spec.uid, spec.request, cause))
 
     def pod_told(self, pod: TrackedPod, condition: Condition, now: float) -> None:
-        tenant, spec = pod.owner, pod.spec
+        tenant, spec = pod.tenant, pod.spec
+        if tenant is None:  # It waits for the object that names its queue.
+            return
         app = tenant.app
         self.notes[pod] = (*self.notes.get(pod, ())[1 - MAX_NOTES :], Note(now, condition))
         self._add(Record(kinds.POD_NOTE, now, spec.uid, app.id, spec.request, condition.message))
