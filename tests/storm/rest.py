@@ -8,7 +8,7 @@ from corral.model.pods import Phase
 from corral.model.volumes import StorageClass, Volume, VolumeClaim
 from tests.engine.nodes.oracle import Oracle
 from tests.storm import insides
-from tests.storm.witness import gang_of, is_placeholder
+from tests.storm.witness import application_of, gang_of, is_placeholder
 
 
 class Rest:
@@ -105,7 +105,7 @@ class Rest:
             replace(pod, submission=replace(pod.submission, identity=who))
             for pod in self.live
             if pod.submission
-            for who in self.history.ran[pod.submission.application]
+            for who in self.history.ran[application_of(pod)]
         ]
         running = [pod for pod in self.live if pod.node]
         for limit in (limit for pod in pods for limit in self._limits_of(pod)):
@@ -125,7 +125,7 @@ class Rest:
         return [pod for pod in pods if any(it.title == limit.title for it in self._limits_of(pod))]
 
     def _applications(self, limit, pods):
-        return {(p.submission.application, self.queues[p.uid]) for p in self._under(limit, pods)}
+        return {(application_of(p), self.queues[p.uid]) for p in self._under(limit, pods)}
 
     def _place(self, pods, running, held):
         """Try every order and every node. A node must do with the held room, and without it."""

@@ -19,6 +19,11 @@ def gang_of(pod):
     return asked and (asked.application if asked.task_group else asked.pod_group or None)
 
 
+def application_of(pod):
+    """A group without an ID is its own application."""
+    return pod.submission.application or ("group", pod.submission.pod_group)
+
+
 def is_placeholder(pod):
     return bool(pod.submission and pod.submission.placeholder)
 
@@ -137,7 +142,7 @@ class Witness:
 
     def _note_room(self, pod):
         if pod.submission:
-            self.history.ran[pod.submission.application].add(pod.submission.identity)
+            self.history.ran[application_of(pod)].add(pod.submission.identity)
 
     def _node_of(self, uid):
         return (uid in self._pods and self._pods[uid].node) or self._bound.get(uid)

@@ -189,6 +189,8 @@ class Holds:
                     for hold in alike
                     if (is_entitled - self._is_entitled(hold.owner) or inner) > 0
                 )
+        if request.claim:  # A gang's lost members would take each other's room for ever.
+            found = [hold for hold in found if hold.owner.claim != request.claim]
         return [hold for hold in found if hold is not request.hold]
 
     def keeping(self, request: Request, quota: Quota, need: Amounts) -> Hold | None:
