@@ -1,5 +1,7 @@
 """What is particular to each way of declaring a gang."""
 
+from functools import partial
+
 import pytest
 
 from corral.engine.actions import CreatePlaceholder, PostEvent
@@ -18,6 +20,8 @@ TEAMS = tree(
     queue("gangs", properties={"corral.gang.jobs": "true"}),
 )
 WHOLE = {"corral.io/gang-disruption": "all"}
+MANY = {f"label-{n}": "x" for n in range(1001)}
+LWS_OF_3 = partial(d.leader_worker_marks, "g", 3)
 EVERY = pytest.mark.parametrize("operator", OPERATORS, ids=lambda each: type(each).__name__)
 
 
@@ -270,6 +274,7 @@ def test_a_job_of_many_waves_starts_its_first_together():
         (d.volcano_group("g", 2, minTaskMember={"a": -1}), d.volcano_marks("g"), "minTaskMember"),
         (d.workload("g", ranks=2), d.workload_marks("g", "rank"), "spec.workloadRef.podGroup"),
         (d.job_set("g", d.replicated_job("a", "x")), d.job_set_marks("g", "a"), "parallelism"),
+        (d.leader_worker_set("g", 3, policy="LeaderReady", nodeSelector=MANY), LWS_OF_3, "limit"),
         (None, d.kueue_marks("g", "two"), "pod-group-total-count"),
         (None, lambda n: d.kueue_marks("g", 2 + n), "pod-group-total-count"),
         (d.leader_worker_set("g", 2), lambda n: d.leader_worker_marks("g", 2 + n, n), "/size"),

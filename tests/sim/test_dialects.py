@@ -15,7 +15,7 @@ def nodes(count):
     "name",
     [
         *("job", "kueue", "volcano", "kubernetes-pod-group", "kubernetes-workload"),
-        *("leader-worker-set", "pytorch-job"),
+        *("leader-worker-set", "pytorch-job", "mpi-job"),
     ],
 )
 def test_an_example_starts_whole_or_not_at_all(name):

@@ -6,7 +6,7 @@ Each function returns a clause that names the limit, or nothing.
 from functools import lru_cache
 
 from corral.model.constraints import Constraints
-from corral.model.gangs import MAX_MEMBERS, GangSpec
+from corral.model.gangs import MAX_MEMBERS, GangSpec, Template
 from corral.model.selectors import Operator, Selector
 
 MAX_RESOURCES = 64
@@ -53,6 +53,13 @@ def gang_excess(gang: GangSpec) -> str:
         or _over(len(groups), "task groups", MAX_TASK_GROUPS)
         or _over(product, f"{_TERMS} over all its members", MAX_MEMBER_TERMS)
         or next(filter(None, (pod_excess(each.constraints, len(resources)) for each in groups)), "")
+    )
+
+
+def role_excess(members: int, template: Template) -> str:
+    product = members * len(peer_selectors(template.constraints))
+    return _over(product, f"{_TERMS} over all its members", MAX_MEMBER_TERMS) or pod_excess(
+        template.constraints, len(template.request)
     )
 
 

@@ -17,6 +17,7 @@ from corral.engine.state.pods import PLACED, SEATED, TrackedPod
 from corral.model.dialects import JOBS, ROLE_FIELDS, SIZE_FIELDS, WORKER, Dialect, Membership
 from corral.model.gangs import LEADER_ROLE, MAX_MEMBERS, PodGroup
 from corral.model.gangs import Role as DeclaredRole
+from corral.model.limits import role_excess
 from corral.model.resources import excess, total
 
 
@@ -157,6 +158,9 @@ def _flaw(gang: Gang, members: list[TrackedPod]) -> str:
     if group and gang.stage < 0:
         role = gang.part_of(members[0]).role
         return f"it has nothing named {role[:200]!r}, which is its pods' {ROLE_FIELDS[dialect]}"
+    for each in gang.roles.values():
+        if each.template and (clause := role_excess(each.minimum, each.template)):
+            return f"the template of {each.name} {clause}"
     parts = dict.fromkeys(map(gang.part_of, members)) if dialect in SIZE_FIELDS else {}
     sizes = sorted({each.size for each in parts if each.size})
     if len(sizes) > 1:
