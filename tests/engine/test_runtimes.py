@@ -86,7 +86,7 @@ def test_the_most_alike_runs_answer():
     site.ran("train-1", 5000, image="train:1")
     assert site.expect("etl-3", image="etl:1").seconds == 100
     assert site.expect("etl-4", image="etl:2").seconds == 300
-    assert site.expect("report").seconds == 5000
+    assert site.expect("report") == UNKNOWN
     assert site.expect("etl-5", image="etl:1", user="bob") == UNKNOWN
     assert site.expect("etl-6", image="etl:1", namespace="other") == UNKNOWN
 
@@ -96,6 +96,14 @@ def test_pods_without_a_user_say_nothing_of_other_programs():
     site.ran("etl-1", 100, user=NOBODY)
     assert site.expect("etl-2", user=NOBODY).seconds == 100
     assert site.expect("train", user=NOBODY) == UNKNOWN
+
+
+def test_runs_that_overlap_count_as_one():
+    site = Site()
+    for number, seconds in enumerate((900, 100, 200, 300)):
+        site.pod(f"etl-{number}", app=f"etl-{number}", duration=seconds, cpu=0)
+    site.wait(900).ran("etl-5", 50, cpu=0)
+    assert site.expect("etl-6", cpu=0).seconds == 900
 
 
 def test_a_gang_counts_as_one_run():
@@ -177,13 +185,13 @@ def test_a_restart_with_a_checkpoint_expects_the_same():
 
 
 def test_the_memory_is_bounded_and_keeps_the_latest(monkeypatch):
-    monkeypatch.setattr(predictor, "MAX_KEYS", 6)
+    monkeypatch.setattr(predictor, "MAX_KEYS", 4)
     site = Site()
     for user in "abc":
-        site.ran(f"etl-{user}", 10, user=user)
+        site.ran("etl-1", 10, user=user)
     site.view.predictor.recall({f"old{number}": (1.0,) for number in range(9)})
-    assert len(site.view.predictor.memory()) == 6
-    assert [site.expect(f"new-{user}", user=user).seconds for user in "abc"] == [math.inf, 10, 10]
+    assert len(site.view.predictor.memory()) == 4
+    assert [site.expect("etl-2", user=user).seconds for user in "abc"] == [math.inf, 10, 10]
 
 
 def test_a_full_checkpoint_fits_a_config_map():

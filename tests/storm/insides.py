@@ -28,6 +28,18 @@ def rooms(engine):
     ]
 
 
+def kept_quota(engine):
+    """The members that a gang keeps quota for, and no node yet."""
+    return [
+        Room(pod.spec, None, pod.tenant.app.queue.path)
+        for hold in engine._core.holds.all
+        if hold.keeps_quota
+        for batch in hold.owner.batches
+        for pod in batch
+        if pod.host is None
+    ]
+
+
 def queue_of(engine, uid):
     """The path of the queue that a pod was placed in, or None."""
     pod = engine._core.lifecycle.pods.get(uid)

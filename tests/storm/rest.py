@@ -19,7 +19,8 @@ class Rest:
         self.waiting = [pod for pod in self.live if not (pod.node or pod.gated)]
         self.rooms = insides.rooms(witness.engine)
         self.queues = {pod.uid: insides.queue_of(witness.engine, pod.uid) for pod in self.live}
-        self.queues |= {room.pod.uid: room.queue for room in self.rooms}
+        self.kept = insides.kept_quota(witness.engine)
+        self.queues |= {room.pod.uid: room.queue for room in self.rooms + self.kept}
         self.minimums = witness.minimums
         self.gangs = defaultdict(list)
         for pod in self.live:
@@ -97,7 +98,14 @@ class Rest:
         ]
         if gang:
             running = [p for p in running if not (is_placeholder(p) and gang_of(p) == gang)]
-        return self._is_within_limits(pods, running + held) and self._place(pods, running, held)
+        kept = [
+            it.pod
+            for it in self.kept
+            if it.pod.uid not in own and not (gang and gang_of(it.pod) == gang)
+        ]
+        return self._is_within_limits(pods, running + held + kept) and self._place(
+            pods, running, held
+        )
 
     def _is_within_limits(self, pods, others):
         # A user's slot in an application lasts until the application's last pod has ended.

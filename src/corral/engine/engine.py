@@ -27,6 +27,7 @@ class Engine:
     def apply(self, happened: Iterable[Event], now: float) -> None:
         core = self._core
         core.timers.now, handlers = now, core.handlers
+        core.forecaster.forget()
         for event in happened:
             handlers[type(event)](event)
             self._has_more = True
@@ -40,6 +41,7 @@ class Engine:
         """Do a bounded amount of work, and return the actions to perform, most urgent first."""
         core, admission = self._core, self._core.admission
         core.timers.now = now
+        core.forecaster.forget()
         self._has_more = False
         if not self.view.synced:
             return []

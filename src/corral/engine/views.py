@@ -1,6 +1,6 @@
 """What other packages may read of the engine. They look between two steps, and change nothing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from corral.config.values import Configuration, Options, Partition
 from corral.engine.execute.outbox import MAX_IN_FLIGHT
@@ -10,6 +10,7 @@ from corral.engine.explain import diagnosis, explanation
 from corral.engine.explain.conditions import no_slots
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
+from corral.engine.explain.forecast import Certainty, Forecast
 from corral.engine.explain.gangs import gang_progress
 from corral.engine.explain.prose import render
 from corral.engine.explain.report import Cause, Explanation, Figures, GangProgress, Moment, Record
@@ -26,8 +27,8 @@ from corral.engine.explain.wording import (
 from corral.engine.line.lanes import Wait
 from corral.engine.rules.taints import untolerated
 from corral.engine.state.applications import FINAL, Application, AppState, Tenant
-from corral.engine.state.gangs import Gang, Phase
-from corral.engine.state.holds import SOFT
+from corral.engine.state.gangs import Gang, Phase, title_of
+from corral.engine.state.holds import SOFT, Hold
 from corral.engine.state.lifecycle import FINISHED_LIFETIME, MAX_FINISHED
 from corral.engine.state.nodes.table import Host, NodeTable
 from corral.engine.state.observer import Observer
@@ -45,6 +46,7 @@ from corral.engine.state.pods import (
 from corral.engine.state.predictor import Memory, Predictor
 from corral.engine.state.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
 from corral.engine.state.queues.quotas import Account
+from corral.engine.state.runtimes import Source
 from corral.engine.step.admission import application_id
 from corral.engine.step.core import Core
 from corral.engine.step.invariants import check_application, check_host
@@ -71,11 +73,14 @@ __all__ = [
     "AppState",
     "Application",
     "Cause",
+    "Certainty",
     "Explanation",
     "Figures",
     "Finding",
+    "Forecast",
     "Gang",
     "GangProgress",
+    "Hold",
     "Host",
     "Memory",
     "Moment",
@@ -84,6 +89,7 @@ __all__ = [
     "PodState",
     "Queue",
     "Record",
+    "Source",
     "StatusCause",
     "Tenant",
     "TrackedPod",
@@ -102,6 +108,7 @@ __all__ = [
     "quantities",
     "render",
     "sentence",
+    "title_of",
     "unstarted_gang",
     "untolerated",
 ]  # fmt: skip
@@ -174,6 +181,18 @@ class View:
     def diagnose(self, pod: TrackedPod) -> Finding:
         """Say why a pod is where it is. The cost does not grow with the number of pods."""
         return diagnosis.diagnose(self._core.evidence, pod)
+
+    def forecast(self, pod: TrackedPod, *, advise: bool = True) -> Forecast | None:
+        """Say when a pod that waits should start. `advise` also finds the limit that starts it."""
+        return self._core.forecaster.forecast(pod, advise=advise)
+
+    def holds(self) -> Collection[Hold]:
+        """Return the room that is set aside. Those without `needs` wait for victims."""
+        return self._core.holds.all.keys()
+
+    def expected_end(self, pod: TrackedPod) -> tuple[float, Source]:
+        """For a pod that has room. The time is infinite if it has no expected end."""
+        return self._core.runtimes.end_of(pod, self._core.timers.now)
 
     def explain(self, pod: TrackedPod, now: float | None = None) -> Explanation:
         """Add its place in line and who uses its limits, which counts the pods of its queue."""

@@ -12,6 +12,7 @@ from corral.engine.state.gangs import Roster, Vacancy
 from corral.engine.state.holds import Hold, Holds
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import BINDING, BOUND, DISMISSED, GONE, PodState, TrackedPod
+from corral.engine.state.signals import Change
 from corral.engine.state.timers import Due
 
 
@@ -29,7 +30,9 @@ class Disposal:
     def drop(self, pod: TrackedPod, cause: str) -> None:
         """Forget a pod and free all that it holds."""
         if pod.state is BOUND and pod.host is not None:
-            pod.host.last_departure = self.holds.now
+            self.binder.cluster.nodes.last_departure[pod.host.row] = self.holds.now
+            if pod.spec.limit is not None or pod.submission.expected_runtime:
+                self.binder.cluster.signals.fire(Change.EXPECTED_ENDS)
         self._detach(pod, GONE, cause)
         self.evictions.note_gone(pod)
         if pod.placeholder and (member := self.handovers.note_gone(pod)):

@@ -36,11 +36,16 @@ class Evidence:
     arrivals: Container[TrackedPod]
 
     @contextmanager
-    def what_if(self, without: Iterable[TrackedPod] = ()) -> Iterator[None]:
-        """Release some pods for one block, in which others may be charged."""
+    def what_if(
+        self, without: Iterable[TrackedPod] = (), beside: Iterable[TrackedPod] = ()
+    ) -> Iterator[None]:
+        """Release some pods for one block, in which others may be charged.
+
+        `beside` are those that the block itself may release for a while.
+        """
         ledger = self.ledger
         lifted = [pod for pod in without if pod.host is not None]
-        orders = {pod.place: pod.place.pods.copy() for pod in lifted}
+        orders = {pod.place: pod.place.pods.copy() for pod in (*lifted, *beside) if pod.host}
         notes = ledger.billed, ledger.touched
         ledger.billed, ledger.touched = {}, None
         try:

@@ -6,6 +6,7 @@ Within a lane, each application's requests form a *cohort*, so that an applicati
 place without moving its pods.
 """
 
+import math
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -24,6 +25,9 @@ class Wait(NamedTuple):
     topics: tuple[Topic, ...]
     quota: Quota | None = None
     on_room: bool = False
+    is_kept: bool = False
+    """Its quota must have room for it beside what holds keep."""
+    may_borrow: bool = False
 
     @property
     def is_obstructed(self) -> bool:
@@ -70,6 +74,7 @@ class Lane:
         "no_victims",
         "queue",
         "search_after",
+        "seconds",
         "survey_after",
         "urgent",
         "wait",
@@ -90,6 +95,8 @@ class Lane:
         self.no_victims: NoVictims | None = None
         self.is_overtaken = False
         """A smaller pod has taken room that it could have used, so it may hold some."""
+        self.seconds = math.inf
+        """How long its requests are expected to run, as of when it was parked."""
         self.survey_after = self.search_after = self.hold_after = 0.0
 
     @property

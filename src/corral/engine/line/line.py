@@ -5,20 +5,20 @@
 Each arrow is a `Ranking`, which makes a decision O(log n) at every level.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from corral.engine.line.lanes import Branch, Cohort, Lane, Wait
 from corral.engine.line.parking import Parking
+from corral.engine.line.waitlist import Want
 from corral.engine.state.applications import Application
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.lifecycle import Lifecycle
-from corral.engine.state.nodes.table import Mask
 from corral.engine.state.pods import Request, TrackedPod
+from corral.engine.state.predictor import evidence_of_runtime
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.ranking import Key, Ranking
 from corral.engine.state.timers import Due, Timers
-from corral.model.resources import Amounts
 
 
 class Line:
@@ -140,6 +140,7 @@ class Line:
             request.urgent and (request.role or request),
             spec.namespace if spec.constraints.claims else None,
             self._cluster.peers.likeness(spec),
+            evidence_of_runtime(spec),
         )
 
     def first(self) -> Lane | None:
@@ -185,8 +186,14 @@ class Line:
             for lane in lanes
         ]
 
-    def park(self, lane: Lane, wait: Wait, request: Amounts, useful: Mask | None = None) -> None:
-        self._parking.park(lane, wait, request, useful)
+    def first_of(self, lanes: Collection[Lane]) -> Lane:
+        """Return the lane, parked or not, that would be served first."""
+        listed = list(lanes)
+        keys = self.in_order(listed)
+        return listed[min(range(len(keys)), key=keys.__getitem__)]
+
+    def park(self, lane: Lane, wait: Wait, want: Want) -> None:
+        self._parking.park(lane, wait, want)
         self._set_ready(lane, False)
         self.unreported[lane] = None
 
@@ -196,7 +203,7 @@ class Line:
         if self._parking.hear():
             while self._backed_off:
                 self._lifecycle.forgive(self._backed_off.popitem()[0])
-        for lane in self._parking.recall(self.in_order):
+        for lane in self._parking.recall(self.first_of):
             self._set_ready(lane, True)
         return not self._parking.is_waking
 

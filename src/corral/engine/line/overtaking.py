@@ -55,10 +55,14 @@ class Overtaking:
             losers.update(dict.fromkeys(self._parking.room.larger_than(request, rows, most)))
         for quota in self._quotas:
             losers.update(self._parking.gangs_by_quota.get(quota, {}))
+        unopposed = self._parking.succession.unopposed()
+        losers.update(dict.fromkeys(unopposed))
         self._winners.clear()
         self._quotas.clear()
         self._line.refresh()
-        lanes = [lane for lane in losers if lane.cohorts and self._may_hold(lane)]
+        lanes = [
+            lane for lane in losers if lane in unopposed or (lane.cohorts and self._may_hold(lane))
+        ]
         # A pod whose hold expired lets the others have their turn first.
         lanes = [lane for lane in lanes if lane.head not in self._holds.stalled] or lanes
         turns = self._line.in_order(lanes)

@@ -6,34 +6,34 @@ departure rarely serves more than one of them, so they are recalled one at a tim
 until none fits any more or the choosing has cost as much as waking them all would.
 """
 
-from collections.abc import Callable, Hashable, Iterable
+import math
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 from corral.engine.line.lanes import Lane, Wait
-from corral.engine.line.waitlist import RoomList, WaitList
-from corral.engine.reasons import HeldQuota, NoSlot
+from corral.engine.line.succession import First, Succession
+from corral.engine.line.waitlist import RoomList, WaitList, Want
+from corral.engine.reasons import BehindGang, NoSlot
 from corral.engine.rules.taints import CORDON, untolerated
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest
 from corral.engine.state.holds import Holds
-from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.nodes.table import Host
 from corral.engine.state.queues.guarantees import guarantors
 from corral.engine.state.queues.quotas import Quota
-from corral.engine.state.ranking import Key
+from corral.engine.state.rank import rough_rank
 from corral.engine.state.signals import Change
 from corral.engine.state.timers import Due, Timers
 from corral.model.constraints import NodeRules
 from corral.model.nodes import Node
-from corral.model.resources import Amounts, total
+from corral.model.resources import total
 
 _SLOT = " application"
 """Stands for one of `maxapplications` among a quota's resources."""
 _ABSENT = " absent"
 """Stands for every resource that no node has, or each made-up name would cost a column."""
 _WAKES_PER_TURN = 500
-
-
-Order = Callable[[list[Lane]], list[Key]]
 
 
 class Parking:
@@ -49,56 +49,94 @@ class Parking:
         self.gangs_by_quota: dict[Quota, dict[Lane, None]] = {}
         self.thwarted: dict[Lane, None] = {}
         """Lanes that could preempt if usage, or a budget, were different."""
+        self.succession = Succession(holds)
+        self.borrowing: OrderedDict[Lane, None] = OrderedDict()
+        """The lanes that held room or quota could serve."""
+        self.would_borrow: dict[Lane, None] = {}
+        self.lendable: dict[Host, None] = {}
+        """Lanes, and hosts, that have changed since lending was last considered."""
+        self.may_lend = False
         self._open_hosts: dict[Host, None] = {}
         self._open_quotas: dict[tuple[Quota, bool], None] = {}
         self._waking: dict[Lane, None] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self._signals.fired or self._waking or self._open_hosts or self._open_quotas)
+        is_open = self._open_hosts or self._open_quotas or self.succession.is_open
+        return bool(self._signals.fired or self._waking or is_open)
 
     @property
     def is_waking(self) -> bool:
         return bool(self._waking)
 
-    def park(self, lane: Lane, wait: Wait, request: Amounts, useful: Mask | None) -> None:
-        """`useful` is where room would help a lane that waits for it."""
+    def park(self, lane: Lane, wait: Wait, want: Want) -> None:
         assert lane.wait is None
-        absent = next((name for name in request if name not in self._capacity), None)
-        if absent and useful is not None:
+        absent = next((name for name in want.request if name not in self._capacity), None)
+        if absent and want.useful is not None:
+            want = Want({_ABSENT: 1}, want.useful)
             wait = wait._replace(topics=(*wait.topics, (Change.NODES, absent)))
         lane.wait, lane.fit, lane.diagnosis = wait, None, ""
         self.count += 1
         for topic in wait.topics:
             self._signals.listen(topic, lane)
-        if useful is not None:
-            self.room.add_with(lane, {_ABSENT: 1} if absent else request, useful)
+        request = lane.head
+        if want.useful is not None:
+            self.room.add_with(lane, want, rough_rank(request))
+        if isinstance(request, GangRequest) and isinstance(wait.reason, BehindGang):
+            self.succession.waiting[lane] = request
+        if wait.may_borrow:
+            self.borrowing[lane] = None
+            self._note_borrower(lane)
         if wait.quota is not None:
-            if (key := (wait.quota, isinstance(wait.reason, HeldQuota))) not in self._by_quota:
+            if (key := (wait.quota, wait.is_kept)) not in self._by_quota:
                 self._by_quota[key] = WaitList()
             is_slot = isinstance(wait.reason, NoSlot)
-            limited = {name: request[name] for name in wait.quota.max if name in request}
+            limited = {name: want.request[name] for name in wait.quota.max if name in want.request}
             self._by_quota[key].add(lane, {_SLOT: 1} if is_slot else limited)
-            if isinstance(lane.head, GangRequest) and not is_slot:
+            if isinstance(request, GangRequest) and not is_slot:
                 self.gangs_by_quota.setdefault(wait.quota, {})[lane] = None
 
     def forget(self, lane: Lane) -> None:
         """Follow a lane that has emptied."""
         self._unpark(lane)
         self.thwarted.pop(lane, None)
+        self.succession.pass_on(lane)
         self._timers.cancel(Due.LANE_WAKES, lane)
 
     def wake(self, lanes: Iterable[Any]) -> None:
         """Have these lanes back in the line before the next decision."""
         self._waking.update((lane, None) for lane in lanes if lane.wait is not None)
 
+    def estimate(self, lane: Lane, seconds: float) -> None:
+        """Follow a new estimate of how long a parked lane's requests run."""
+        if seconds < lane.seconds:
+            self._note_borrower(lane)
+        lane.seconds = seconds
+        if lane in self.room.slots:
+            self.room.estimate(lane)
+
+    def open_loans(self, hosts: Iterable[Host]) -> None:
+        if self._holds.lenders and self.borrowing:
+            self.lendable.update(dict.fromkeys(hosts))
+            self.may_lend = True
+
+    def close_loans(self) -> None:
+        self.may_lend = False
+        self.lendable.clear()
+        self.would_borrow.clear()
+
+    def kept_from(self, quota: Quota) -> list[Lane]:
+        """Return the lanes that would have their quota, but for what holds keep of it."""
+        waiting = self._by_quota.get((quota, True))
+        return waiting.within(quota.headroom()) if waiting else []
+
     def offer(self, host: Host) -> None:
         """Wake the lanes that could take the room that is held on a host."""
-        members = dict(self._holds.on(host)) if self.room else None
-        if not members:
-            return
-        lanes = self.room.fitting(host, total(pod.spec.request for pod in members))
+        members = dict(self._holds.on(host)) if self.room else {}
         for hold in dict.fromkeys(members.values()):
+            if not (among := self.room.above(self._holds.rank_to_beat(hold))).any():
+                continue
+            lanes = self.room.fitting(host, total(pod.spec.request for pod in members), among)
             verdicts: dict[Hashable, bool] = {}
             for lane in lanes:
                 head = lane.head
@@ -120,9 +158,10 @@ class Parking:
         for resource in node.allocatable:
             self._signals.fire((Change.NODES, resource))
         self.room.mark(host, True)
+        self.room.stop_counting()
         verdicts: dict[NodeRules, bool] = {}
         refused = []
-        for lane in self.room.fitting(host, {}):
+        for lane in self.room.fitting(host, {}, self.room.above(-math.inf)):
             head = lane.head
             rules = head.spec.constraints.node_rules
             if rules not in verdicts:
@@ -139,11 +178,16 @@ class Parking:
         for topic in topics:
             self.wake(self._signals.listeners.get(topic, ()))
             if isinstance(topic, Host):
+                self.open_loans([topic])
                 if self.room and topic.node is not None:
                     room_freed = True
                     self._open_hosts[topic] = None
                     self.offer(topic)
+            elif topic is Change.TURN:
+                self.succession.open()
             elif isinstance(topic, Quota):
+                if (topic, True) in self._by_quota:
+                    self.open_loans(())
                 for key in ((topic, False), (topic, True)):
                     if key in self._by_quota:
                         self._open_quotas[key] = None
@@ -152,11 +196,13 @@ class Parking:
             self.room.raise_hopes()
         return room_freed
 
-    def recall(self, order: Order) -> list[Lane]:
+    def recall(self, first: First) -> list[Lane]:
         """Unpark and return some of the lanes that should be tried before the next decision."""
+        if self.succession.is_open:
+            self.wake(self.succession.call(first))
         if self._open_hosts:
             hopeful = self.room.hopeful_on(self._open_hosts) if self.room else []
-            if self._choose(self.room, hopeful, order):
+            if self._choose(self.room, hopeful, first):
                 self._open_hosts.clear()
         for quota, is_behind in list(self._open_quotas):
             available = quota.headroom()
@@ -165,25 +211,30 @@ class Parking:
             if quota.max_apps:
                 available[_SLOT] = quota.max_apps - len(quota.apps)
             waiting = self._by_quota[quota, is_behind]
-            if self._choose(waiting, waiting.hopeful_within(available), order):
+            if self._choose(waiting, waiting.hopeful_within(available), first):
                 del self._open_quotas[quota, is_behind]
         lanes = [self._waking.popitem()[0] for _ in range(min(len(self._waking), _WAKES_PER_TURN))]
         for lane in lanes:
             self._unpark(lane)
         return lanes
 
+    def _note_borrower(self, lane: Lane) -> None:
+        if self._holds.lenders:
+            self.would_borrow[lane], self.may_lend = None, True
+
     def _unpark(self, lane: Lane) -> None:
         if (wait := lane.wait) is None:
             return
         lane.wait = None
         self.count -= 1
-        self._waking.pop(lane, None)
+        for index in (self._waking, self.borrowing, self.would_borrow, self.succession.waiting):
+            index.pop(lane, None)
         for topic in wait.topics:
             self._signals.ignore(topic, lane)
         if wait.on_room:
             self.room.remove(lane)
         if wait.quota is not None:
-            self._by_quota[key := (wait.quota, isinstance(wait.reason, HeldQuota))].remove(lane)
+            self._by_quota[key := (wait.quota, wait.is_kept)].remove(lane)
             if not self._by_quota[key]:
                 del self._by_quota[key]
                 self._open_quotas.pop(key, None)
@@ -191,7 +242,7 @@ class Parking:
             if not self.gangs_by_quota.get(wait.quota):
                 self.gangs_by_quota.pop(wait.quota, None)
 
-    def _choose(self, waiting: WaitList, hopeful: list[Lane], order: Order) -> bool:
+    def _choose(self, waiting: WaitList, hopeful: list[Lane], first: First) -> bool:
         """Wake the best of the hopeful, or all of them. Return whether it was all."""
         # Roughly what a choice costs, in units of waking one lane in vain.
         waiting.effort += 1.5 + len(hopeful) / 32
@@ -199,8 +250,7 @@ class Parking:
             waiting.effort = 0
             self.wake(hopeful)
             return True
-        keys = order(hopeful)
-        self.wake([hopeful[min(range(len(keys)), key=keys.__getitem__)]])
+        self.wake([first(hopeful)])
         return False
 
 

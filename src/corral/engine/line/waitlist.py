@@ -1,19 +1,44 @@
 """Parked lanes as columns, so that one pass finds those that some freed amount could serve."""
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from corral.engine.line.lanes import Lane
+from corral.engine.plan.lent_room import Loans
 from corral.engine.state.nodes.table import Column, Host, Mask, NodeTable
+from corral.engine.state.nodes.tally import Counts
 from corral.model.quantity import MAX_AMOUNT
 from corral.model.resources import Amounts
 
 Slots = NDArray[np.intp]
 
 _MAX_EXACT_PAIRS = 1_000_000
+_TRAITS = np.dtype([
+    ("is_counted", "?"), ("lacking", "f8"), ("per_node", "f8"), ("is_exact", "?"),
+    ("is_eager", "?"), ("seconds", "f8"), ("rank", "f8"),
+], align=True)  # fmt: skip
+
+Room = Mapping[str, Column | Counts]
+
+
+class Want(NamedTuple):
+    """What would have to be free for a lane to be worth another try."""
+
+    request: Amounts
+    useful: Mask | None = None
+    """The nodes on which room would help."""
+    lacking: int = 0
+    """For a gang: how many more such requests must fit on them. Zero leaves it uncounted."""
+    per_node: float = math.inf
+    is_exact: bool = False
+    """Room that is taken again counts against the gang, as each node is counted on its own."""
+    is_eager: bool = True
+    """It is woken as soon as one fits, since it may then hold that room."""
 
 
 class WaitList:
@@ -68,6 +93,9 @@ class WaitList:
         """Return the hopeful lanes that fit. A resource that is not listed is unlimited."""
         return self._keep_hoping(self._within(available, self._hopeful[: len(self)].copy()))
 
+    def within(self, available: Amounts) -> list[Lane]:
+        return self.lanes(self._within(available, np.ones(len(self), dtype=np.bool_)))
+
     def lanes(self, slots: Slots) -> list[Lane]:
         return [self._lanes[slot] for slot in slots.tolist()]
 
@@ -93,24 +121,87 @@ class WaitList:
 
 
 class RoomList(WaitList):
-    """Lanes that wait for room on a node. Each has a bit for every node where room would help."""
+    """Lanes that wait for room on a node. Each has a bit for every node where room would help.
+
+    A gang also has a count of the members that it lacks room for, which follows the nodes' changes.
+    """
 
     def __init__(self, nodes: NodeTable) -> None:
         super().__init__()
         self._nodes = nodes
         self._next_slot = 0
         self._bits: NDArray[np.uint8] = np.zeros((0, 0), dtype=np.uint8)
+        self._traits = np.zeros(0, dtype=_TRAITS)
+        self._counted: dict[Lane, None] = {}
+        self._seen: dict[str, Column] = {}
+        """What was free when the counts were last brought up to date."""
 
-    def add_with(self, lane: Lane, request: Amounts, useful: Mask) -> None:
-        slot = self.add(lane, request)
+    def add_with(self, lane: Lane, want: Want, rank: float) -> None:
+        assert want.useful is not None
+        if want.lacking:
+            self._recount()
+            self._counted[lane] = None
+            for name in want.request.keys() - self._seen.keys():
+                self._seen[name] = self._nodes.free(name).copy()
+        slot = self.add(lane, want.request)
         self._widen()
-        self._bits[slot] = np.packbits(useful, bitorder="little")
+        self._bits[slot] = np.packbits(want.useful, bitorder="little")
+        self._traits[slot] = (want.lacking > 0, *want[2:], lane.seconds, rank)
+
+    def remove(self, lane: Lane) -> None:
+        self._counted.pop(lane, None)
+        super().remove(lane)
+
+    def estimate(self, lane: Lane) -> None:
+        self._traits["seconds"][self.slots[lane]] = lane.seconds
+
+    def stop_counting(self) -> None:
+        """Have each gang woken by one member's room, until it is counted afresh."""
+        self._traits["lacking"] = 0
+
+    def could_borrow(
+        self, loans: Loans, now: float, fresh: Iterable[Lane], hosts: Iterable[Host]
+    ) -> list[Lane]:
+        """Return the lanes that held room would serve. The others have seen all but `hosts`."""
+        self._recount()
+        traits, everywhere = self._traits[: len(self)], np.arange(len(loans.rows))
+        if not (len(self) and len(everywhere)):
+            return []
+        idle = {name: np.maximum(loans.idle(name), 0) for name in self._requests}
+        spare = {name: np.minimum(np.maximum(loans.spare(name), 0), idle[name]) for name in idle}
+        sees_all = traits["is_counted"].copy()
+        sees_all[[self.slots[lane] for lane in fresh if lane in self.slots]] = True
+        is_changed = np.zeros(self._nodes.size, dtype=np.bool_)
+        is_changed[[host.row for host in hosts]] = True
+        found = []
+        for among, at in ((sees_all, everywhere), (~sees_all, everywhere[is_changed[loans.rows]])):
+            if not (len(at) and among.any()):
+                continue
+            is_short = now + traits["seconds"] <= loans.until[at].max()
+            slots = np.concatenate([
+                self._within({name: room[name][at].max() for name in room}, among & mask)
+                for room, mask in ((idle, is_short), (spare, ~is_short))
+            ])[: _MAX_EXACT_PAIRS // len(at)]  # fmt: skip
+            if not len(slots):
+                continue
+            in_time = now + traits["seconds"][slots, None] <= loans.until[at]
+            room = {name: np.where(in_time, idle[name][at], spare[name][at]) for name in idle}
+            free = {name: self._nodes.free(name)[loans.rows[at]] for name in idle}
+            gains = self._gains(slots, loans.rows[at], free, room)
+            lacking = np.maximum(traits["lacking"][slots], 1)
+            found += self.lanes(slots[np.maximum(gains, 0).sum(axis=1) >= lacking])
+        return found
 
     def hopeful_on(self, hosts: Iterable[Host]) -> list[Lane]:
         rows = np.array([host.row for host in hosts], dtype=np.intp)
         free = {name: np.maximum(self._nodes.free(name)[rows], 0) for name in self._requests}
         most = {name: int(amounts.max()) for name, amounts in free.items()}
-        slots = self._within(most, self._hopeful[: len(self)].copy())
+        among = self._hopeful[: len(self)].copy()
+        if self._counted:
+            self._recount()
+            traits = self._traits[: len(self)]
+            among &= traits["is_eager"] | (traits["lacking"] <= 0)
+        slots = self._within(most, among)
         if 0 < len(slots) * len(rows) <= _MAX_EXACT_PAIRS:
             fits = self._useful(slots, rows)
             if len(rows) > 1:
@@ -119,10 +210,14 @@ class RoomList(WaitList):
             slots = slots[fits.any(axis=1)]
         return self._keep_hoping(slots)
 
-    def fitting(self, host: Host, extra: Amounts) -> list[Lane]:
+    def above(self, rank: float) -> Mask:
+        ranks: Mask = self._traits["rank"][: len(self)] > rank
+        return ranks
+
+    def fitting(self, host: Host, extra: Amounts, among: Mask) -> list[Lane]:
         """Return the lanes that a host could take if it had `extra` more room."""
         room = {name: host.free(name) + extra.get(name, 0) for name in self._requests}
-        slots = self._within(room, np.ones(len(self), dtype=np.bool_))
+        slots = self._within(room, among)
         return self.lanes(slots[self._useful(slots, np.array([host.row]))[:, 0]])
 
     def larger_than(self, request: Amounts, rows: list[int], most: int) -> list[Lane]:
@@ -149,6 +244,41 @@ class RoomList(WaitList):
         else:
             self._bits[slots, host.row // 8] &= ~bit
 
+    def _recount(self) -> None:
+        """Take the room that has been freed or used since the last time off each gang's count."""
+        if not self._counted:
+            self._seen.clear()
+            return
+        seen = self._seen
+        self._seen = {name: self._nodes.free(name).copy() for name in seen}
+        if any(len(column) < self._nodes.size for column in seen.values()):
+            self.stop_counting()
+            return
+        is_changed = np.zeros(self._nodes.size, dtype=np.bool_)
+        for name, column in seen.items():
+            is_changed |= column != self._seen[name]
+        if not len(rows := is_changed.nonzero()[0]):
+            return
+        slots = self._traits["is_counted"][: len(self)].nonzero()[0]
+        if len(slots) * len(rows) > _MAX_EXACT_PAIRS:
+            self.stop_counting()
+            return
+        before, after = ({name: it[name][rows] for name in seen} for it in (seen, self._seen))
+        gains = self._gains(slots, rows, before, after)
+        gains = np.where(self._traits["is_exact"][slots, None], gains, np.maximum(gains, 0))
+        self._traits["lacking"][slots] -= gains.sum(axis=1)
+
+    def _gains(self, slots: Slots, rows: Slots, before: Room, after: Room) -> Counts:
+        """Return, by slot and row, how many more of a lane's requests fit after than before."""
+        copies = [np.minimum(self._traits["per_node"][slots, None], 2**31)] * 2
+        for name in after.keys() & self._requests.keys():
+            amounts = self._requests[name][slots, None]
+            for index, room in enumerate((before, after)):
+                most = np.where(amounts, room[name] // np.maximum(amounts, 1), 2**31)
+                copies[index] = np.minimum(copies[index], most)
+        gains: Counts = np.maximum(copies[1], 0) - np.maximum(copies[0], 0)
+        return gains * self._useful(slots, rows)
+
     def _useful(self, slots: Slots, rows: Slots) -> Mask:
         self._widen()
         useful: Mask = self._bits[slots[:, None], rows >> 3] & (1 << (rows & 7)) > 0
@@ -161,8 +291,10 @@ class RoomList(WaitList):
     def _move(self, source: int, target: int) -> None:
         super()._move(source, target)
         self._bits[target] = self._bits[source]
+        self._traits[target] = self._traits[source]
 
     def _resize(self, size: int) -> None:
         super()._resize(size)
+        self._traits = np.resize(self._traits, size)
         kept = self._bits[:size]
         self._bits = np.pad(kept, ((0, size - len(kept)), (0, 0)))

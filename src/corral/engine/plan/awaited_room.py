@@ -1,31 +1,55 @@
-"""Room that a request can wait for: on the nodes that are closest to being free."""
+"""Room that a request can wait for: on the nodes that will be free soonest.
 
-from collections.abc import Iterator
+A *place* is room for one more member on a node. The request can start once enough places are
+free. Of the places that are free by then it takes the latest, which leaves the nodes that are idle
+now to others. Where no end is known, it takes the nodes that are closest to being free.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from corral.engine.plan.counting import Available
 from corral.engine.plan.free_room import FreeRoom
 from corral.engine.plan.outcomes import Move
+from corral.engine.plan.outlook import quota_time
 from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.fit import Fit
+from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import gang_of
-from corral.engine.state.holds import ON_COURSE_FOR, is_holding
+from corral.engine.state.holds import ON_COURSE_FOR, Holds, is_holding
+from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.nodes.tally import Counts, NodeSums
-from corral.engine.state.pods import SEATED, TrackedPod
+from corral.engine.state.pods import SEATED, Request, TrackedPod
+from corral.engine.state.timeline import Timeline
+from corral.model.resources import Resources
 
 MAX_REFUSALS = 64
 
-# A node's score is its gap, which is a few units at most, plus these. The lowest wins.
+# A place's score is below 2 if its time is known, and otherwise its gap plus `_UNKNOWN`. These
+# are added to it, and the lowest wins.
 _BEHIND_A_HOLD = 1e9
 _NEEDS_A_SERVICE = 1e7
 _STALLED = 1e5
+_UNKNOWN = 10.0
 _RULE_OBJECTS = 0.5
 _DISPLACES = 1e-3
 _NEW_HOST = 1e-6
 _STILL = 1e-9
+
+
+class _Places(NamedTuple):
+    """Row r, column j is about the place on node r that follows j others."""
+
+    exists: Mask
+    times: Counts
+    gaps: Counts
+    """The shares of a member's needs that are not free yet."""
+    needs_service: Mask
 
 
 class AwaitedRoom(FreeRoom):
@@ -33,11 +57,25 @@ class AwaitedRoom(FreeRoom):
 
     is_free = False
 
+    def __init__(
+        self, cluster: Cluster, ledger: Ledger, holds: Holds, request: Request, timeline: Timeline
+    ) -> None:
+        super().__init__(cluster, ledger, holds, request)
+        timeline.catch_up()
+        self._timeline = timeline
+        self._held_rows = np.array([host.row for host in self.held.values()], dtype=np.intp)
+        self._rows_by_request: dict[Resources, list[int]] = {}
+        for pod, host in self.held.items():
+            self._rows_by_request.setdefault(pod.spec.request, []).append(host.row)
+        self._start: float | None = None
+        self._closest: dict[Resources, float] = {}
+        self.quota_time = quota_time(timeline, request)
+
     @cached_property
     def _own(self) -> NodeSums:
         """The room of this request's members and of the rest of its gang, which cannot give way."""
         own = NodeSums()
-        if (gang := gang_of(self.request)) is not None:
+        if (gang := gang_of(self.request)) is not None and (gang.has_run or gang.placeholders()):
             for pod in (*gang.members(), *gang.placeholders()):
                 if pod.state in SEATED and pod.host is not None and not pod.leaving:
                     own.shift(pod.host.row, pod.spec.request, 1)
@@ -51,59 +89,80 @@ class AwaitedRoom(FreeRoom):
     def _penalties(self) -> Counts:
         nodes, request = self.cluster.nodes, self.request
         penalties = np.full(nodes.size, _NEW_HOST)
-        penalties[[host.row for host in self.held.values()]] = 0
+        penalties[self._held_rows] = 0
         # Among equals, take a node where pods come and go. Others may never clear.
-        departed = np.array([host.last_departure for host in nodes.rows])
-        penalties[: len(departed)] += _STILL * (departed < self.holds.now - ON_COURSE_FOR)
+        penalties += _STILL * (nodes.last_departure < self.holds.now - ON_COURSE_FOR)
         for host, when in self.holds.stalled.get(request, {}).items():
-            penalties[host.row] += _STALLED * (host.last_departure <= when)
+            penalties[host.row] += _STALLED * (nodes.last_departure[host.row] <= when)
+        lesser = set(self.holds.lesser(request))
+        displaced: list[int] = []
+        behind: list[int] = []
         for hold in self.holds.all:
-            if hold is request.hold or (request.claim and hold.owner.claim == request.claim):
-                continue
-            for pod, host in hold.members.items():
-                is_lesser = pod in self.lesser.get(host, ())
-                penalty = _DISPLACES if is_lesser else _BEHIND_A_HOLD
-                penalties[host.row] = max(penalties[host.row], penalty)
+            if not (hold is request.hold or (request.claim and hold.owner.claim == request.claim)):
+                rows = displaced if hold in lesser else behind
+                rows += [host.row for host in hold.members.values()]
+        penalties[displaced] += _DISPLACES
+        penalties[behind] = _BEHIND_A_HOLD
         return penalties
 
     def available(self, pod: TrackedPod) -> Available:
         return self._eventually
 
     def attraction(self, fit: Fit) -> Counts:
-        closeness = 1 / (1 + self._gaps(fit)) ** 4
+        places = self._places(fit, 1)
+        is_known = places.times[:, 0] < math.inf
+        hours = (np.where(is_known, places.times[:, 0], 0) - self.holds.now) / 3600
+        closeness = np.where(is_known, 1 + 1 / (1 + abs(hours)), 1 / (1 + places.gaps[:, 0]) ** 4)
         scores: Counts = fit.static * closeness / (1 + self._penalties)
-        scores[[host.row for host in self.held.values() if self._penalties[host.row] < 1]] += 1
+        scores[self._held_rows[self._penalties[self._held_rows] < 1]] += 1
         return scores
+
+    def deal(self, batch: Sequence[TrackedPod], fit: Fit) -> list[Move]:
+        """Place a request of equal members that only need room, all at once and with no trial.
+
+        The request's own hold is left as it is. Members that can have no place are left out.
+        """
+        held = np.bincount(self._held_rows, minlength=self.cluster.nodes.size).astype(float)
+        places = self._places(fit, len(batch), held)
+        self._start = self._earliest(places, len(batch))
+        scores = self._scores(places, has_slack=self._start == self.quota_time).ravel()
+        is_lone = len(batch) == 1 and len(scores) > 0
+        few = scores.argmin(0, keepdims=True) if is_lone else scores.argsort(kind="stable")
+        best = few[: len(batch)]
+        best = best[scores[best] < np.inf]
+        hosts = [self.cluster.nodes.rows[row] for row in (best // places.gaps.shape[1]).tolist()]
+        gaps, behind = (
+            places.gaps.ravel()[best].tolist(),
+            (scores[best] > _BEHIND_A_HOLD / 2).tolist(),
+        )
+        return [self._move(*each, ()) for each in zip(batch, hosts, gaps, behind, strict=False)]
 
     def moves(
         self, pod: TrackedPod, fit: Fit, among: Mask | None, tightest: bool
     ) -> Iterator[Move]:
-        nodes, gaps = self.cluster.nodes, self._gaps(fit)
+        nodes = self.cluster.nodes
+        if self._start is None:
+            self._start = max(map(self._earliest_for, self.request.batches))
+        places = self._places(fit, 1)
+        has_slack = len(self.request.batches) > 1 or self._start == self.quota_time
         usable = fit.passing(EvictionHelps.NEVER)
         usable &= True if among is None else among
-        scores = gaps + self._penalties
-        for resource, amount in pod.spec.request.items():
-            eventually = self._eventually(resource)
-            usable &= eventually >= amount
-            services = self.ledger.services.column(resource, nodes.size)
-            scores += _NEEDS_A_SERVICE * (eventually - services < amount)
         allowed = fit.passing(*EvictionHelps) if fit.others else usable
-        scores += _RULE_OBJECTS * ~allowed
         for key in (key for each in fit.others for key in each.one_per()):
             codes = nodes.label(key).codes
             has_member = self._own.column("pods", nodes.size) > 0
             usable &= allowed | ~np.isin(codes, codes[has_member])
+        places.times[~allowed] = np.inf  # Which pods are in the way is only seen in a trial.
+        scores = self._scores(places, has_slack=has_slack)[:, 0] + _RULE_OBJECTS * ~allowed
         scores[~usable] = np.inf
+        self.ledger.effort += 3
         refusals = 0
         while len(scores) and scores[row := int(scores.argmin())] < np.inf:
-            host, is_behind = nodes.rows[row], bool(scores[row] >= _BEHIND_A_HOLD)
+            host, is_behind = nodes.rows[row], bool(scores[row] > _BEHIND_A_HOLD / 2)
             scores[row] = np.inf
             blockers = [] if allowed[row] else self._blockers(fit, host)
             if blockers is not None:
-                lesser = () if is_behind else filter(is_holding, self.lesser.get(host, ()))
-                released = list(dict.fromkeys((*lesser, *blockers)))
-                gap = float(gaps[row]) + len(blockers)
-                yield Move(pod, host, released, gap=gap, is_behind=is_behind)
+                yield self._move(pod, host, float(places.gaps[row, 0]), is_behind, blockers)
             elif (refusals := refusals + 1) > MAX_REFUSALS:
                 return
 
@@ -118,28 +177,114 @@ class AwaitedRoom(FreeRoom):
     def stands(self, move: Move, fit: Fit) -> bool:
         return bool(fit.static[move.host.row]) and all(pod.host for pod in move.released)
 
+    def _move(
+        self,
+        pod: TrackedPod,
+        host: Host,
+        gap: float,
+        is_behind: bool,
+        blockers: Sequence[TrackedPod],
+    ) -> Move:
+        released = blockers
+        if host in self.lesser and not is_behind:
+            released = list(dict.fromkeys((*filter(is_holding, self.lesser[host]), *blockers)))
+        return Move(pod, host, released, (), (), gap + len(blockers), is_behind)
+
     def _eventually(self, resource: str) -> Counts:
         nodes = self.cluster.nodes
         lasting = self.ledger.lasting.column(resource, nodes.size)
         return nodes.allocatable(resource) - lasting - self._own.column(resource, nodes.size)
 
-    def _gaps(self, fit: Fit) -> Counts:
-        """Pods that are leaving already count for little."""
-        size = self.cluster.nodes.size
-        gaps = np.zeros(size)
-        for resource, amount in fit.pod.request.items():
-            soon = self.free(resource) + 0.99 * self.ledger.leaving.column(resource, size)
-            gaps += np.maximum(1 - soon / float(amount), 0)
-        return gaps
+    def _places(self, fit: Fit, most: int, held: Counts | int = 0) -> _Places:
+        """`held` counts the members that are still charged to each node by the request's hold."""
+        nodes, timeline, now = self.cluster.nodes, self._timeline, self.holds.now
+        amounts = {name: float(amount) for name, amount in fit.pod.request.items()}
+        ever = np.where(fit.static, float(most), 0)
+        beside_services = ever.copy()
+        for name, amount in amounts.items():
+            room = self._eventually(name)
+            np.minimum(ever, room // amount, out=ever)
+            services = self.ledger.services.column(name, nodes.size)
+            np.minimum(beside_services, (room - services) // amount, out=beside_services)
+        np.maximum(ever, 0, out=ever)
+        counts = np.arange(1, max(1, ever.max(initial=0)) + 1)
+        gaps, copies = np.zeros((nodes.size, len(counts))), ever[:, None]
+        for name, amount in amounts.items():
+            free = self.free(name) + held * amount
+            soon = (free + 0.99 * self.ledger.leaving.column(name, nodes.size)) / amount
+            gaps += np.maximum(counts - soon[:, None], 0)
+            copies = np.minimum(copies, (free[:, None] + timeline.freed(name)) / amount)
+        self.ledger.effort += 2 + (gaps.size + timeline.times.size) // 2000
+        times = np.maximum(_times_of(np.maximum(copies, 0), counts, timeline.times), now)
+        exists = counts <= ever[:, None]
+        if nodes.going:
+            starts = np.where(times < np.inf, times, now)
+            exists &= starts + self.cluster.duration(fit.pod) <= nodes.goes_away()[:, None]
+        if self.held:
+            self._distrust_estimates(fit.pod.request, times, gaps)
+        return _Places(exists, times, gaps, counts > beside_services[:, None])
+
+    def _distrust_estimates(self, request: Resources, times: Counts, gaps: Counts) -> None:
+        """An estimate never moves a hold to a fuller node, or it would start to collect anew."""
+        rows = self._rows_by_request.get(request, [])
+        if request not in self._closest:
+            held = np.bincount(rows, minlength=len(gaps)) if rows else np.zeros(len(gaps))
+            waiting = gaps[(np.arange(gaps.shape[1]) < held[:, None]) & (gaps > 0)]
+            self._closest[request] = waiting.min() if len(waiting) else 0 if rows else math.inf
+        is_guess = times >= self._timeline.first_estimate[:, None]
+        is_guess[rows] = False
+        times[is_guess & (gaps > self._closest[request])] = np.inf
+
+    def _earliest_for(self, batch: Sequence[TrackedPod]) -> float:
+        fit = Fit(self.cluster, batch[0].spec)
+        most = 1 if any(key for each in fit.others for key in each.one_per()) else len(batch)
+        return self._earliest(self._places(fit, most), len(batch))
+
+    def _earliest(self, places: _Places, size: int) -> float:
+        times = places.times[places.exists & (self._penalties < 1)[:, None]]
+        start = float(np.partition(times, size - 1)[size - 1]) if len(times) >= size else math.inf
+        return max(start, self.quota_time)
+
+    def _scores(self, places: _Places, *, has_slack: bool) -> Counts:
+        """With slack, any number of idle nodes could be given up, which no estimate is worth."""
+        assert self._start is not None
+        is_known, span = places.times < np.inf, self._start - self.holds.now
+        waits = np.where(is_known, places.times - self.holds.now, 0)
+        by_time = 1 + waits / (waits + 3600)
+        if span < math.inf:
+            is_in_time = waits <= span
+            if has_slack:
+                is_in_time &= places.times < self._timeline.first_estimate[:, None]
+            by_time = np.where(is_in_time, -waits / (span + 1), by_time)
+        by_gap = _UNKNOWN + places.gaps + _NEEDS_A_SERVICE * places.needs_service
+        scores = np.where(is_known, by_time, by_gap) + self._penalties[:, None]
+        return np.where(places.exists, scores, np.inf)
 
     def _blockers(self, fit: Fit, host: Host) -> list[TrackedPod] | None:
         """Return pods that must end before a host's rules allow a member, if that would do."""
-        self.ledger.effort += 2
         own = {pod for batch in self.request.batches for pod in batch}
         nearby = [pod for pod in (*host.pods, *fit.neighbours(host)) if pod not in own]
         curable = [each for each in fit.others if each.eviction_helps is not EvictionHelps.NEVER]
+        ending = {pod: pod.place for pod in nearby if not pod.is_lasting and pod.hold is None}
+        self.ledger.effort += 2 + len(ending)
         with self.ledger.trial():
-            ending = [pod for pod in nearby if not pod.is_lasting and pod.hold is None]
             for pod in ending:
                 self.ledger.release(pod)
-            return ending if all(each.allows(host) for each in curable) else None
+            if not all(each.allows(host) for each in curable):
+                return None
+            for pod, place in ending.items():
+                self.ledger.charge(pod, place, assumed=())
+                if not all(each.allows(host) for each in curable):
+                    self.ledger.release(pod)
+            return [pod for pod in ending if pod.host is None]
+
+
+def _times_of(copies: Counts, counts: Counts, times: Counts) -> Counts:
+    """Return when each node first has room for each of `counts` members, or infinity."""
+    size, width = times.shape
+    offsets = np.arange(size)[:, None]
+    # Lifting each row above the one before it lets one search serve them all.
+    lifted = np.broadcast_to(np.floor(copies), times.shape) + offsets * (len(counts) + 1)
+    found = lifted.ravel().searchsorted(counts + offsets * (len(counts) + 1))
+    is_found = found < (offsets + 1) * width
+    return np.where(is_found, times.ravel()[found * is_found], np.inf)

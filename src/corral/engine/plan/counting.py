@@ -1,14 +1,16 @@
 """Bounds from sums. They reject most hopeless requests with no trial, and never a possible one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.fit import Fit
+from corral.engine.state.cluster import Cluster
 from corral.engine.state.nodes.table import Column, Mask
 from corral.engine.state.nodes.tally import Counts
+from corral.engine.state.pods import TrackedPod
 from corral.model.constraints import AffinityTerm
 from corral.model.quantity import MAX_AMOUNT
 
@@ -35,6 +37,11 @@ class Domain(NamedTuple):
     """Which batches must stay inside it."""
 
 
+def count(cluster: Cluster, batch: Sequence[TrackedPod], available: Available) -> Kind:
+    fit = Fit(cluster, batch[0].spec)
+    return Kind(fit, len(batch), copies_by_node(fit, available))
+
+
 def copies_by_node(fit: Fit, available: Available) -> Column:
     copies: Column = np.where(fit.static, 2**31, 0)
     for each in fit.others:
@@ -43,9 +50,9 @@ def copies_by_node(fit: Fit, available: Available) -> Column:
             each.narrow(allowed)
             copies *= allowed
     for resource, amount in fit.pod.request.items():
-        most = np.clip(available(resource) // min(amount, MAX_AMOUNT), 0, 2**31)
-        np.minimum(copies, most.astype(np.int64) * (amount <= MAX_AMOUNT), out=copies)
-    return copies
+        most = available(resource) // amount if amount <= MAX_AMOUNT else 0
+        np.minimum(copies, most, out=copies, casting="unsafe")
+    return np.maximum(copies, 0, out=copies)
 
 
 def placeable(kind: Kind) -> int:
@@ -53,6 +60,9 @@ def placeable(kind: Kind) -> int:
     for key in (key for each in kind.fit.others for key in each.one_per()):
         by_domain = np.bincount(kind.fit.cluster.nodes.label(key).codes, kind.copies, 1)
         most = min(most, int(by_domain[0]) + int(np.count_nonzero(by_domain[1:])))
+    for key in (key for each in kind.fit.others for key in each.all_in_one()):
+        by_domain = np.bincount(kind.fit.cluster.nodes.label(key).codes, kind.copies, 2)
+        most = min(most, int(by_domain[1:].max()))
     return min(most, kind.size)
 
 

@@ -10,7 +10,7 @@ from corral.engine.plan.outcomes import Blocked, Move
 from corral.engine.reasons import NoRoom
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
-from corral.engine.state.holds import Holds, is_holding
+from corral.engine.state.holds import Hold, Holds, is_holding
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Column, Host, Mask
 from corral.engine.state.nodes.tally import Counts
@@ -36,8 +36,12 @@ class FreeRoom:
 
     @cached_property
     def lesser(self) -> dict[Host, list[TrackedPod]]:
+        return self._by_host(self.holds.lesser(self.request))
+
+    @staticmethod
+    def _by_host(holds: list[Hold]) -> dict[Host, list[TrackedPod]]:
         by_host: dict[Host, list[TrackedPod]] = {}
-        for hold in self.holds.lesser(self.request):
+        for hold in holds:
             for pod, host in hold.members.items():
                 by_host.setdefault(host, []).append(pod)
         return by_host

@@ -5,7 +5,7 @@ from corral.engine.reasons import ExceedsLimit, HeldQuota, NoQuota, NoSlot, Unsu
 from corral.engine.rules.fit import Fit
 from corral.engine.state.applications import Application
 from corral.engine.state.gangs import needs_of, title_of
-from corral.engine.state.holds import Holds
+from corral.engine.state.holds import Holds, Lends
 from corral.engine.state.pods import Request
 from corral.engine.state.queues.quotas import Quota
 from corral.model.resources import Amounts
@@ -33,19 +33,21 @@ def no_slot(request: Request) -> Blocked | None:
     return None
 
 
-def no_quota(request: Request, holds: Holds | None) -> Blocked | None:
+def no_quota(request: Request, holds: Holds | None, lends: Lends | None = None) -> Blocked | None:
     needs = [(quota, need) for quota, need in needs_of(request).items() if quota.max]
     for quota, need in needs:
         if quota.shortfall(need):
             return Blocked(NoQuota(quota.title), quota)
     for quota, need in needs:
-        if holds and (blocked := held_quota(request, holds, quota, need)):
+        if holds and (blocked := held_quota(request, holds, quota, need, lends)):
             return blocked
     return None
 
 
-def held_quota(request: Request, holds: Holds, quota: Quota, need: Amounts) -> Blocked | None:
-    if hold := holds.keeping(request, quota, need):
+def held_quota(
+    request: Request, holds: Holds, quota: Quota, need: Amounts, lends: Lends | None = None
+) -> Blocked | None:
+    if hold := holds.keeping(request, quota, need, lends):
         return Blocked(HeldQuota(quota.title, title_of(hold.owner)), quota, (hold,))
     return None
 

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from corral.engine.reasons import Reason
+from corral.engine.state.holds import Outlook
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.queues.quotas import Quota
@@ -17,6 +18,8 @@ class Way(Enum):
 
     FREE = auto()
     """Nothing: it uses free room, and that of holds which the request outranks."""
+    BORROW = auto()
+    """It also uses held room, where that does not delay the holder."""
     EVICT = auto()
     AWAIT = auto()
 
@@ -45,6 +48,7 @@ class Plan(NamedTuple):
     gap: float
     """How far it is from starting: the shares of its members' needs that are not free yet."""
     awaited: list[Host]
+    outlook: Outlook
 
 
 class Blocked(NamedTuple):

@@ -1,5 +1,6 @@
 """The planner: where each member of a request goes, and what must happen first."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,18 +8,23 @@ from corral.engine.plan import counting, limits
 from corral.engine.plan.awaited_room import AwaitedRoom
 from corral.engine.plan.evicted_room import EvictedRoom
 from corral.engine.plan.free_room import NO_ROOM, FreeRoom
+from corral.engine.plan.lent_room import LentRoom, Loans
 from corral.engine.plan.outcomes import Blocked, Move, Paused, Plan, Way
+from corral.engine.plan.outlook import outlook
 from corral.engine.plan.search import Search
 from corral.engine.plan.victim_table import VictimTable
 from corral.engine.reasons import NeverFits, NoQuota
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest, needs_of
-from corral.engine.state.holds import Holds
+from corral.engine.state.holds import SOFT, Holds, Lends, Outlook
 from corral.engine.state.ledger import Ledger, Trial
+from corral.engine.state.nodes.table import Host
+from corral.engine.state.nodes.tally import Counts
 from corral.engine.state.pods import Request, TrackedPod
 from corral.engine.state.protections import Protections
 from corral.engine.state.signals import Change
+from corral.engine.state.timeline import Timeline
 from corral.model.resources import Totals, add
 
 
@@ -30,12 +36,14 @@ class Planner:
         holds: Holds,
         protections: Protections,
         table: VictimTable,
+        timeline: Timeline,
     ) -> None:
         self._cluster = cluster
         self._ledger = ledger
         self._holds = holds
         self._protections = protections
         self._table = table
+        self.timeline = timeline
         self._progress: dict[Way, Paused] = {}
 
     def place(self, request: Request, fit: Fit | None = None) -> Blocked | Paused | None:
@@ -45,6 +53,8 @@ class Planner:
         """
         if isinstance(request, TrackedPod) and request.hold is None:
             return self.place_one(request, fit)
+        if request.hold and request.hold.strength is SOFT and not self.might_fit(request):
+            return self.barred(request) or NO_ROOM  # A large hold is not lifted in vain.
         with self.without_hold(request) as trial:
             outcome = self.barred(request) or self._search(request, Way.FREE, trial)
             if isinstance(outcome, Plan):
@@ -54,14 +64,72 @@ class Planner:
 
     def plan(self, request: Request, way: Way) -> Plan | Blocked | Paused:
         """Return a plan, and change nothing. Whether it may preempt or hold is not asked here."""
+        if way is Way.AWAIT and (blocked := self._cannot_await(request)):
+            return blocked
+        if way is Way.AWAIT and (fit := self.plain_fit(request)):
+            room = AwaitedRoom(self._cluster, self._ledger, self._holds, request, self.timeline)
+            moves = room.deal(request.batches[0], fit)
+            if len(moves) < request.size:
+                return self._never(request, len(moves))
+            return self._awaiting(request, moves, room)
         with self.without_hold(request) as trial:
             if way is Way.FREE and (blocked := self.barred(request)):
                 return blocked
-            if way is Way.AWAIT and (blocked := self._cannot_await(request)):
-                return blocked
             return self._search(request, way, trial)
 
-    def barred(self, request: Request, *, behind_holds: bool = True) -> Blocked | None:
+    def loans(self) -> Loans:
+        return Loans(self._cluster, self._ledger, self._holds, self.timeline)
+
+    def borrow(self, request: Request, loans: Loans, seconds: float) -> Blocked | Paused | None:
+        """Like `place`, for a request that runs for so long. The lenders keep their holds."""
+        with self.without_hold(request) as trial:
+            room = LentRoom(self._cluster, self._ledger, self._holds, request, loans, seconds)
+            outcome = self.barred(request, lends=room.lends_quota) or self._search(
+                request, Way.BORROW, trial, room
+            )
+            if not isinstance(outcome, Plan):
+                return outcome
+            trial.commit()
+        room.settle(outcome)
+        return None
+
+    def could_borrow(self, request: Request, loans: Loans, seconds: float) -> bool:
+        """Whether `borrow` would succeed without a pause."""
+        lifted, progress, self._progress = dict(self._holds.lifted), self._progress, {}
+        with self.without_hold(request) as trial:
+            room = LentRoom(self._cluster, self._ledger, self._holds, request, loans, seconds)
+            outcome = self.barred(request, lends=room.lends_quota) or self._search(
+                request, Way.BORROW, trial, room
+            )
+        self._holds.lifted, self._progress = lifted, progress
+        return isinstance(outcome, Plan)
+
+    def plain_fit(self, request: Request) -> Fit | None:
+        """Return the filters of a request whose members are alike, and only need room."""
+        if len(request.batches) != 1:
+            return None
+        fit = Fit(self._cluster, request.batches[0][0].spec)
+        return None if fit.others else fit
+
+    def might_fit(self, request: Request, members: int | None = None) -> bool:
+        """Count with all soft holds lifted. `members` of any one batch may be enough."""
+        nodes = self._cluster.nodes
+        if self._holds.promised and request.is_daemon:
+            return True
+
+        def idle(resource: str) -> Counts:
+            return nodes.free(resource) + self._ledger.held.column(resource, nodes.size)
+
+        fits = (
+            counting.placeable(counting.count(self._cluster, batch, idle))
+            >= (members or len(batch))
+            for batch in request.batches
+        )
+        return any(fits) if members else all(fits)
+
+    def barred(
+        self, request: Request, *, behind_holds: bool = True, lends: Lends | None = None
+    ) -> Blocked | None:
         """Return what keeps an uncharged request from even looking for nodes.
 
         `behind_holds=False` is for one that takes the place of a placeholder, and so of its quota.
@@ -72,7 +140,7 @@ class Planner:
             if not is_plain and (blocked := limits.obstacle(Fit(self._cluster, batch[0].spec))):
                 return blocked
         return limits.no_slot(request) or limits.no_quota(
-            request, self._holds if behind_holds else None
+            request, self._holds if behind_holds else None, lends
         )
 
     def has_room_for(self, request: Request, member: TrackedPod) -> bool:
@@ -131,27 +199,34 @@ class Planner:
     def _cannot_await(self, request: Request) -> Blocked | None:
         if isinstance(request, GangRequest) or request.claim:
             return limits.beyond_maximum(request)
-        for quota in request.owner.account.limited:
+        for quota in () if request.hold else request.owner.account.limited:
             if quota.shortfall(request.spec.request, quota.held):
                 return Blocked(NoQuota(quota.title), quota)
         return self.barred(request)
 
-    def _search(self, request: Request, way: Way, trial: Trial) -> Plan | Blocked | Paused:
+    def _search(
+        self, request: Request, way: Way, trial: Trial, room: FreeRoom | None = None
+    ) -> Plan | Blocked | Paused:
         basis = (request, request.spec, [*map(tuple, request.batches)], self._cluster.nodes.size)
         progress = self._progress.get(way)
         if progress is None or progress.basis != basis:
             progress = Paused(basis)
         if progress.failure:
             return progress.failure
-        room = self._room(request, way, progress)
+        room = room or self._room(request, way, progress)
         search = Search(room, trial, progress)
         if (moves := search.run()) is not None:
             self._progress.pop(way, None)
-            return self._plan(request, way, moves, search.victims, trial)
+            if isinstance(room, AwaitedRoom):
+                trial.rewind(0)
+                return self._awaiting(request, moves, room)
+            return Plan(_hosts(moves), search.victims, _displaced(moves), 0, [], Outlook())
         if isinstance(room, EvictedRoom) and room.hosts_tried:
             progress.attempt, progress.hosts_tried = 0, room.hosts_tried
         elif not search.is_paused:
-            failure = self._never(request, search) if way is Way.AWAIT else room.failure()
+            failure = (
+                self._never(request, search.most_placed) if way is Way.AWAIT else room.failure()
+            )
             if progress.attempt and search.is_long:
                 progress.failure, self._progress[way] = failure, progress
             return failure
@@ -161,32 +236,28 @@ class Planner:
     def _room(self, request: Request, way: Way, progress: Paused) -> FreeRoom:
         parts = (self._cluster, self._ledger, self._holds, request)
         if way is not Way.EVICT:
-            return FreeRoom(*parts) if way is Way.FREE else AwaitedRoom(*parts)
+            return FreeRoom(*parts) if way is Way.FREE else AwaitedRoom(*parts, self.timeline)
         room = EvictedRoom(*parts, self._protections, self._table)
         room.hosts_tried = progress.hosts_tried
         return room
 
-    def _plan(
-        self, request: Request, way: Way, moves: list[Move], victims: list[TrackedPod], trial: Trial
-    ) -> Plan:
+    def _awaiting(self, request: Request, moves: list[Move], room: AwaitedRoom) -> Plan:
         gap = sum(move.gap for move in moves)
+        for quota, need in needs_of(request).items():
+            gap += sum(short / need[name] for name, short in quota.shortfall(need).items())
         awaited = list(dict.fromkeys(move.host for move in moves if move.gap or move.is_behind))
-        if way is Way.AWAIT:
-            trial.rewind(0)
-            moves = _within_quota([move for move in moves if not move.is_behind])
-            for quota, need in needs_of(request).items():
-                gap += sum(short / need[name] for name, short in quota.shortfall(need).items())
-        displaced = [pod for move in moves for pod in move.released if pod.hold]
-        return Plan({move.pod: move.host for move in moves}, victims, displaced, gap, awaited)
+        moves = [move for move in moves if not move.is_behind]
+        if room.quota_time == math.inf:
+            moves = _within_quota(moves)
+        hosts = _hosts(moves)
+        blockers = [pod for move in moves for pod in move.released if not pod.hold]
+        expected = outlook(self.timeline, request, hosts, blockers, self._holds.now)
+        return Plan(hosts, [], _displaced(moves), gap, awaited, expected)
 
-    def _never(self, request: Request, search: Search) -> Blocked:
+    def _never(self, request: Request, most_placed: int) -> Blocked:
         """Explain why no room can be awaited. What depends on other pods may change with them."""
         nodes, size = self._cluster.nodes, request.size
-        kinds = [
-            counting.Kind(fit, len(batch), counting.copies_by_node(fit, nodes.allocatable))
-            for batch in request.batches
-            if (fit := Fit(self._cluster, batch[0].spec))
-        ]
+        kinds = [counting.count(self._cluster, it, nodes.allocatable) for it in request.batches]
         if any(each.fit.pod.constraints.claims for each in kinds):
             return NO_ROOM
         most = sum(map(counting.placeable, kinds))
@@ -195,12 +266,20 @@ class Planner:
         beside_others = most == size and any(
             self._ledger.lasting.column("pods", nodes.size)[each.copies > 0].any() for each in kinds
         )
-        reason = NeverFits(most if most < size else search.most_placed, size, beside_others)
+        reason = NeverFits(most if most < size else most_placed, size, beside_others)
         return Blocked(reason, retry_on=(Change.NODES, Change.NODE_LABELS, Change.LASTING))
 
 
+def _hosts(moves: list[Move]) -> dict[TrackedPod, Host]:
+    return {move.pod: move.host for move in moves}
+
+
+def _displaced(moves: list[Move]) -> list[TrackedPod]:
+    return list(dict.fromkeys(pod for move in moves for pod in move.released if pod.hold))
+
+
 def _within_quota(moves: list[Move]) -> list[Move]:
-    """A node is held only for a member that has quota, or other queues would lose it in vain."""
+    """Until quota is known to come, a node held beyond it would be lost to others in vain."""
     taken: dict[object, Totals] = {}
     admitted = []
     for move in sorted(moves, key=lambda each: each.gap):

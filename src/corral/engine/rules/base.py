@@ -114,6 +114,10 @@ class PodFilter(Filter):
         """Name the node labels in each of whose values only one such pod can run."""
         return ()
 
+    def all_in_one(self) -> Iterable[str]:
+        """Name the node labels of which all such pods that come next must share one value."""
+        return ()
+
     def together(self) -> Iterable[AffinityTerm]:
         """Yield the terms that tie the pod to the zone, rack or node of other pods."""
         return ()

@@ -44,6 +44,12 @@ class PodAffinity(PodFilter):
                 lonely[0] = False
                 yield term, lonely[topology.codes]
 
+    def all_in_one(self) -> Iterator[str]:
+        terms, peers = self.pod.constraints.affinity, self.cluster.peers
+        is_first = not peers.count(tuple(term.pods for term in terms)).counts
+        if is_first and all(peers.matches(term.pods, self.pod) for term in terms):
+            yield from (term.topology_key for term in terms)
+
     def together(self) -> tuple[AffinityTerm, ...]:
         return self.pod.constraints.affinity
 

@@ -1,6 +1,7 @@
 """Every filter. To add one, write its file and list it here. Explanations follow this order."""
 
 from corral.engine.rules.base import NodeFilter, PodFilter
+from corral.engine.rules.maintenance import Maintenance
 from corral.engine.rules.node_affinity import NodeAffinity
 from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.pod_affinity import PodAffinity, PodAntiAffinity
@@ -18,6 +19,7 @@ from corral.engine.rules.volume_zone import VolumeZone
 NODE_FILTERS: tuple[type[NodeFilter], ...] = (Cordon, Taints, NodeAffinity, NodeFeatures)
 
 POD_FILTERS: tuple[type[PodFilter], ...] = (
+    Maintenance,
     HostPorts,
     VolumeAffinity,
     VolumeZone,

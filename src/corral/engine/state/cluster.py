@@ -1,6 +1,7 @@
 """Everything that filters read: the nodes, and what occupies them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from corral.engine.state.nodes.order import NodeOrder
@@ -8,6 +9,7 @@ from corral.engine.state.nodes.peers import Peers
 from corral.engine.state.nodes.ports import PortUse
 from corral.engine.state.nodes.table import Host, NodeTable
 from corral.engine.state.signals import Signals
+from corral.engine.state.timers import Timers
 from corral.model.pods import Pod
 
 Allocations = tuple[object, ...]
@@ -34,7 +36,10 @@ A = TypeVar("A", bound=Allocator)
 
 
 class Cluster:
-    def __init__(self) -> None:
+    def __init__(self, timers: Timers | None = None) -> None:
+        self.timers = timers or Timers()
+        self.duration: Callable[[Pod], float] = lambda pod: math.inf
+        """The seconds for which a pod would keep its room."""
         self.signals = Signals()
         self.nodes = NodeTable()
         self.order = NodeOrder(self.nodes)

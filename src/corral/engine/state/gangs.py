@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from enum import StrEnum
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -211,10 +211,23 @@ class Gang:
         return f"<gang {self.title} {self.phase}>"
 
 
+class Reach(NamedTuple):
+    """What a gang could want. Two gangs whose reaches meet are rivals."""
+
+    nodes: int = 0
+    """A bit for each row."""
+    maxima: frozenset[Quota] = frozenset()
+    basis: object = None
+    """The versions of the nodes, the queues and the request that it was worked out for."""
+
+    def meets(self, other: "Reach") -> bool:
+        return bool(self.nodes & other.nodes) or not self.maxima.isdisjoint(other.maxima)
+
+
 class GangRequest(Request):
     """The members and placeholders that a gang's minimum needs, and that have no room yet."""
 
-    __slots__ = ("_batches", "_places", "gang", "needs", "version")
+    __slots__ = ("_batches", "_places", "gang", "needs", "reach", "version")
 
     def __init__(self, gang: Gang, lead: TrackedPod) -> None:
         super().__init__(lead.spec, lead.serial)
@@ -223,6 +236,7 @@ class GangRequest(Request):
         self._places: dict[TrackedPod, tuple[list[TrackedPod], int]] = {}
         self.needs: dict[Quota, Totals] = {}
         """By quota. Members can be of different users, and a PodGroup's of any queue."""
+        self.reach = Reach()
         self.version = 0
 
     @property

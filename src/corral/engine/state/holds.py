@@ -11,19 +11,23 @@ Room that is *firm*, such as a binding in flight or a placeholder, is an ordinar
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
+from typing import NamedTuple
 
 from corral.engine.state.gangs import GangRequest, needs_of
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.observer import Observer
 from corral.engine.state.pods import Request, TrackedPod
+from corral.engine.state.predictor import kind_of
 from corral.engine.state.queues.guarantees import within_guarantee
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.rank import Precedence, compare, precedence
-from corral.engine.state.signals import Signals
+from corral.engine.state.runtimes import Source
+from corral.engine.state.signals import Change, Signals
+from corral.engine.state.timeline import End
 from corral.engine.state.timers import Due, Timers
 from corral.model.resources import Amounts, Totals, add
 
@@ -36,6 +40,27 @@ class Strength(Enum):
 
 
 SOFT, PROMISED = Strength
+
+
+class Outlook(NamedTuple):
+    """When a soft hold's room and quota should be free."""
+
+    start: float | None = None
+    """None if some pod in its way has no expected end."""
+    until: float = -math.inf
+    """The last known end that it awaits. What is lent until then does not delay it."""
+    awaited: Sequence[End] = ()
+    blockers: Sequence[TrackedPod] = ()
+    """Those that a rule of its members needs gone, whatever their size."""
+    unknown_on: Host | None = None
+
+
+class Loan(NamedTuple):
+    since: float
+    end: float
+    """When the borrower was expected to be gone."""
+    promised: float
+    """When the holder was expected to need the room."""
 
 
 class Hold:
@@ -56,17 +81,54 @@ class Hold:
         self.progressed_at = now
         self.awaited: list[Host] = []
         self.moves = 0
+        self.outlook = Outlook()
+        self.borrowers: dict[TrackedPod, Loan] = {}
+        self.overran: set[str] = set()
+        """The users whose pods have kept it waiting. They borrow no more of its time."""
+        self.has_slipped = False
+        """Some estimate that it relied on has proved too short."""
+        self.promised_start: float | None = None
+        """The first start that was expected of it."""
 
     @property
     def keeps_quota(self) -> bool:
         """A lone pod waits for quota in the line. A gang could never collect enough that way."""
         return isinstance(self.owner, GangRequest) or self.owner.claim is not None
 
+    @property
+    def can_spare(self) -> bool:
+        """Whether a pod that stays on one of its nodes can take nothing from it but room."""
+        rules = (batch[0].spec.constraints for batch in self.owner.batches)
+        is_wary = any(each.anti_affinity or each.spread for each in rules)
+        return self.outlook.start is not None and not (is_wary or self.has_slipped)
+
+    def trusts(self, pod: TrackedPod) -> bool:
+        """Time that a pod's overrun has added is not lent on the estimate that it has belied."""
+        if pod.submission.identity.user in self.overran:
+            return False
+        last = (it for it in self.outlook.awaited if it.when == self.outlook.until)
+        late = {kind_of(end.pod) for end in last if end.is_outlived and end.pod.tenant}
+        return not late or pod.spec.limit is not None or kind_of(pod) not in late
+
+    @property
+    def last_expected_end(self) -> float:
+        """An estimate that has been outlived gives no more hope."""
+        ends = (end.when for end in self.outlook.awaited if not end.is_outlived)
+        return max(ends, default=-math.inf)
+
+    @property
+    def on_course_until(self) -> float:
+        return max(self.progressed_at + ON_COURSE_FOR, self.last_expected_end + 1)
+
     def is_on_course(self, now: float) -> bool:
-        return now < self.progressed_at + ON_COURSE_FOR
+        return now < self.on_course_until
 
     def __repr__(self) -> str:
         return f"<{self.strength.name.lower()} hold of {self.owner}>"
+
+
+Lends = Callable[[Hold, Quota, Amounts], bool]
+"""Says whether a hold lends so much of a quota."""
 
 
 class Holds:
@@ -82,6 +144,8 @@ class Holds:
         self.reservations: dict[Hold, None] = {}
         """The soft holds of lone pods, which `corral.reservations.*` governs."""
         self.promised: dict[Hold, None] = {}
+        self.lenders: dict[Hold, None] = {}
+        """The soft holds that had a known time to wait, when they were last looked at."""
         self._soft: dict[Precedence, dict[Hold, None]] = {}
         """Grouped, so that a request need not be compared with each."""
         self.stalled: dict[Request, dict[Host, float]] = {}
@@ -130,9 +194,25 @@ class Holds:
                 self.drop(pod, keep_charge=keep_charges)
             self._unfile(hold)
             self._timers.cancel(Due.HOLD_EXPIRES, hold)
+            self._timers.cancel(Due.HOLD_DUE, hold)
+            self.lenders.pop(hold, None)
             self._signals.fire(hold)
+            self._signals.fired += (Change.TURN,) if isinstance(owner, GangRequest) else ()
             self._signals.fired += hold.needs if hold.keeps_quota else ()
             owner.hold = None
+
+    def expect(self, hold: Hold, outlook: Outlook) -> None:
+        hold.has_slipped |= outlook.until > (hold.outlook.start or math.inf) and any(
+            end.source is not Source.LIMIT for end in hold.outlook.awaited
+        )
+        hold.outlook, hold.promised_start = outlook, hold.promised_start or outlook.start
+        if outlook.until > self._timers.now:
+            self.lenders[hold] = None
+        else:
+            self.lenders.pop(hold, None)
+
+    def note_start(self, hold: Hold) -> None:
+        self._observer.holder_started(hold.promised_start, self._timers.now)
 
     def swap(self, old: TrackedPod, new: TrackedPod) -> None:
         """Give one member's place to an equal pod."""
@@ -166,10 +246,15 @@ class Holds:
         if hold.strength is PROMISED or hold.precedence is None:
             return request.is_daemon and not hold.owner.is_daemon
         lead, inner = compare(precedence(request), hold.precedence)
-        if lead := lead or self._is_entitled(request) - self._is_entitled(hold.owner) or inner:
+        if lead := lead or self.is_entitled(request) - self.is_entitled(hold.owner) or inner:
             return lead > 0
         own = request.hold
         return by_age and own is not None and _age(own) < _age(hold)
+
+    def rank_to_beat(self, hold: Hold) -> float:
+        if hold.strength is PROMISED or hold.precedence is None or hold.precedence.claim:
+            return 2.0**32
+        return hold.precedence.priority + 0.5 * self.is_entitled(hold.owner)
 
     def lesser(self, request: Request) -> list[Hold]:
         """Return the holds that give way to a request. Age alone takes no room from anybody."""
@@ -178,7 +263,7 @@ class Holds:
             found += (hold for hold in self.promised if not hold.owner.is_daemon)
         if not self._soft:
             return found
-        ours, is_entitled = precedence(request), self._is_entitled(request)
+        ours, is_entitled = precedence(request), self.is_entitled(request)
         for theirs, alike in self._soft.items():
             lead, inner = compare(ours, theirs)
             if lead > 0:
@@ -187,19 +272,23 @@ class Holds:
                 found += (
                     hold
                     for hold in alike
-                    if (is_entitled - self._is_entitled(hold.owner) or inner) > 0
+                    if (is_entitled - self.is_entitled(hold.owner) or inner) > 0
                 )
         if request.claim:  # A gang's lost members would take each other's room for ever.
             found = [hold for hold in found if hold.owner.claim != request.claim]
         return [hold for hold in found if hold is not request.hold]
 
-    def keeping(self, request: Request, quota: Quota, need: Amounts) -> Hold | None:
+    def keeping(
+        self, request: Request, quota: Quota, need: Amounts, lends: Lends | None = None
+    ) -> Hold | None:
         """Return a hold whose quota a request would take, and may not."""
         if not (quota.kept and quota.shortfall(need, quota.kept)):
             return None
         kept, lesser, first = Totals(), set(self.lesser(request)), None
         for hold in (hold for alike in self._soft.values() for hold in alike):
             if hold.keeps_quota and quota in hold.needs and hold not in lesser:
+                if lends and lends(hold, quota, need):
+                    continue
                 own = request.hold
                 if own is None or _age(hold) < _age(own) or not own.keeps_quota:
                     add(kept, hold.needs[quota])
@@ -212,7 +301,7 @@ class Holds:
             if (hold := pod.hold) is not None and is_holding(pod):
                 yield pod, hold
 
-    def _is_entitled(self, request: Request) -> bool:
+    def is_entitled(self, request: Request) -> bool:
         """What others hold in its queue counts as used, or small pods would starve a large one."""
         own = request.hold.needs if request.hold else {}
         return within_guarantee(request.owner.app.queue, request.spec.request, own)

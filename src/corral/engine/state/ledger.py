@@ -32,6 +32,10 @@ class Ledger:
         self.lasting = NodeSums()
         self.services = NodeSums()
         """What is used on each node by pods that are leaving, are lasting, or are services."""
+        self.held = NodeSums()
+        """What is charged to each node alone, mostly by soft holds."""
+        self.changed: dict[int, None] = {}
+        """The rows whose pods may now end at other times. The timeline empties it."""
         self.has_surprises = False
         """Usage may have risen without a decision of ours. Quota enforcement resets it."""
         self.effort = 0
@@ -80,6 +84,9 @@ class Ledger:
     def update(self, pod: TrackedPod, spec: Pod) -> None:
         """Swap in a newer version of a charged pod."""
         old, host, room_only, assumed = pod.spec, pod.place, pod.room_only, pod.allocations
+        if old.limit != spec.limit:
+            self._cluster.signals.fire(Change.EXPECTED_ENDS)
+        self.changed[host.row] = None
         if takes_the_same_place(old, spec):
             pod.spec = spec
             if not room_only:
@@ -114,7 +121,9 @@ class Ledger:
         if self.touched is not None:
             self.touched[pod] = None
         if pod.room_only:
+            self.held.shift(pod.place.row, pod.spec.request, sign)
             return
+        self.changed[pod.place.row] = None
         tenant, submission = pod.tenant, pod.spec.submission
         if pod.leaving or submission is None or submission.required_node or submission.service:
             sums = (

@@ -26,6 +26,9 @@ class Observer:
     def reservation_changed(self, pod: TrackedPod, host: Host, held: bool, now: float) -> None:
         pass
 
+    def holder_started(self, promised: float | None, now: float) -> None:
+        """A request with a soft hold has started. `promised` was its first expected start."""
+
     def application_moved(self, app: Application, now: float) -> None:
         """The last entry of `app.log` is new."""
 

@@ -5,20 +5,20 @@ run answers. Keys are digests, so the memory has a fixed size whatever users wri
 checkpoint of it names nobody.
 """
 
+import math
 import re
 from collections import OrderedDict
+from collections.abc import Hashable
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
 
 from corral.engine.state.pods import TrackedPod
-from corral.model.pods import NOBODY
+from corral.model.pods import Pod
 from corral.model.resources import Resources
 
 MAX_KEYS = 8000
 RUNS_KEPT = 2
-TOGETHER = 10.0
-"""An application's pods that start within so many seconds count as one run."""
 
 # A word of a name, without its number. What Kubernetes generates has no vowels, and never matches.
 _WORD = re.compile(r"(?<![a-z0-9])(?![b-df-hj-np-tv-xz24-9]{5})([a-z]+)[0-9]*(?![a-z0-9])")
@@ -29,9 +29,8 @@ Memory = dict[str, tuple[float, ...]]
 
 class _Entry(NamedTuple):
     figures: tuple[float, ...]
-    application: int = -1
-    started: float = 0.0
-    """These two identify the run that gave the last figure."""
+    since: float = -math.inf
+    """When the first run of the last figure ended. Those that had started by then count with it."""
 
 
 class Predictor:
@@ -54,9 +53,9 @@ class Predictor:
 
     def learn(self, pod: TrackedPod, started: float, seconds: float) -> None:
         for key in _keys(pod):
-            self._file(key, pod, started, seconds)
+            self._file(key, started, started + seconds, seconds)
         if hint := pod.submission.expected_runtime:
-            self._file(_hints_key(pod), pod, started, seconds / hint)
+            self._file(_hints_key(pod), started, started + seconds, seconds / hint)
         self.version += 1
 
     def memory(self) -> Memory:
@@ -68,15 +67,15 @@ class Predictor:
         merged = [each for each in older.items() if each[0] not in self._entries]
         self._entries = OrderedDict([*merged, *self._entries.items()][-MAX_KEYS:])
 
-    def _file(self, key: str, pod: TrackedPod, started: float, figure: float) -> None:
-        application, past = pod.owner.app.serial, self._entries.pop(key, None)
+    def _file(self, key: str, started: float, ended: float, figure: float) -> None:
+        past, since = self._entries.pop(key, None), ended
         if past is None:
             figures: tuple[float, ...] = (figure,)
-        elif past.application == application and abs(started - past.started) <= TOGETHER:
-            figures, started = (*past.figures[:-1], max(past.figures[-1], figure)), past.started
+        elif started < past.since:
+            figures, since = (*past.figures[:-1], max(past.figures[-1], figure)), past.since
         else:
             figures = (*past.figures, figure)[-RUNS_KEPT:]
-        self._entries[key] = _Entry(figures, application, started)
+        self._entries[key] = _Entry(figures, since)
         if len(self._entries) > MAX_KEYS:
             self._entries.popitem(last=False)
 
@@ -84,6 +83,21 @@ class Predictor:
 def name_pattern(name: str) -> str:
     """Return what a job's pods and its later runs share: `etl-20301231-x7k2p` gives `etl`."""
     return "-".join(_WORD.findall(name))
+
+
+def evidence_of_runtime(spec: Pod) -> Hashable:
+    """Pods of one user and size that agree in this are expected to run equally long."""
+    if spec.limit is not None:
+        return spec.limit + spec.grace
+    submission = spec.submission
+    assert submission is not None
+    name = name_pattern(spec.name)
+    return submission.expected_runtime or (name, submission.image, submission.service)
+
+
+def kind_of(pod: TrackedPod) -> str:
+    """Return what runs of the same program, user and size have in common."""
+    return _keys(pod)[0]
 
 
 def _keys(pod: TrackedPod) -> tuple[str, ...]:
@@ -103,9 +117,7 @@ def _digests(
     namespace: str, user: str, pattern: str, image: str, request: Resources, members: int
 ) -> tuple[str, ...]:
     program = (namespace, user, pattern, image.partition("@")[0].rpartition("/")[2].split(":")[0])
-    keys = [(*program, image, sorted(request.items()), members), program]
-    # Pods that name no user may be anybody's, so one of them says nothing about another program.
-    return tuple(map(_digest, keys if user == NOBODY else [*keys, (namespace, user)]))
+    return _digest((*program, image, sorted(request.items()), members)), _digest(program)
 
 
 def _hints_key(pod: TrackedPod) -> str:

@@ -5,10 +5,12 @@ being within a guarantee, priority behind a fence that both share, and the age o
 share plays no part, since it changes with every pod and would hand the room back and forth.
 """
 
+import math
 from itertools import takewhile
 from typing import NamedTuple
 
 from corral.engine.state.pods import Request
+from corral.engine.state.queues.guarantees import guarantors
 from corral.engine.state.queues.queue import Queue
 
 
@@ -33,6 +35,17 @@ def precedence(request: Request) -> Precedence:
     claim = tuple(-each for each in request.claim or ())  # The older gang's is the greater.
     unranked = [None, *takewhile(lambda each: not each.properties.sort_by_priority, lineage)][-1]
     return Precedence(request.is_daemon, claim, priority, tuple(reversed(fenced)), unranked)
+
+
+def rough_rank(request: Request) -> float:
+    """A request outranks a hold only if this is more than `Holds.rank_to_beat`."""
+    if request.is_daemon or request.claim:
+        return math.inf
+    ours = precedence(request)
+    may_be_entitled = bool(guarantors(request.owner.app.queue))
+    if may_be_entitled and ours.unranked:
+        return 2.0**31
+    return ours.priority + (0.75 if ours.fenced else 0.5 * may_be_entitled)
 
 
 def compare(ours: Precedence, theirs: Precedence) -> tuple[int, int]:

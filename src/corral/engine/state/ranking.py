@@ -1,5 +1,6 @@
 """A priority queue whose items can be re-keyed and removed."""
 
+from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, heapreplace
 from itertools import count
 from typing import Any, TypeVar
@@ -34,6 +35,17 @@ class Ranking(dict[T, tuple[Key, int, T]]):
 
     def ordered(self) -> list[T]:
         return [entry[2] for entry in sorted(self.values())]
+
+    def ascending(self) -> Iterator[T]:
+        """Like `ordered`, at a cost for each item that is taken. Change nothing meanwhile."""
+        heap = self._heap
+        frontier = [(heap[0], 0)] if heap else []
+        while frontier:
+            entry, index = heappop(frontier)
+            if self.get(entry[2]) is entry:
+                yield entry[2]
+            for child in range(2 * index + 1, min(2 * index + 3, len(heap))):
+                heappush(frontier, (heap[child], child))
 
     def set(self, item: T, key: Key) -> None:
         heap, old = self._heap, self.get(item)

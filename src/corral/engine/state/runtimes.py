@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from corral.config.values import Backfill
-from corral.engine.state.pods import BOUND, TrackedPod
+from corral.engine.state.pods import BOUND, Request, TrackedPod
 from corral.engine.state.predictor import Predictor
 from corral.engine.state.settings import Settings
 from corral.model.pods import Phase, Pod
@@ -13,6 +13,7 @@ from corral.model.pods import Phase, Pod
 EXTENSION = 2.0
 """A pod that has outlived its estimate is expected to run for this many times its age."""
 SHORTEST_RUN = 1.0
+_STEP = 1.05
 
 
 class Source(StrEnum):
@@ -60,6 +61,8 @@ class Runtimes:
         """
         if pod.spec.deleted_at is not None:
             return pod.spec.deleted_at, Source.LIMIT
+        if pod.leaving:
+            return now + pod.spec.grace, Source.HINT  # It is about to be evicted.
         started = _start_of(pod) if pod.state is BOUND else now
         if (bound := self.bound(pod)) is not None:
             return started + bound, Source.LIMIT
@@ -67,6 +70,24 @@ class Runtimes:
         if started + seconds <= now:
             seconds = EXTENSION * (now - started)
         return started + seconds, source
+
+    def overrun_step(self, pod: TrackedPod, now: float) -> tuple[float, float] | None:
+        """For a pod past its estimate: when that was last extended, and when it next will be."""
+        if pod.runtime is None or pod.spec.limit is not None or pod.leaving:
+            return None
+        started, seconds = _start_of(pod), pod.runtime.seconds
+        if now < started + seconds:
+            return None
+        age = seconds * _STEP ** math.floor(math.log(max((now - started) / seconds, 1), _STEP))
+        return started + age, started + age * _STEP
+
+    def duration(self, pod: TrackedPod) -> Runtime:
+        """Return how long others must allow for a pod. A limit outranks any estimate."""
+        bound = self.bound(pod)
+        return self._estimate(pod) if bound is None else Runtime(bound, Source.LIMIT)
+
+    def duration_of(self, request: Request) -> float:
+        return max((self.duration(batch[0]).seconds for batch in request.batches), default=math.inf)
 
     def note_start(self, pod: TrackedPod, now: float) -> None:
         """Fix a bound pod's estimate, so that other pods' ends do not move it."""

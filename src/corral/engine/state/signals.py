@@ -18,6 +18,11 @@ class Change(Enum):
     NAMESPACE_LABELS = auto()
     DEPARTURES = auto()
     """A pod that was expected to leave will not, or not soon."""
+    EXPECTED_ENDS = auto()
+    """A pod with a limit or a hint has ended early, or now will."""
+    MAINTENANCE = auto()
+    TURN = auto()
+    """A gang's hold has ended."""
     LASTING = auto()
     """A pod whose room is never awaited, such as another scheduler's, has left after all."""
 

@@ -23,6 +23,7 @@ class Due(IntEnum):
     REASONS_REFRESHED = auto()
     OVERTAKING_REVIEWED = auto()
     HOLD_EXPIRES = auto()
+    HOLD_DUE = auto()
     NOMINATION_EXPIRES = auto()
     VACANCY_EXPIRES = auto()
     PREEMPTION_RETRIED = auto()

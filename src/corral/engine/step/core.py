@@ -1,5 +1,6 @@
 """Builds the engine's parts, gives each what it needs, and runs one step."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.provisioner import Provisioner
 from corral.engine.execute.statuses import Statuses
 from corral.engine.explain.evidence import Evidence
+from corral.engine.explain.forecast import Forecaster
 from corral.engine.explain.reporter import Reporter
 from corral.engine.line.line import Line
 from corral.engine.line.overtaking import Overtaking
@@ -34,6 +36,7 @@ from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.settings import Settings
+from corral.engine.state.timeline import Timeline
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.admission import Admission
 from corral.engine.step.dispatcher import Dispatcher
@@ -41,6 +44,7 @@ from corral.engine.step.gang_requests import GangRequests
 from corral.engine.step.gangs import Gangs
 from corral.engine.step.intake import Intake
 from corral.engine.step.inventory import Inventory
+from corral.engine.step.lending import Lending
 from corral.engine.step.membership import Membership
 from corral.engine.step.nominations import Nominations
 from corral.engine.step.over_quota import QuotaEnforcer
@@ -53,6 +57,7 @@ from corral.engine.step.runs import Runs
 from corral.engine.step.turns import Turns
 from corral.engine.step.vacancies import Vacancies
 from corral.engine.step.waiting import Waiting
+from corral.model.pods import Pod
 from corral.model.policies import Namespace
 
 TIMERS_PER_STEP = 1000
@@ -68,7 +73,7 @@ class Core:
         self.observer = observer
         self.settings = settings = Settings()
         self.timers = timers = Timers()
-        self.cluster = cluster = Cluster()
+        self.cluster = cluster = Cluster(timers)
         nodes, signals = cluster.nodes, cluster.signals
         self.storage = Storage(nodes, signals)
         cluster.allocators = (self.storage,)
@@ -84,7 +89,11 @@ class Core:
 
         # Planning, and who is next.
         self.victims = VictimTable(nodes, ledger, protections)
-        self.planner = planner = Planner(cluster, ledger, holds, protections, self.victims)
+        self.timeline = Timeline(nodes, ledger, self.runtimes, timers)
+        self.planner = planner = Planner(
+            cluster, ledger, holds, protections, self.victims, self.timeline
+        )
+        cluster.duration = self._duration
         self.parking = parking = Parking(cluster, holds, timers)
         self.line = line = Line(tree.root, cluster, ledger, lifecycle, parking, timers)
         self.overtaking = Overtaking(line, parking, holds, timers)
@@ -110,7 +119,12 @@ class Core:
         )  # fmt: skip
 
         # Deciding.
-        waiting = Waiting(cluster, line)
+        waiting = Waiting(cluster, holds, self.runtimes, line)
+        self.pod_groups, runs = PodGroups(declarations, roster), Runs()
+        lending = Lending(
+            holds, self.runtimes, settings, timers, planner, line, parking, disposal,
+            self.pod_groups,
+        )  # fmt: skip
         deciding = (
             cluster,
             ledger,
@@ -124,10 +138,11 @@ class Core:
             disposal,
         )
         self.preempting = Preempting(*deciding)
-        self.turns = Turns(*deciding)
-        self.reserving = Reserving(nodes, holds, settings, timers, planner, line, parking, binder)
+        self.turns = Turns(*deciding, lending)
+        self.reserving = Reserving(
+            nodes, holds, settings, timers, planner, line, parking, binder, lending
+        )
         self.nominations = Nominations(nodes, holds, lifecycle, timers)
-        self.pod_groups, runs = PodGroups(declarations, roster), Runs()
         self.gangs = Gangs(
             lifecycle, roster, settings, timers, binder, disposal, placeholders, self.pod_groups,
             runs, GangRequests(cluster, holds, timers, line, binder), self.turns,
@@ -137,7 +152,7 @@ class Core:
             cluster, ledger, holds, planner, line, parking, self.overtaking, binder, waiting,
             self.preempting, self.reserving, self.turns,
             Replacement(cluster, ledger, holds, planner, binder, disposal, waiting),
-            self.nominations, self.gangs,
+            self.nominations, self.gangs, lending,
         )  # fmt: skip
         self.enforcer = QuotaEnforcer(tree, ledger, protections, settings, timers, disposal)
 
@@ -162,6 +177,7 @@ class Core:
             cluster, tree, ledger, holds, settings, timers,
             planner, line, binder, declarations, self.admission.arrivals,
         )  # fmt: skip
+        self.forecaster = Forecaster(self.evidence)
         self.reporter = Reporter(self.evidence, parking, statuses, placeholders)
 
         self.handlers = self._event_handlers()
@@ -253,6 +269,7 @@ class Core:
             Due.REASONS_REFRESHED: lambda _: self.reporter.refresh(),
             Due.OVERTAKING_REVIEWED: self._review_overtaking,
             Due.HOLD_EXPIRES: self._expire,
+            Due.HOLD_DUE: lambda hold: self.line.wake([hold.owner]),
             Due.NOMINATION_EXPIRES: self.nominations.forget,
             Due.VACANCY_EXPIRES: lambda it: self.disposal.drop(it, "no replacement came"),
             Due.PREEMPTION_RETRIED: lambda _: self.preempting.retry(),
@@ -294,6 +311,12 @@ class Core:
             self.lifecycle.close(app)
         elif app.gang is not None and not any(it.vacancies for it in app.gang.all_roles):
             self.gangs.disband(app.gang, "its application has completed")
+
+    def _duration(self, spec: Pod) -> float:
+        """A placeholder that does not exist yet is judged by the pod that declared it."""
+        pods, owner = self.lifecycle.pods, spec.submission and spec.submission.owner_pod
+        pod = pods.get(spec.uid) or pods.get(owner or "")
+        return self.runtimes.duration(pod).seconds if pod else math.inf
 
     def _review_overtaking(self, _: None) -> None:
         self.reserving.review()

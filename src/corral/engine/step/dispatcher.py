@@ -18,10 +18,11 @@ from corral.engine.reasons import HeldQuota, NoQuota, NoRoom
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest, Vacancy
-from corral.engine.state.holds import PROMISED, Holds
+from corral.engine.state.holds import PROMISED, SOFT, Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.pods import HELD, Request, TrackedPod
 from corral.engine.step.gangs import Gangs
+from corral.engine.step.lending import Lending
 from corral.engine.step.nominations import Nominations
 from corral.engine.step.preempting import Preempting
 from corral.engine.step.replacement import Replacement
@@ -31,6 +32,8 @@ from corral.engine.step.waiting import Waiting
 
 EFFORT_PER_STEP = 256
 """In ordinary placements, which take about 50 µs each."""
+HOSTS_PER_STEP = 256
+"""The timeline may lag by so many, which keeps both plans and forecasts short."""
 
 
 @dataclass(eq=False)
@@ -50,6 +53,7 @@ class Dispatcher:
     replacement: Replacement
     nominations: Nominations
     gangs: Gangs
+    lending: Lending
 
     def run(self) -> bool:
         """Decide for one step. Return whether there is more to decide at once."""
@@ -66,8 +70,12 @@ class Dispatcher:
                     return True
                 self.planner.finish()
                 self.settle_displaced()
-            elif not self.parking.busy:
+            elif self.parking.busy:
+                pass
+            elif not self.parking.may_lend:
                 return False
+            elif self._lend() is not None:
+                return True
             ledger.effort += 1
         return True
 
@@ -84,6 +92,16 @@ class Dispatcher:
             else:
                 self.holds.drop(pod)
                 self.line.wake([hold.owner])
+
+    def _lend(self) -> Paused | None:
+        self.ledger.effort += 4
+        if isinstance(borrower := self.lending.lend(), Paused):
+            return borrower
+        if borrower is not None:
+            self._start(borrower)
+        self.planner.finish()
+        self.settle_displaced()
+        return None
 
     def _attempt(self, lane: Lane) -> Paused | None:
         request, fit = lane.head, None
@@ -107,8 +125,7 @@ class Dispatcher:
     def _start(self, request: Request) -> None:
         """Move on with a request that is charged to room which nobody else uses."""
         if self.holds.all or self.holds.stalled:
-            for host in request.hold.members.values() if request.hold else ():
-                host.last_departure = -math.inf  # Those that came and went say nothing of this one.
+            self._note_start(request)
             self.binder.end_hold(request, keep_charges=True)
             self.holds.stalled.pop(request, None)
         if isinstance(request, GangRequest):
@@ -126,8 +143,19 @@ class Dispatcher:
         else:
             self.binder.start(request)
 
+    def _note_start(self, request: Request) -> None:
+        if (hold := request.hold) is not None and hold.strength is SOFT:
+            self.holds.note_start(hold)
+            # The pods that came and went on these nodes say nothing of this one.
+            rows = [host.row for host in hold.members.values()]
+            self.cluster.nodes.last_departure[rows] = -math.inf
+        self.lending.note_start(request)
+
     def _wait(self, lane: Lane, request: Request, blocked: Blocked) -> Paused | None:
         self.ledger.effort += 2
+        timeline = self.planner.timeline
+        if len(self.ledger.changed) > HOSTS_PER_STEP and timeline.catch_up(HOSTS_PER_STEP):
+            return Paused(request)
         lacks_room = isinstance(blocked.reason, NoRoom | NoQuota | HeldQuota)
         if request.hold is not None and request.hold.strength is PROMISED:
             if lacks_room and self.preempting.is_due(request.hold):

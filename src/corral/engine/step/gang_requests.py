@@ -110,7 +110,8 @@ class GangRequests:
         for pod in pods:
             spec = pod.spec
             likeness = self.cluster.peers.likeness(spec), matches(spec.labels)
-            kind = (spec.request, spec.constraints, pod.owner.account, likeness)
+            times = spec.limit, pod.submission.expected_runtime
+            kind = (spec.request, spec.constraints, pod.owner.account, likeness, times)
             batches.setdefault(kind, []).append(pod)
         return list(batches.values())
 

@@ -23,7 +23,7 @@ from corral.engine.plan.outcomes import Blocked
 from corral.engine.reasons import MembersAbsent, Reason
 from corral.engine.state.applications import AppState
 from corral.engine.state.gangs import Gang, GangRequest, Phase, Roster
-from corral.engine.state.holds import ON_COURSE_FOR, SOFT
+from corral.engine.state.holds import SOFT
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import BINDING, BOUND, HELD, WAITING, TrackedPod
 from corral.engine.state.settings import Settings
@@ -110,7 +110,7 @@ class Gangs:
         elif hold is not None and gang.written_timeout is None:
             self.turns.review(hold)
             if hold.owner.hold is hold and hold.is_on_course(self.timers.now):
-                self.timers.set(Due.GANG_TIMES_OUT, gang, hold.progressed_at + ON_COURSE_FOR)
+                self.timers.set(Due.GANG_TIMES_OUT, gang, hold.on_course_until)
                 return
         outbox = self.binder.outbox
         if unused := sum(not each.virtual for each in gang.placeholders()):

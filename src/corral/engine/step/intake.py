@@ -114,6 +114,7 @@ class Intake:
     def _update_unbound(self, pod: TrackedPod, spec: Pod) -> None:
         old = pod.spec
         unchanged = takes_the_same_place(old, spec) and old.submission == spec.submission
+        unchanged &= pod.state is not WAITING or old.limit == spec.limit
         if pod.state is NEW or pod.state is DISMISSED:
             pod.spec = spec
             if old.gated and not spec.gated:

@@ -137,6 +137,8 @@ class Inventory:
             signals.fire(Change.NODE_LABELS)
             for key in sorted({key for key, _ in before.labels.items() ^ node.labels.items()}):
                 signals.fire(node_label(key))
+        if before and node and before.goes_away != node.goes_away:
+            signals.fire(Change.MAINTENANCE)
         if before is None or node is None or _shape(before) != _shape(node):
             signals.fire(Change.NODES)
             self.parking.reconsider(host)
@@ -162,4 +164,4 @@ def _tags(namespace: Namespace | None) -> object:
 
 
 def _shape(node: Node) -> object:
-    return node.allocatable, node.taints, node.cordoned, node.features
+    return node.allocatable, node.taints, node.cordoned, node.features, node.goes_away

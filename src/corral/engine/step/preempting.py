@@ -13,6 +13,7 @@ from corral.engine.execute.statuses import UNSCHEDULABLE
 from corral.engine.line.lanes import Lane, Wait
 from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
+from corral.engine.line.waitlist import Want
 from corral.engine.plan import laws
 from corral.engine.plan.outcomes import Blocked, Paused, Plan, Way
 from corral.engine.plan.planner import Planner
@@ -101,7 +102,7 @@ class Preempting:
             self.binder.statuses.tell(pod, Condition(UNSCHEDULABLE, message), pod.place.name)
         useful, own_topics = Fit(self.cluster, pods[0].spec).prospects()
         wait = Wait(AwaitsVictims(), tuple(dict.fromkeys((*topics, *own_topics))), on_room=True)
-        self.line.park(lane, wait, pods[0].spec.request, useful)
+        self.line.park(lane, wait, Want(pods[0].spec.request, useful))
 
     def watch_for_change(self) -> None:
         """Usage anywhere can make preemption lawful, so the thwarted are retried by the clock."""

@@ -1,5 +1,6 @@
 """When a lone pod holds a node: once it is overtaken, or at once if its running gang needs it."""
 
+import math
 from dataclasses import dataclass
 
 from corral.engine.execute.binder import Binder
@@ -14,6 +15,7 @@ from corral.engine.state.nodes.table import NodeTable
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
+from corral.engine.step.lending import Lending
 
 MAX_SHARE_OF_NODES = 0.25
 _HOPELESS_FOR = 30.0
@@ -30,6 +32,7 @@ class Reserving:
     line: Line
     parking: Parking
     binder: Binder
+    lending: Lending
 
     def attempt(self, lane: Lane, pod: TrackedPod, blocked: Blocked) -> Blocked | None:
         """Take, keep or end a pod's hold. Return what it is to wait for, or None to try it anew."""
@@ -47,7 +50,9 @@ class Reserving:
         elif pod.hold is not None and not lacks_node:
             self.end(pod.hold)
             return None
-        elif is_overtaken and lacks_node and pod.hold is None:
+        elif pod.hold is not None:
+            self._improve(lane, pod, pod.hold)
+        elif is_overtaken and lacks_node:
             self._reserve(lane, pod)
         return blocked
 
@@ -57,6 +62,9 @@ class Reserving:
 
     def expire(self, hold: Hold) -> None:
         """End a hold that has lasted too long. Its pod tries other nodes first from now on."""
+        if (when := hold.last_expected_end + 1) > self.timers.now:
+            self.timers.set(Due.HOLD_EXPIRES, hold, when)
+            return
         tried = {**self.holds.stalled.get(hold.owner, {})}
         tried.update(dict.fromkeys(hold.members.values(), float("inf")))
         self.end(hold)
@@ -67,6 +75,13 @@ class Reserving:
         for hold in list(self.holds.reservations):
             if not self.settings.options.reservations or self.planner.barred(hold.owner):
                 self.end(hold)
+
+    def _improve(self, lane: Lane, pod: TrackedPod, hold: Hold) -> None:
+        """Move a reservation only to a node that is known to be free sooner."""
+        self.lending.retime(hold)
+        plan, start = self.planner.plan(pod, Way.AWAIT), hold.outlook.start or math.inf
+        if isinstance(plan, Plan) and (plan.outlook.start or math.inf) < start:
+            self._hold(lane, pod, plan)
 
     def _is_needed(self, pod: TrackedPod) -> bool:
         """Of a role's waiting members, only as many hold room as it lacks."""
@@ -101,6 +116,7 @@ class Reserving:
         hold = self.holds.take(pod, SOFT, plan.hosts)
         when = self.timers.now + self.settings.options.reservation_timeout
         self.timers.start(Due.HOLD_EXPIRES, hold, when)
+        self.lending.expect(hold, plan.outlook)
         for host in plan.hosts.values() if is_moving else ():
             self.parking.offer(host)
         self.parking.hear()  # Before it parks, or the room that it has left would wake it again.

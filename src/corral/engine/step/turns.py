@@ -6,6 +6,7 @@ maximum never hold at the same time, so they cannot deadlock; and a gang that co
 if every pod ended holds nothing.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
@@ -19,22 +20,28 @@ from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
 from corral.engine.plan.outcomes import Blocked, Paused, Plan, Way
 from corral.engine.plan.planner import Planner
+from corral.engine.plan.search import SMALL_REQUEST
 from corral.engine.reasons import BehindGang, HeldQuota, NoQuota, NoRoom, Reason
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
-from corral.engine.state.gangs import Gang, GangRequest
+from corral.engine.state.gangs import Gang, GangRequest, Reach
 from corral.engine.state.holds import ON_COURSE_FOR, SOFT, Hold, Holds
 from corral.engine.state.ledger import Ledger
-from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import BINDING, BOUND, TrackedPod
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
+from corral.engine.step.lending import Lending
 
 MAX_MOVES = 3
 """How often a hold that is off course may try other nodes, without any progress in between."""
-_CHEAP_EFFORT = 200
-_REST_PER_EFFORT = 1e-3
-"""A large gang is planned again only after some twenty times as long as its plan took."""
+_LARGE = 200
+_REST_PER_MEMBER = 1e-3
+_REST_PER_SEARCHED = 0.25
+"""Seconds for each member, before a large gang that needs a search looks for better nodes."""
+_FEW_WAITING = 16
+_ANOTHER_GANG = "another gang"
+"""Naming it to many gangs would have all their pods' conditions rewritten at each turn."""
 
 
 @dataclass(eq=False)
@@ -49,6 +56,8 @@ class Turns:
     parking: Parking
     binder: Binder
     disposal: Disposal
+    lending: Lending
+    _held_for: WeakKeyDictionary[Gang, object] = field(default_factory=WeakKeyDictionary)
     _possible: WeakKeyDictionary[Gang, object] = field(default_factory=WeakKeyDictionary)
     """The state of the nodes and queues in which each gang was last seen to have a plan."""
 
@@ -62,6 +71,8 @@ class Turns:
             lane.is_overtaken = False
             is_plain = isinstance(outcome.reason, NoRoom | NoQuota | HeldQuota)
             self._note(gang, None if is_plain else outcome.reason)
+            if not is_plain or self.timers.now < gang.rest_until:
+                self.parking.succession.pass_on(lane)
             request.urgent = request.hold is not None or request.claim is not None
         return outcome
 
@@ -99,22 +110,23 @@ class Turns:
             self.holds.stalled.setdefault(request, {}).update(dict.fromkeys(hold.awaited, now))
             while isinstance(plan := self.planner.plan(request, Way.AWAIT), Paused):
                 self.ledger.effort = 0
+            departures = self.cluster.nodes.last_departure
             fresh = (
                 [it for it in plan.awaited if it not in hold.awaited]
                 if isinstance(plan, Plan)
                 else []
             )
-            if fresh and all(host.last_departure > now - ON_COURSE_FOR for host in fresh):
+            if fresh and all(departures[host.row] > now - ON_COURSE_FOR for host in fresh):
                 assert isinstance(plan, Plan)
                 moves = hold.moves + 1
                 self._take(request, plan)
                 hold.moves, hold.gap, hold.progressed_at = moves, plan.gap, now
                 self.line.wake([request])
-        expiry = hold.progressed_at + max(self.settings.options.reservation_timeout, ON_COURSE_FOR)
-        if now >= expiry:
+        patience = max(self.settings.options.reservation_timeout, request.gang.written_timeout or 0)
+        on_course_until = hold.on_course_until
+        if now >= (expiry := on_course_until + max(0, patience - ON_COURSE_FOR)):
             self.rest(request.gang, ON_COURSE_FOR)
         else:
-            on_course_until = hold.progressed_at + ON_COURSE_FOR
             self.timers.set(
                 Due.HOLD_EXPIRES, hold, on_course_until if now < on_course_until else expiry
             )
@@ -128,15 +140,17 @@ class Turns:
             return blocked
         if now < (until := max(gang.rest_until, lane.hold_after if request.hold else 0)):
             self.timers.set(Due.GANG_RETRIED, gang, until)
-            return blocked
+            if (hold := request.hold) is None:
+                return blocked
+            self.lending.retime(hold)
+            return blocked._replace(retry_on=(*blocked.retry_on, *hold.awaited))
         rivals = [it for it in self.holds.of_gangs if self._is_rival(request, it)]
         ahead = next(
             (it for it in rivals if not self.holds.outranks(request, it, by_age=True)), None
         )
-        basis = (self.cluster.nodes.version, self.settings.version, request.version)
+        basis = self._reach(request).basis
         wants_turn = ahead is None and self._has_earned_turn(lane, request, blocked)
         if wants_turn or self._possible.get(gang) != basis:
-            effort = self.ledger.effort
             plan = self.planner.plan(request, Way.AWAIT)
             if isinstance(plan, Paused):
                 return plan
@@ -144,16 +158,23 @@ class Turns:
                 return self._without_plan(request, blocked, plan)
             self._possible[gang] = basis
             if wants_turn:
-                if request.size > _CHEAP_EFFORT:
-                    spent = max(request.size, self.ledger.effort - effort)
-                    lane.hold_after = now + spent * _REST_PER_EFFORT
+                lane.hold_after = now + self._rest(request)
                 return self._take_turn(request, plan, rivals, blocked)
         self.step_back(gang)
         if ahead is None:
             return blocked
         self.stop_clock(gang)
         assert isinstance(ahead.owner, GangRequest)
-        return Blocked(BehindGang(ahead.owner.gang.title), blocked.quota, (ahead,))
+        return Blocked(self._behind(ahead.owner), blocked.quota)
+
+    def _behind(self, holder: GangRequest) -> BehindGang:
+        is_crowded = len(self.parking.succession.waiting) > _FEW_WAITING
+        return BehindGang(_ANOTHER_GANG if is_crowded else holder.gang.title)
+
+    def _rest(self, request: GangRequest) -> float:
+        if (size := request.size) > SMALL_REQUEST and not self.planner.plain_fit(request):
+            return size * _REST_PER_SEARCHED
+        return size * _REST_PER_MEMBER if size > _LARGE else 0
 
     def _without_plan(self, request: GangRequest, blocked: Blocked, failure: Blocked) -> Blocked:
         gang = request.gang
@@ -185,15 +206,34 @@ class Turns:
             self.stop_clock(rival.owner.gang)
             self.step_back(rival.owner.gang)
             self.line.wake([rival.owner])
-        hold = self._take(request, plan)
+        if request.hold is None:
+            reason, reach = self._behind(request), self._reach(request)
+            for lane, other in self.parking.succession.waiting.items():
+                if other.gang.obstacle != reason and reach.meets(other.reach):
+                    self._note(other.gang, reason)
+                    self.line.unreported[lane] = None
+        hold = self._take(request, self._no_later(request, plan))
         if plan.gap < hold.gap - 1e-6:
             hold.gap, hold.progressed_at, hold.moves = plan.gap, self.timers.now, 0
-        self.timers.set(
-            Due.HOLD_EXPIRES, hold, max(hold.progressed_at + ON_COURSE_FOR, self.timers.now)
-        )
+        self.timers.set(Due.HOLD_EXPIRES, hold, max(hold.on_course_until, self.timers.now))
         if gang.deadline is None and not gang.has_run and self._one_member_fits(request):
             self.start_clock(gang)
         return blocked._replace(retry_on=(*blocked.retry_on, *plan.awaited))
+
+    def _no_later(self, request: GangRequest, plan: Plan) -> Plan:
+        """A search can miss the plan that it found before, so a new one must not be later."""
+        hold, before = request.hold, self._held_for.get(request.gang)
+        self._held_for[request.gang] = request.reach.basis
+        if hold is None or hold.outlook.start is None or before != request.reach.basis:
+            return plan
+        if (plan.outlook.start or math.inf) <= hold.outlook.start:
+            return plan
+        self.lending.retime(hold)
+        if (hold.outlook.start or math.inf) >= (plan.outlook.start or math.inf):
+            return plan
+        if self.planner.plain_fit(request) is not None or hold.has_slipped or not hold.can_spare:
+            return plan
+        return Plan(dict(hold.members), [], [], plan.gap, hold.awaited, hold.outlook)
 
     def _take(self, request: GangRequest, plan: Plan) -> Hold:
         before = dict(request.hold.members) if request.hold else {}
@@ -203,6 +243,7 @@ class Turns:
         hosts = _keep_places(request, before, plan.hosts)
         hold = self.holds.take(request, SOFT, hosts)
         hold.awaited = plan.awaited
+        self.lending.expect(hold, plan.outlook)
         for host in dict.fromkeys(
             host for pod, host in hosts.items() if before.get(pod) is not host
         ):
@@ -214,20 +255,24 @@ class Turns:
         other = hold.owner
         if other is request or hold.strength is not SOFT or not isinstance(other, GangRequest):
             return False
-        shares_a_maximum = any(quota.max and quota in other.needs for quota in request.needs)
-        return shares_a_maximum or bool((self._reach(request) & self._reach(other)).any())
+        return self._reach(request).meets(self._reach(other))
 
-    def _reach(self, request: GangRequest) -> Mask:
-        """Return the nodes that any of a gang's pods could use."""
-        mask = np.zeros(self.cluster.nodes.size, dtype=np.bool_)
-        for batch in request.batches:
-            mask |= Fit(self.cluster, batch[0].spec).passing()
-        return mask
+    def _reach(self, request: GangRequest) -> Reach:
+        basis = (self.cluster.nodes.version, self.settings.version, request.version)
+        if request.reach.basis != basis:
+            mask = np.zeros(self.cluster.nodes.size, dtype=np.bool_)
+            for batch in request.batches:
+                mask |= Fit(self.cluster, batch[0].spec).passing()
+            nodes = int.from_bytes(np.packbits(mask, bitorder="little").tobytes(), "little")
+            request.reach = Reach(nodes, frozenset(it for it in request.needs if it.max), basis)
+        return request.reach
 
     def _one_member_fits(self, request: GangRequest) -> bool:
         gang = request.gang
         if any(each.host and not each.hold for each in gang.placeholders()):
             return True
+        if not self.planner.might_fit(request, 1):
+            return False
         with self.planner.without_hold(request):
             return any(self.planner.has_room_for(request, batch[0]) for batch in request.batches)
 

@@ -38,7 +38,7 @@ MAX_CACHED_MASKS = 2048
 class Host:
     """A node's name, and what is charged there."""
 
-    __slots__ = ("allocatable", "last_departure", "name", "node", "pods", "row", "used")
+    __slots__ = ("allocatable", "name", "node", "pods", "row", "used")
 
     def __init__(self, name: str, row: int) -> None:
         self.name = name
@@ -47,7 +47,6 @@ class Host:
         self.allocatable: Amounts = EMPTY
         self.used: Totals = {}
         self.pods: dict[TrackedPod, None] = {}
-        self.last_departure = -math.inf
 
     def free(self, resource: str) -> int:
         return self.allocatable.get(resource, 0) - self.used.get(resource, 0)
@@ -75,6 +74,9 @@ class NodeTable:
         self.count = 0
         self.capacity: Totals = {}
         self.present: Mask = np.zeros(0, dtype=np.bool_)
+        self.last_departure: NDArray[np.float64] = np.zeros(0)
+        self.going: dict[Host, float] = {}
+        """The nodes that are due for maintenance, and when."""
         self.version = 0
         """Counts the changes to nodes, as opposed to what is charged on them."""
         self.shifted: dict[Host, None] = {}
@@ -116,6 +118,9 @@ class NodeTable:
         add(self.capacity, before, -1)
         add(self.capacity, host.allocatable)
         self.present[host.row] = node is not None
+        self.going.pop(host, None)
+        if node is not None and node.goes_away is not None:
+            self.going[host] = node.goes_away
         for resource in {**before, **host.allocatable}:
             if resource not in self.capacity:
                 self._free.pop(resource, None)
@@ -150,6 +155,14 @@ class NodeTable:
 
     def allocatable(self, resource: str) -> Column:
         return self._allocatable.get(resource, self._zeros)
+
+    def goes_away(self) -> NDArray[np.float64]:
+        def build() -> NDArray[np.float64]:
+            times = np.full(self.size, math.inf)
+            times[[host.row for host in self.going]] = list(self.going.values())
+            return times
+
+        return self.cached("goes away", build)
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Remember a mask, or something as small, until a node changes. Never modify it."""
@@ -214,6 +227,7 @@ class NodeTable:
         extra = 8 * (self.size // 64 + 1)
         self.size += extra
         self.present = np.pad(self.present, (0, extra))
+        self.last_departure = np.pad(self.last_departure, (0, extra), constant_values=-math.inf)
         self._zeros = np.zeros(self.size, dtype=np.int64)
         for columns in (self._free, self._allocatable):
             for resource, column in columns.items():
