@@ -51,12 +51,13 @@ def placement():
 
 
 def surroundings():
-    """Three nodes, on which another queue's pods borrow room under a budget."""
+    """Nodes on which another queue's pods borrow room under a budget."""
     nodes = [
         m.node(f"n{n}", resources={GPU: 2}, labels={ZONE: "a", "cores": "4"}) for n in range(3)
     ]
     nodes[2]["spec"]["taints"] = [{"key": "spot", "value": "1", "effect": "NoExecute"}]
-    nodes[1]["metadata"]["annotations"] = {"corral.io/maintenance-at": NOON}
+    nodes.append(m.node("leaving", labels={ZONE: "a", "cores": "4"}, cpu=2))
+    nodes[3]["metadata"]["annotations"] = {"corral.io/maintenance-at": NOON}
     limits = {
         f"{Y}namespace.quota": {"cpu": "20", "memory": "64Gi"},
         f"{Y}namespace.guaranteed": {"cpu": 8},
