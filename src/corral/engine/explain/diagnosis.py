@@ -4,7 +4,7 @@ from corral.engine.explain import wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding, obstructed
 from corral.engine.explain.gangs import held_back, undeclared
-from corral.engine.explain.holders import HeldRoom, held_quota, held_room
+from corral.engine.explain.holders import held_quota, held_room
 from corral.engine.explain.limits import no_quota, no_slot
 from corral.engine.explain.nodes import no_node, survey_nodes
 from corral.engine.explain.report import Cause
@@ -139,8 +139,8 @@ def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
                 return obstructed(reason)
             case NoSlot() if barred and barred.quota:
                 return no_slot(barred.quota)
-            case HeldQuota(limit, holder):
-                return held_quota(limit, holder)
+            case HeldQuota() if barred:
+                return held_quota(evidence, pod, barred)
         fit = Fit(evidence.cluster, pod.spec)
         if finding := no_quota(pod.owner, pod.spec.request):
             finding.nodes = survey_nodes(fit)
@@ -157,8 +157,8 @@ def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
                     f"Node {reserved.name} is reserved for it, and takes no smaller pods "
                     f"until {until}."
                 )
-            elif found := HeldRoom(evidence).in_the_way(fit):
-                held_room(finding, *found, fit)
+            else:
+                held_room(evidence, pod, finding, fit)
     if placeholder is not None:
         finding.summary += " The room of its placeholder is not enough for it."
         finding.remedies.append("Make its task group's minResource and rules match the pod's.")

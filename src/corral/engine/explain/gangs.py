@@ -6,14 +6,14 @@ from corral.engine import reasons
 from corral.engine.explain import conditions, wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding, obstructed
-from corral.engine.explain.holders import held_quota
+from corral.engine.explain.holders import by_priority, held_quota, held_room
 from corral.engine.explain.limits import no_quota, no_slot
 from corral.engine.explain.nodes import ADD_A_NODE, WAIT, no_node
 from corral.engine.explain.report import Cause, GangProgress, GroupProgress
 from corral.engine.plan.counting import copies_by_node, hardest_first
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import Gang, GangRequest, Phase, Role
-from corral.engine.state.holds import PROMISED
+from corral.engine.state.holds import PROMISED, Hold
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import BOUND, SEATED, TrackedPod
 from corral.model.dialects import Dialect, Membership
@@ -75,8 +75,8 @@ def held_back(evidence: Evidence, gang: Gang) -> Finding:
             return finding
         case reasons.NoSlot() if barred and barred.quota:
             return no_slot(barred.quota)
-        case reasons.HeldQuota(limit, holder) if gang.obstacle is None:
-            return held_quota(limit, holder)
+        case reasons.HeldQuota() if barred and not isinstance(gang.obstacle, reasons.NeverFits):
+            return held_quota(evidence, request, barred)
     for quota in request.needs:
         if gang.obstacle == reasons.MinResources(quota.title):
             summary = f"It waits for quota: the minResources of {gang.title} do not fit in the "
@@ -136,9 +136,9 @@ def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
         short, need = len(unready), total(pod.spec.request for pod in unready)
         some = "all" if short == minimum > 1 else f"{short:,} of"
         lacks = f"{some} its {wording.counted(minimum, 'member')}"
-        finding.cause = Cause.GANG
         finding.summary = f"Its gang lacks room for {lacks}. {finding.summary}"
         finding.remedies = _for_all_members(finding, need)
+        finding.cause = Cause.GANG
     finding.seeks_room = True
     if hold is not None and hold.awaited:
         names = [host.name for host in hold.awaited[:3]]
@@ -147,13 +147,20 @@ def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
     if gang.obstacle is not None and (clause := conditions.gang_obstacle(gang.obstacle)):
         finding.summary = f"Its gang {clause}."
     if isinstance(gang.obstacle, reasons.BehindGang):
-        finding.remedies.insert(0, "Wait for that gang to start, or give this one more priority.")
+        rivals = (it for it in evidence.holds.of_gangs if _is_rival(request, it))
+        advice = [each for it in islice(rivals, 1) for each in by_priority(evidence, request, it)]
+        others = [each for each in finding.remedies if each not in advice]
+        finding.remedies = ["Wait for that gang to start.", *advice, *others]
         finding.seeks_room = False
     elif isinstance(gang.obstacle, reasons.NeverFits | reasons.ExceedsLimit):
         finding.remedies = [each for each in finding.remedies if not each.startswith("Wait")]
         finding.remedies.append("Make the gang smaller: fewer members, or smaller ones.")
         finding.hopeless = conditions.is_impossible(gang.obstacle)
     return finding
+
+
+def _is_rival(request: GangRequest, hold: Hold) -> bool:
+    return isinstance(hold.owner, GangRequest) and request.reach.meets(hold.owner.reach)
 
 
 def ready_members(request: GangRequest | None) -> set[TrackedPod]:
@@ -176,7 +183,9 @@ def ready_members(request: GangRequest | None) -> set[TrackedPod]:
 def _for_all_members(finding: Finding, need: Amounts) -> list[str]:
     """Room for the one member that was tried would not start the gang."""
     rules = [each for each in finding.remedies if not each.startswith((WAIT, ADD_A_NODE))]
-    wait = [] if finding.hopeless else ["Wait for other pods to end."]
+    wait = (
+        [] if finding.hopeless or finding.cause is Cause.HELD else ["Wait for other pods to end."]
+    )
     add = f"Add nodes that suit the members without room, who need {wording.quantities(need)}."
     return [*wait, *rules, add]
 
@@ -204,7 +213,7 @@ def _first_misfit(evidence: Evidence, request: GangRequest) -> Finding | None:
                 summary = f"The nodes have room for {room:,} of the {len(batch):,} that need {size}"
                 return Finding(Cause.GANG, f"{summary} each.")
         if fit := misfit(evidence, request):
-            finding = no_node(fit)
+            held_room(evidence, request, finding := no_node(fit), fit)
             group = fit.pod.submission and fit.pod.submission.task_group
             subject = f"The next one, of task group {group}," if group else "The next one"
             finding.summary = subject + finding.summary.removeprefix("It")

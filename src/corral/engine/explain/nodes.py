@@ -11,6 +11,7 @@ from corral.engine.explain.report import Cause, NearestMiss, NodeSurvey, Refusal
 from corral.engine.rules.base import EvictionHelps, Filter
 from corral.engine.rules.fit import Fit, static_filters
 from corral.engine.state.gangs import Phase, title_of
+from corral.engine.state.holds import is_holding
 from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.pods import BINDING, BOUND, WAITING, TrackedPod
 
@@ -102,6 +103,8 @@ class _Jury:
                 (self._lasting_votes == 1) & self._large_enough,
                 "would otherwise suit it",
             )
+        elif host and any(map(is_holding, host.pods)):
+            yield f"{WAIT} {host.name} to end, and for those that hold room there to have theirs."
         elif host and (short := fit.room.shortfall(host)):
             yield f"{WAIT} {host.name} to free {wording.quantities(short)}."
         for each, refused in self._refused.items():

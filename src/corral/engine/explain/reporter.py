@@ -217,10 +217,14 @@ class Reporter:
             with evidence.what_if(without=hold.members if hold else ()):
                 summary = conditions.no_nodes(Fit(evidence.cluster, request.spec))
             return f"{summary}. Node {host.name} is reserved for this pod"
-        summary = conditions.no_nodes(fit := Fit(evidence.cluster, request.spec))
-        if evidence.holds.all:
-            self._held = self._held or HeldRoom(evidence)
-            if found := self._held.in_the_way(fit):
+        return self._no_nodes(Fit(evidence.cluster, request.spec))
+
+    def _no_nodes(self, fit: Fit, held: HeldRoom | None = None) -> str:
+        summary = conditions.no_nodes(fit)
+        if self._evidence.holds.all:
+            if held is None:
+                held = self._held = self._held or HeldRoom(self._evidence)
+            if found := held.in_the_way(fit):
                 return f"{summary}. Room that it could use is held for {title_of(found[0].owner)}"
         return summary
 
@@ -234,14 +238,18 @@ class Reporter:
         message = f"{gang.title} waits for room for {short} of its {size} members"
         with evidence.what_if(without=request.hold.members if request.hold else ()):
             fit = misfit(evidence, request)
-            return f"{message}: {conditions.no_nodes(fit)}" if fit else message
+            return f"{message}: {self._no_nodes(fit, HeldRoom(evidence))}" if fit else message
+
+    def _is_behind_for_quota(self, request: GangRequest) -> bool:
+        holds = self._evidence.holds
+        return any(holds.keeping(request, quota, need) for quota, need in request.needs.items())
 
     def _tell_gang(self, request: GangRequest, condition: Condition) -> int:
         """Pass a request's verdict on to its gang. Return how many pods that took."""
         gang = request.gang
         # The survey has judged the quotas of its first pod. Other members can have others.
         if condition.reason == UNSCHEDULABLE:
-            if _quota_shortage(request):
+            if _quota_shortage(request) or self._is_behind_for_quota(request):
                 condition = Condition(SKIPPED, self._diagnose_gang(request))
         elif conditions.is_impossible(gang.obstacle):
             condition = Condition(SKIPPED, self._diagnose_gang(request))

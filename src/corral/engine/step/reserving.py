@@ -11,11 +11,12 @@ from corral.engine.plan.outcomes import Blocked, Plan, Way
 from corral.engine.plan.planner import Planner
 from corral.engine.reasons import HeldQuota, NoQuota, NoRoom
 from corral.engine.state.holds import SOFT, Hold, Holds
-from corral.engine.state.nodes.table import NodeTable
+from corral.engine.state.nodes.table import Host, NodeTable
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.lending import Lending
+from corral.model.resources import total
 
 MAX_SHARE_OF_NODES = 0.25
 _HOPELESS_FOR = 30.0
@@ -77,10 +78,11 @@ class Reserving:
                 self.end(hold)
 
     def _improve(self, lane: Lane, pod: TrackedPod, hold: Hold) -> None:
-        """Move a reservation only to a node that is known to be free sooner."""
+        """Move a reservation only to a node that is known to be free sooner, or if it must."""
         self.lending.retime(hold)
         plan, start = self.planner.plan(pod, Way.AWAIT), hold.outlook.start or math.inf
-        if isinstance(plan, Plan) and (plan.outlook.start or math.inf) < start:
+        is_sooner = isinstance(plan, Plan) and (plan.outlook.start or math.inf) < start
+        if is_sooner or not all(_could_fit(pod, host) for host in hold.members.values()):
             self._hold(lane, pod, plan)
 
     def _is_needed(self, pod: TrackedPod) -> bool:
@@ -121,3 +123,12 @@ class Reserving:
             self.parking.offer(host)
         self.parking.hear()  # Before it parks, or the room that it has left would wake it again.
         return True
+
+
+def _could_fit(pod: TrackedPod, host: Host) -> bool:
+    """Whether a host has room for a pod beside those of DaemonSets and other schedulers."""
+    lasting = total(each.spec.request for each in host.pods if each.is_lasting and each is not pod)
+    return all(
+        amount + lasting.get(name, 0) <= host.allocatable.get(name, 0)
+        for name, amount in pod.spec.request.items()
+    )
