@@ -9,6 +9,7 @@ import heapq
 import statistics
 import time
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from msgspec.structs import replace
 
@@ -17,11 +18,13 @@ from corral.config.values import Acl, Configuration, Partition, QueueConfig
 from corral.engine import events
 from corral.engine.actions import BindPod, EvictPod, Write
 from corral.engine.engine import Engine
+from corral.model.constraints import AffinityTerm, Constraints, PodQuery, Spread
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.nodes import Node
 from corral.model.pods import Pod, Submission
 from corral.model.resources import Resources, parse_resources
-from corral.model.values import FrozenMap
+from corral.model.selectors import Selector
+from corral.model.values import FrozenMap, Labels
 
 NODES = 5000
 NOW = 1_000_000.0
@@ -60,7 +63,8 @@ class Bench:
         self.give([events.Synced()])
 
     def add_nodes(self) -> None:
-        nodes = (Node(name=f"node-{n}", allocatable=ALLOCATABLE) for n in range(NODES))
+        places = (FrozenMap({"host": f"node-{n}", "zone": f"z{n % 10}"}) for n in range(NODES))
+        nodes = (Node(name=it["host"], allocatable=ALLOCATABLE, labels=it) for it in places)
         self.give(map(events.NodeChanged, nodes))
 
     def pods(self, app: str, leaf: int, count: int, cpu: str = "1", **asked: object) -> list[Pod]:
@@ -116,12 +120,25 @@ class Bench:
         return sum(isinstance(write, kind) for write in self.writes)
 
 
-def throughput(apps: int, leaves: int) -> str:
+@cache
+def over_zones(labels: Labels) -> Constraints:
+    return Constraints(spread=(Spread(Selector.of(labels), "zone"),))
+
+
+@cache
+def one_to_a_host(labels: Labels) -> Constraints:
+    peers = PodQuery(Selector.of(labels), ("bench",))
+    return Constraints(anti_affinity=(AffinityTerm(peers, "host"),))
+
+
+def throughput(apps: int, leaves: int, rule: Callable[[Labels], Constraints] | None = None) -> str:
     """A decision chooses a pod and its node, charges it, and orders its binding."""
     bench = Bench(leaves)
     bench.add_nodes()
     bench.drain()
     pods = [pod for n in range(apps) for pod in bench.pods(f"app{n}", n % leaves, 10_000 // apps)]
+    if rule:
+        pods = [replace(pod, constraints=rule(pod.labels)) for pod in pods]
     bench.reset()
     bench.submit(pods)
     started = time.process_time()
@@ -210,6 +227,8 @@ def bare_loop() -> str:
 CASES: Cases = {
     "peer": ("A bare loop over heaps", bare_loop),
     "many": ("100 applications of 100 pods", lambda: throughput(100, 20)),
+    "spread": ("The same, spread over zones", lambda: throughput(100, 20, over_zones)),
+    "anti": ("The same, one to a host", lambda: throughput(100, 20, one_to_a_host)),
     "few": ("2 applications of 5,000 pods", lambda: throughput(2, 20)),
     "wide": ("10,000 applications in 1,000 queues", lambda: throughput(10_000, 1000)),
     "gang": ("A gang of 1,000", big_gang),

@@ -84,6 +84,8 @@ class PodFilter(Filter):
     """Reads what is on the nodes, or other objects of the cluster."""
 
     __slots__ = ("cluster", "pod")
+    is_quick_on_one_node = False
+    """Whether `allows` costs much less than judging every node."""
     depends_on_order = False
     """Whether pods that fit together might not, if they are placed in another order."""
 

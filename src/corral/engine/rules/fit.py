@@ -78,16 +78,29 @@ class Fit:
     def best(self, *, tightest: bool = False, among: Mask | None = None) -> Host | None:
         """Choose among all the feasible nodes."""
         order = self.cluster.order
-        is_plain = among is None and not (self.others or self._has_wishes or tightest)
-        if is_plain and self.cluster.nodes.count:
+        if among is None and not (self._has_wishes or tightest) and self.cluster.nodes.count:
             # The favourite usually has room, and then no other node needs a look.
             favourite = order.first()
-            if self.static[favourite.row] and self.room.allows(favourite):
-                return favourite
+            if self.room.allows(favourite):
+                for each in self.others:
+                    if not (each.is_quick_on_one_node and each.allows(favourite)):
+                        return self._best_of_roomy_nodes()
+                if self.static[favourite.row]:
+                    return favourite
         feasible = self.feasible() if among is None else self.feasible() & among
         if self._has_wishes:
             feasible = most_preferred(self.cluster, self.pod, feasible)
         return order.first_of(feasible, tightest=tightest)
+
+    def _best_of_roomy_nodes(self) -> Host | None:
+        """Look at the columns of resources only if the node that is best otherwise is full."""
+        order, mask = self.cluster.order, self.static.copy()
+        for each in self.others:
+            each.narrow(mask)
+        if (host := order.first_of(mask)) is None or self.room.allows(host):
+            return host
+        self.room.narrow(mask)
+        return order.first_of(mask)
 
     def feasible(self) -> Mask:
         mask = self.static.copy()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from corral.engine.rules.base import EvictionHelps, PodFilter
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.nodes.tally import Tally
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Change, Topic, node_label
 from corral.model.constraints import AffinityTerm, Constraints
@@ -70,6 +71,7 @@ class PodAntiAffinity(PodFilter):
 
     __slots__ = ()
     eviction_helps = EvictionHelps.ANYWHERE
+    is_quick_on_one_node = True
 
     @staticmethod
     def may_apply(rules: Constraints) -> bool:
@@ -100,15 +102,27 @@ class PodAntiAffinity(PodFilter):
                     yield pod
 
     def rejections(self) -> Iterator[tuple[tuple[AffinityTerm, bool], Mask]]:
+        for term, is_own, pods in self._repelling():
+            topology = self.nodes.label(term.topology_key)
+            yield (term, is_own), (pods.by_domain(topology) > 0).take(topology.codes)
+
+    def allows(self, host: Host) -> bool:
+        for term, _, pods in self._repelling():
+            topology = self.nodes.label(term.topology_key)
+            if code := topology.codes[host.row]:
+                is_alone = len(topology.code_of) == self.nodes.count  # As with host names.
+                if host.row in pods.counts if is_alone else pods.by_domain(topology)[code]:
+                    return False
+        return True
+
+    def _repelling(self) -> Iterator[tuple[AffinityTerm, bool, Tally]]:
+        """Yield each term that is in force, whether it is the pod's own, and whom it is about."""
         for term in self.pod.constraints.anti_affinity:
-            matches = self.cluster.peers.count((term.pods,))
-            if matches.counts:
-                topology = self.nodes.label(term.topology_key)
-                yield (term, True), (matches.by_domain(topology) > 0)[topology.codes]
+            if (matches := self.cluster.peers.count((term.pods,))).counts:
+                yield term, True, matches
         for owners in self.cluster.peers.terms_against(self.pod):
             if not owners.weight:
-                topology = self.nodes.label(owners.term.topology_key)
-                yield (owners.term, False), (owners.by_domain(topology) > 0)[topology.codes]
+                yield owners.term, False, owners
 
     def describe(self, cause: object) -> str:
         assert isinstance(cause, tuple)

@@ -8,8 +8,8 @@ from corral.engine.rules.base import EvictionHelps, PodFilter
 from corral.engine.rules.node_affinity import NodeAffinity
 from corral.engine.rules.taints import Taints
 from corral.engine.state.nodes.peers import MatchCount, Peers
-from corral.engine.state.nodes.table import Host, Mask, NodeTable
-from corral.engine.state.nodes.tally import Counts, sum_by_domain
+from corral.engine.state.nodes.table import Categories, Host, Mask, NodeTable
+from corral.engine.state.nodes.tally import Counts
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Change, Topic, node_label
 from corral.model.constraints import Constraints, PodQuery, Spread
@@ -31,7 +31,7 @@ def count_domains(
     keys = tuple(each.topology_key for each in siblings)
     topology = nodes.label(spread.topology_key)
 
-    def eligibility() -> tuple[Mask, Mask]:
+    def eligibility() -> tuple[Categories, Mask]:
         eligible = nodes.present.copy()
         for key in keys:
             eligible &= nodes.label(key).codes > 0
@@ -39,12 +39,13 @@ def count_domains(
             NodeAffinity(nodes, rules).narrow(eligible)
         if spread.honour_taints:
             Taints(nodes, rules).narrow(eligible)
-        return eligible, np.bincount(topology.codes[eligible], minlength=topology.span) > 0
+        domains = np.bincount(topology.codes[eligible], minlength=topology.span) > 0
+        codes = (topology.codes * eligible).astype(np.min_scalar_type(topology.span))
+        return Categories(codes, topology.code_of), domains
 
     policy = (spread.topology_key, spread.honour_affinity, spread.honour_taints)
     eligible, domains = nodes.cached((rules, keys, policy), eligibility)
-    by_node = spread_count(peers, pod, spread).by_node(nodes.size)
-    return sum_by_domain(topology, by_node * eligible), domains
+    return spread_count(peers, pod, spread).by_domain(eligible), domains
 
 
 class SpreadKeys(PodFilter):
@@ -85,7 +86,7 @@ class SpreadSkew(PodFilter):
             eligible = counts[domains]
             fewest = eligible.min() if len(eligible) >= max(spread.min_domains, 1) else 0
             crowded = counts > spread.max_skew + fewest - spread.selector.matches(self.pod.labels)
-            yield spread, crowded[self.nodes.label(spread.topology_key).codes]
+            yield spread, crowded.take(self.nodes.label(spread.topology_key).codes)
 
     def neighbours(self, host: Host) -> Iterator[TrackedPod]:
         peers = self.cluster.peers

@@ -10,6 +10,8 @@ Counts = NDArray[np.float64]
 """Whole numbers, in the type that `bincount` takes without a copy."""
 
 _WORTH_A_COLUMN = 32
+_NODES_FOR_ONE_ENTRY = 16
+"""So many rows of a column are summed in the time that one entry of a dict is read."""
 
 
 class Tally:
@@ -43,7 +45,12 @@ class Tally:
 
     def by_domain(self, topology: Categories) -> Counts:
         """Sum by the code of a topology label. Nodes without the label count for nothing."""
-        return sum_by_domain(topology, self.by_node(len(topology.codes)))
+        codes, counts = topology.codes, self.counts
+        if len(counts) * _NODES_FOR_ONE_ENTRY > len(codes):
+            return sum_by_domain(topology, self.by_node(len(codes)))
+        rows = np.fromiter(counts, np.intp, len(counts))
+        amounts = np.fromiter(counts.values(), float, len(counts))
+        return sum_by_domain(Categories(codes.take(rows), topology.code_of), amounts)
 
 
 class NodeSums:
