@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 from corral.engine.rules.base import Filter
+from corral.engine.rules.maintenance import Maintenance
 from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.volume_drivers import RequiredDrivers
 from corral.sandbox.control_plane import open_control_plane
@@ -19,6 +20,7 @@ CLUSTERS, CASES = 4, 120
 LEAST_DECISIVE = 3
 TOO_NEW = (NodeFeatures, RequiredDrivers)
 """The API servers that are tested drop the fields that these filters read."""
+OUR_OWN = (Maintenance,)
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +34,7 @@ def every_filter(base=Filter):
     for kind in base.__subclasses__():
         if kind.__subclasses__():
             yield from every_filter(kind)
-        elif not inspect.isabstract(kind) and kind not in TOO_NEW:
+        elif not inspect.isabstract(kind) and kind not in (*TOO_NEW, *OUR_OWN):
             yield kind.__name__
 
 
