@@ -44,7 +44,8 @@ def visit(forgetful):
 
 def test_the_first_minute_shows_every_kind_of_moment(visit):
     _, moments = visit
-    assert {moment.kind for moment in moments} == {"Fair sharing", "Gang", "Preemption", "Waiting"}
+    kinds = {"Backfill", "Fair sharing", "Gang", "Preemption", "Waiting"}
+    assert {moment.kind for moment in moments} == kinds
     assert any(moment.kind == "Gang" and "torch-train" in moment.text for moment in moments)
 
 

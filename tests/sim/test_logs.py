@@ -159,3 +159,19 @@ def test_compare_takes_a_setting():
     assert document["pods"][0]["started"] < document["what_if"]["pods"][0]["started"] == 950
     for setting, cause in [("corral.backfil=off", "did you mean"), ("corral.backfill=x", "is not")]:
         assert cause in command(*files, "--compare", setting).stderr
+
+
+def test_first_forecasts_and_what_backfill_gains():
+    jobs = "job,arrival,duration,limit,pods,cpu,gang\nold,0,900,1000,1,4,\nwide,10,50,60,2,4,yes\n"
+    files = write("nodes.csv", NODES), write("jobs.csv", f"{jobs}short,20,100,200,1,4,\n")
+    document = json.loads(command(*files, "--json", "--compare", "corral.backfill=off").stdout)
+    lent, unlent = (
+        [(it["expected_start"], it["started"]) for it in each["pods"]]
+        for each in (document, document["what_if"])
+    )
+    assert lent == [(None, 0), (1000, 900), (1000, 900), (None, 20)]
+    assert unlent == [*lent[:3], (1060, 950)]
+    error = document["what_if"]["jobs"]["forecast_error"]
+    assert error == {"count": 2, "median": 105, "p95": 110, "late": 0, "latest": 0}
+    text = command(*files, "--compare", "corral.backfill=off").stdout
+    assert "4m 57s -> 10m 7s" in text

@@ -8,12 +8,12 @@ from corral.cli.client import Client, ClientError, fail
 from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import shorten
-from corral.engine.views import amounts, duration
+from corral.engine.views import amounts, duration, expected_start
 from corral.web.api.replies import AppInfo, AppPage
 
 _HEADER = (
     *("NAMESPACE", "APPLICATION", "QUEUE", "USER", "STATE", "PODS", "GANG", "AGE"),
-    *("USED", "PENDING", "MESSAGE"),
+    *("USED", "PENDING", "STARTS", "MESSAGE"),
 )
 
 
@@ -75,5 +75,6 @@ def _row(app: AppInfo, now: float) -> tuple[str, ...]:
         duration(now - app.submitted),
         amounts(app.used) if app.used else "-",
         amounts(app.pending) if app.pending else "-",
-        app.message,
+        expected_start(app.forecast, now) if app.forecast else "-",
+        app.message or (app.forecast.unknown_because if app.forecast else ""),
     )

@@ -9,6 +9,7 @@ from corral.model.values import FrozenMap
 from corral.sim.cluster import SimulatedCluster
 
 GPU = "nvidia.com/gpu"
+FABRIC = "example.com/fabric"
 GPU_MODEL = "nvidia.com/gpu.product"
 
 QUEUES = """\
@@ -53,6 +54,7 @@ partitions:
                 resources:
                   guaranteed: {vcore: 32, memory: 256Gi, nvidia.com/gpu: 8}
                   max: {nvidia.com/gpu: 28}
+          - name: science
 """
 
 
@@ -75,6 +77,15 @@ def build(cluster: SimulatedCluster) -> None:
         taints = (Taint(GPU, "present"),)
         cluster.put_node(
             Node(name=f"gpu-{number:02}", allocatable=room, labels=labels, taints=taints)
+        )
+    for number in range(1, 4):
+        room = amounts(cpu=8, gibibytes=32, pods=110)
+        labels, taints = (
+            FrozenMap({**_labels(number, "coupled-8"), FABRIC: "fast"}),
+            (Taint(FABRIC),),
+        )
+        cluster.put_node(
+            Node(name=f"mpi-{number:02}", allocatable=room, labels=labels, taints=taints)
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import NamedTuple
 
-from corral.engine.views import WAITING, AppState
+from corral.engine.views import WAITING, AppState, duration
 from corral.web.context import Context
 
 QUIET_SECONDS = 30
@@ -36,6 +36,7 @@ class Narrator:
             "Waiting": self._wait,
             "Preemption": self._preemption,
             "Gang": self._gang,
+            "Backfill": self._backfill,
         }
         for kind, find in finders.items():
             if now - self._told.get(kind, 0) >= QUIET_SECONDS and (text := find()):
@@ -79,6 +80,18 @@ class Narrator:
             f"{queue.path} gives up {pods} that it ran beyond its guarantee, "
             "for a queue that is below its own."
         )
+
+    def _backfill(self) -> str | None:
+        now = self._context.clock()
+        for hold in self._view.holds():
+            for pod, loan in hold.borrowers.items():
+                if loan.since > self._last_look and pod.host and hold.outlook.start:
+                    return (
+                        f"{pod.spec} borrows room that is held for {hold.owner.owner.app.id}. "
+                        f"It should end within {duration(loan.end - now)}, "
+                        f"and the room is needed in {duration(hold.outlook.start - now)}."
+                    )
+        return None
 
     def _gang(self) -> str | None:
         for queue in self._view.queues.values():

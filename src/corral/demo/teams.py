@@ -12,7 +12,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from corral.demo.company import GPU, GPU_MODEL, amounts
+from corral.demo.company import FABRIC, GPU, GPU_MODEL, amounts
 from corral.model.constraints import UNCONSTRAINED, Constraints, NodeRules
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.nodes import Toleration
@@ -26,6 +26,11 @@ STUCK_POD = "research/notebook-grace"
 
 _GRACE_SECONDS = 2.0
 _ON_GPU_NODES = Constraints(node_rules=NodeRules(tolerations=(Toleration(GPU, "Exists"),)))
+_ON_THE_FABRIC = Constraints(
+    node_rules=NodeRules(
+        selector=Selector.of({FABRIC: "fast"}), tolerations=(Toleration(FABRIC, "Exists"),)
+    )
+)
 _SMALL = amounts(cpu=2, gibibytes=8)
 _LARGE = amounts(cpu=4, gibibytes=16)
 
@@ -37,9 +42,13 @@ class Role:
     count: int = 1
     seconds: tuple[int, int] | None = None
     """The least and the most that a pod runs. None is until the job's other pods have ended."""
+    limit: int | None = None
+    needs_fabric: bool = False
 
     @property
     def constraints(self) -> Constraints:
+        if self.needs_fabric:
+            return _ON_THE_FABRIC
         return _ON_GPU_NODES if GPU in self.request else UNCONSTRAINED
 
 
@@ -81,6 +90,20 @@ def _training(dice: Random) -> Plan:
     rank, seconds = amounts(cpu=16, gibibytes=128, gpus=4), dice.randint(14, 20)
     ranks = Role(name="rank", request=rank, count=dice.randint(4, 5), seconds=(seconds, seconds))
     return Plan(workers=ranks, gang=True)
+
+
+def _simulation(dice: Random, pods: int, cores: int, limit: int) -> Plan:
+    """Like most users, the scientists ask for more time than they need."""
+    request, seconds = amounts(cpu=cores, gibibytes=4 * cores), dice.randint(limit * 2 // 3, limit)
+    ranks = Role(
+        name="rank",
+        request=request,
+        count=pods,
+        seconds=(seconds, seconds),
+        limit=limit,
+        needs_fabric=True,
+    )
+    return Plan(workers=ranks, gang=pods > 1)
 
 
 HABITS = (
@@ -131,6 +154,21 @@ HABITS = (
         every=40,
         most_jobs=2,
         plan=_training,
+    ),
+    *(
+        Habit(
+            name=name,
+            queue="root.science",
+            users=(user,),
+            every=every,
+            most_jobs=most_jobs,
+            plan=partial(_simulation, pods=pods, cores=cores, limit=limit),
+        )
+        for name, user, every, most_jobs, pods, cores, limit in (
+            ("mesh", "jun", 5, 1, 1, 8, 45),
+            ("weather", "kofi", 5, 1, 3, 8, 9),
+            ("plot", "lena", 4, 2, 1, 4, 12),
+        )
     ),
 )
 
@@ -215,6 +253,8 @@ class Teams:
                 created=self._cluster.now,
                 constraints=role.constraints,
                 submission=submission,
+                limit=role.limit,
+                grace=_GRACE_SECONDS,
             )
             duration = self._dice.randint(*role.seconds) if role.seconds else None
             behaviour = Behaviour(duration=duration, grace=_GRACE_SECONDS, controlled=True)

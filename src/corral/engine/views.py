@@ -10,10 +10,18 @@ from corral.engine.explain import diagnosis, explanation
 from corral.engine.explain.conditions import no_slots
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
-from corral.engine.explain.forecast import Certainty, Forecast
 from corral.engine.explain.gangs import gang_progress
-from corral.engine.explain.prose import render
-from corral.engine.explain.report import Cause, Explanation, Figures, GangProgress, Moment, Record
+from corral.engine.explain.prose import expected_start, render
+from corral.engine.explain.report import (
+    Cause,
+    Certainty,
+    Explanation,
+    Figures,
+    Forecast,
+    GangProgress,
+    Moment,
+    Record,
+)
 from corral.engine.explain.wording import (
     TIME_UNITS,
     amount,
@@ -102,6 +110,7 @@ __all__ = [
     "check_host",
     "counted",
     "duration",
+    "expected_start",
     "gang_progress",
     "listing",
     "no_slots",
@@ -196,4 +205,7 @@ class View:
 
     def explain(self, pod: TrackedPod, now: float | None = None) -> Explanation:
         """Add its place in line and who uses its limits, which counts the pods of its queue."""
-        return explanation.explain(self._core.evidence, pod, now)
+        found = explanation.explain(self._core.evidence, pod, now)
+        if forecast := self.forecast(pod):
+            found.forecast, found.expected_start = forecast, forecast.start
+        return found

@@ -2,8 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from weakref import WeakSet
 
-from corral.engine.views import BOUND, DISMISSED, GONE, NEW, Observer, PodState, Queue, TrackedPod
+from corral.engine.views import (
+    BOUND,
+    DISMISSED,
+    GONE,
+    NEW,
+    Hold,
+    Observer,
+    PodState,
+    Queue,
+    TrackedPod,
+)
 from corral.model.resources import Amounts, Resources
 from corral.sim.scenario import Arrival
 
@@ -22,6 +33,7 @@ class Life:
     started: float | None = None
     ended: float | None = None
     wait: float | None = None
+    expected_start: float | None = None
     preempted_at: tuple[float, ...] = ()
     rejected: bool = False
     reason: str | None = None
@@ -54,6 +66,9 @@ class Recorder(Observer):
         """The guarantee and the maximum of each queue that ever existed."""
         self.last_change = -math.inf
         self.preemptions = 0
+        self.newcomers: list[TrackedPod] = []
+        """Those that have joined the line since forecasts were last noted."""
+        self.asked_holds: WeakSet[Hold] = WeakSet()
         self._open: dict[str, Stay] = {}
         self._waiting: dict[str, Stay] = {}
 
@@ -67,6 +82,7 @@ class Recorder(Observer):
             life.application, life.queue = app.id, app.queue.path
             self.quotas[app.queue.path] = (app.queue.guaranteed, app.queue.max)
             wait = self._waiting[uid] = Stay(pod.spec.request, now)
+            self.newcomers.append(pod)
             self.waits.setdefault(app.queue.path, []).append(wait)
         if state in (BOUND, GONE, DISMISSED) and uid in self._waiting:
             self._waiting.pop(uid).end = now

@@ -24,6 +24,7 @@ from corral.model.policies import Namespace
 from corral.model.values import FrozenMap
 from corral.sim.budgets import BudgetController
 from corral.sim.cluster import SimulatedCluster
+from corral.sim.forecasts import note_forecasts
 from corral.sim.recorder import Life, Recorder
 from corral.sim.scenario import NAMESPACE_NAME_LABEL, Pace, Scenario
 from corral.sim.simulation import Simulation
@@ -78,6 +79,8 @@ def replay(
         cluster.advance(max(deadline, cluster.now))
         cluster.settle_budgets()
         simulation.step()
+        if not cluster.watch and engine.deadline != cluster.now:
+            note_forecasts(engine.view, recorder)
         if after_step:
             after_step(engine)
         steps += 1

@@ -34,6 +34,8 @@ class PodResult(Struct, kw_only=True, gc=False):
     status: Status
     arrived: float | None
     started: float | None
+    expected_start: float | None
+    """Its first forecast. None if it never had to wait, or its start could not be told."""
     ended: float | None
     wait: float | None
     """Summed over its starts. None if the simulation never started it."""
@@ -106,12 +108,23 @@ class SizeClass(_JobWaits, kw_only=True):
     """Its jobs ask for more than half of this, and for no more than this."""
 
 
+class ForecastError(Struct, kw_only=True):
+    """How far from their first forecasts jobs started, early or late."""
+
+    count: int
+    median: float
+    p95: float
+    late: int
+    latest: float
+
+
 class JobFigures(_JobWaits, kw_only=True):
     """A job is the pods of one application that arrive together."""
 
     resource: str
     """The busiest, in which sizes are measured."""
     by_size: list[SizeClass]
+    forecast_error: ForecastError | None
 
 
 class Result(Struct, kw_only=True):

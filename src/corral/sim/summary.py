@@ -148,6 +148,7 @@ class _Biographer:
                 status=status,
                 arrived=self._time(life.arrived),
                 started=self._time(life.started),
+                expected_start=self._time(life.expected_start),
                 ended=None if is_live else self._time(life.ended),
                 wait=None if life.wait is None else round(life.wait, 3),
                 preemptions=life.preemptions,

@@ -5,10 +5,10 @@ A job is the pods of one application that arrive together. It waits until the la
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
-from corral.sim.results import JobFigures, PodResult, SizeClass, Status
+from corral.sim.results import ForecastError, JobFigures, PodResult, SizeClass, Status
 
 SHORTEST_RUN = 10.0
 """Shorter jobs count as this long in the slowdown, which they would otherwise dominate."""
@@ -19,6 +19,7 @@ class _Job:
     size: int
     wait: float
     slowdown: float | None
+    lateness: float | None
 
 
 def job_figures(
@@ -41,6 +42,19 @@ def job_figures(
         **_measures(jobs),
         resource=resource,
         by_size=[SizeClass(**_measures(classes[most]), up_to=most) for most in sorted(classes)],
+        forecast_error=_error([job.lateness for job in jobs if job.lateness is not None]),
+    )
+
+
+def _error(lateness: list[float]) -> ForecastError | None:
+    if not (errors := sorted(map(abs, lateness))):
+        return None
+    return ForecastError(
+        count=len(errors),
+        median=round(median(errors), 3),
+        p95=errors[-(-95 * len(errors) // 100) - 1],
+        late=sum(each > 0 for each in lateness),
+        latest=max(0.0, *lateness),
     )
 
 
@@ -50,7 +64,12 @@ def _job(members: list[tuple[PodResult, int]]) -> _Job:
     if all(pod.status is Status.FINISHED for pod, _ in members):
         stay = max((pod.ended or 0.0) - (pod.arrived or 0.0) for pod, _ in members)
         slowdown = max(1.0, stay / max(stay - wait, SHORTEST_RUN))
-    return _Job(sum(size for _, size in members), wait, slowdown)
+    lateness = [
+        round(pod.started - pod.expected_start, 3)
+        for pod, _ in members
+        if pod.started is not None and pod.expected_start is not None
+    ]
+    return _Job(sum(size for _, size in members), wait, slowdown, max(lateness, default=None))
 
 
 def _measures(jobs: list[_Job]) -> dict[str, Any]:

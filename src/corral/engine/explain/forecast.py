@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from enum import StrEnum
 from itertools import islice
 
 from corral.config.values import Backfill
 from corral.engine.explain import wording
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.evidence import Evidence
+from corral.engine.explain.report import Certainty, Forecast
 from corral.engine.line.lanes import Lane
 from corral.engine.line.lookahead import upcoming
 from corral.engine.plan.outlook import outlook
@@ -34,23 +33,6 @@ _SOURCES = {
     Source.QUEUE_DEFAULT: "its queue's default",
     Source.PREDICTION: "past runs",
 }
-
-
-class Certainty(StrEnum):
-    PROMISED = "promised"
-    """It holds its room, and all in its way have limits. Only a higher rank can delay it."""
-    ESTIMATED = "estimated"
-    UNKNOWN = "unknown"
-
-
-@dataclass(slots=True)
-class Forecast:
-    start: float | None = None
-    certainty: Certainty = Certainty.UNKNOWN
-    waits_for: list[str] = field(default_factory=list)
-    unknown_because: str = ""
-    limit_to_start_now: int | None = None
-    """The longest `activeDeadlineSeconds` with which it could borrow held room at once."""
 
 
 class Forecaster:

@@ -6,13 +6,19 @@ from collections.abc import Iterator
 from corral.config.problems import printable
 from corral.engine.explain import wording
 from corral.engine.explain.report import (
+    Certainty,
     Explanation,
+    Forecast,
     GangProgress,
     LimitHit,
     NodeSurvey,
     Place,
 )
 
+_BASES = {
+    Certainty.PROMISED: "a promise, unless work that outranks it arrives",
+    Certainty.ESTIMATED: "an estimate, which moves as pods end and arrive",
+}
 _MARGIN = 12
 _AGE_WIDTH = len("59m59s ago  ")
 
@@ -24,6 +30,7 @@ def render(explanation: Explanation, width: int = 100) -> str:
     lines = _wrap(f"Pod {it.namespace}/{it.name}: {it.state}, created {age} ago", width)
     lines += ["", *_wrap(it.summary, width)]
     sections = {
+        "Starts": list(_forecast(it.forecast, it.time)) if it.forecast else [],
         "Asks for": [f"{wording.quantities(it.request)}, at priority {it.priority}"],
         "Queue": list(_queue(it)),
         "In line": list(_place(it.place)) if it.place else [],
@@ -54,6 +61,24 @@ def _wrap(text: str, width: int, margin: str = "", hang: int = 0) -> list[str]:
         break_long_words=False,
         break_on_hyphens=False,
     )
+
+
+def expected_start(forecast: Forecast, now: float) -> str:
+    if forecast.start is None:
+        return "unknown"
+    if forecast.start < now + 1:
+        return "any moment now"
+    wait = wording.duration(forecast.start - now)
+    return f"within {wait}" if forecast.certainty is Certainty.PROMISED else f"in about {wait}"
+
+
+def _forecast(forecast: Forecast, now: float) -> Iterator[str]:
+    basis = _BASES.get(forecast.certainty, forecast.unknown_because)
+    yield wording.sentence(f"{expected_start(forecast, now)}: {basis}")
+    yield from (f"It waits for {each}." for each in forecast.waits_for)
+    if limit := forecast.limit_to_start_now:
+        most = f"activeDeadlineSeconds: {limit} ({wording.duration(limit)})"
+        yield f"With {most} or less, it could start now."
 
 
 def _queue(it: Explanation) -> Iterator[str]:

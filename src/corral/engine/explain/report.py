@@ -137,6 +137,24 @@ class Preemption(Record):
     """The first few that are still there."""
 
 
+class Certainty(StrEnum):
+    PROMISED = "promised"
+    """It holds its room, and all in its way have limits. Only a higher rank can delay it."""
+    ESTIMATED = "estimated"
+    UNKNOWN = "unknown"
+
+
+class Forecast(Record):
+    """When a waiting pod should start. `unknownBecause` says why if `start` is null."""
+
+    start: float | None = None
+    certainty: Certainty = Certainty.UNKNOWN
+    waits_for: list[str] = []
+    unknown_because: str = ""
+    limit_to_start_now: int | None = None
+    """The longest `activeDeadlineSeconds` with which it could borrow held room at once."""
+
+
 class Moment(Record):
     time: float
     state: str
@@ -171,3 +189,5 @@ class Explanation(Record, kw_only=True):
     remedies: list[str]
     notes: list[str]
     story: list[Moment]
+    expected_start: float | None = msgspec.field(default=None, name="expected_start")
+    forecast: Forecast | None = None

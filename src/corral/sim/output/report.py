@@ -297,13 +297,7 @@ class _Page:
 
     def figures(self) -> Iterator[Content]:
         for run, summary in self._runs.items():
-            makers = (
-                tables.queue_table,
-                tables.job_table,
-                tables.usage_table,
-                tables.cluster_table,
-            )
-            grids = [_titled(make(summary.result)) for make in makers]
+            grids = [_titled(make(summary.result)) for make in tables.FIGURES]
             yield tag("details", "", tag("summary", "", run), grids) if run else grids
 
     def notes(self) -> Content:

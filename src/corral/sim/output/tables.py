@@ -19,6 +19,7 @@ _VERDICTS = {
 }
 _UNHAPPY = (Status.WAITING, Status.REJECTED, Status.FAILED, Status.PREEMPTED)
 _NAMED = 3
+_FORECAST_HEADER = ("Jobs", "Median error", "95th", "Late", "Latest by")
 _JOB_HEADER = ("Size", "Jobs", "Mean wait", "Worst", "Bounded slowdown")
 
 
@@ -117,6 +118,18 @@ def job_table(result: Result) -> Table:
     return Table("Waits by job size", _JOB_HEADER, rows if _has_waits(result) else [])
 
 
+def forecast_table(result: Result) -> Table:
+    cells = _forecast_cells(result)
+    return Table("First forecasts", _FORECAST_HEADER, [cells] if cells else [], words=0)
+
+
+def _forecast_cells(result: Result) -> tuple[str, ...]:
+    if result.jobs is None or (error := result.jobs.forecast_error) is None:
+        return ()
+    late = (f"{error.late:,}", span(error.latest))
+    return f"{error.count:,}", span(error.median), span(error.p95), *late
+
+
 def _has_waits(result: Result) -> bool:
     return result.jobs is not None and result.jobs.worst_wait > 0
 
@@ -136,6 +149,9 @@ def _job_rows(result: Result, resource: str = "") -> dict[str, tuple[str, ...]]:
         )
         for size, each in [("all", jobs), *classes.items()]
     }
+
+
+FIGURES = (queue_table, job_table, forecast_table, usage_table, cluster_table)
 
 
 def leftovers(result: Result) -> list[Leftover]:

@@ -20,7 +20,7 @@ _WIDTH = 100
 
 def describe(result: Result) -> Iterator[str]:
     yield tables.headline(result)
-    for table in (tables.queue_table, tables.job_table, tables.usage_table, tables.cluster_table):
+    for table in tables.FIGURES:
         yield from _table(table(result), _MOST_ROWS)
     yield from _leftovers(result, "Left without a node")
     yield from _notes(result.notes)

@@ -1,15 +1,20 @@
 """Applications: the list, and one with its timeline and pods."""
 
 from collections.abc import Iterator
+from time import process_time
 
 from corral.engine.views import (
     FINAL,
     HELD,
+    NOMINATED,
+    WAITING,
     Application,
     AppState,
+    Forecast,
     Gang,
     Moment,
     Phase,
+    View,
     gang_progress,
 )
 from corral.web.api.lookup import find_application
@@ -20,6 +25,9 @@ from corral.web.api.queues import subtree
 from corral.web.api.replies import AppDetail, AppInfo, AppPage
 from corral.web.context import Context
 from corral.web.pacing import Pacer
+
+FORECAST_SECONDS = 0.3
+"""The work that one page of applications may spend on forecasts, in several turns of the loop."""
 
 
 async def applications(context: Context, query: AppsQuery) -> AppPage:
@@ -43,11 +51,14 @@ async def applications(context: Context, query: AppsQuery) -> AppPage:
         cursor=query.cursor,
         limit=query.limit,
     )
-    items, pacer = [], Pacer()
-    for app in page.items:
-        items.append(_info(app))
+    items, pacer, spent = [], Pacer(), 0.0
+    for app in reversed(page.items):  # The oldest are nearest their start, and cheapest to tell.
+        began = process_time()
+        forecast = _forecast(view, app, is_affordable=spent < FORECAST_SECONDS)
+        spent += process_time() - began
+        items.append(_info(app, forecast))
         await pacer.breathe()
-    return AppPage(context.clock(), page.total, page.next, items)
+    return AppPage(context.clock(), page.total, page.next, items[::-1])
 
 
 async def application(context: Context, query: AppQuery) -> AppDetail:
@@ -61,7 +72,7 @@ async def application(context: Context, query: AppQuery) -> AppDetail:
         timeline.append(Moment(time, state, text.removesuffix(": ")))
     return AppDetail(
         time=context.clock(),
-        application=_info(app),
+        application=_info(app, _forecast(context.view, app, advise=True)),
         groups=list(app.identity.groups),
         placed_by=app.placed_by,
         peak=context.recorder.chargeback.peak(app),
@@ -86,7 +97,18 @@ def _sieves(query: AppsQuery) -> Iterator[Sieve[Application]]:
         ]
 
 
-def _info(app: Application) -> AppInfo:
+def _forecast(
+    view: View, app: Application, *, is_affordable: bool = True, advise: bool = False
+) -> Forecast | None:
+    if app.real_pods <= _placed(app) and not app.pending:
+        return None
+    if not is_affordable:
+        return Forecast(unknown_because="too many applications wait: ask about this one alone")
+    first = next((pod for pod in app.pods if pod.state in (WAITING, NOMINATED)), None)
+    return view.forecast(first, advise=advise) if first else None
+
+
+def _info(app: Application, forecast: Forecast | None) -> AppInfo:
     placed, gang = _placed(app), _gang_of(app)
     return AppInfo(
         namespace=app.namespace,
@@ -105,6 +127,7 @@ def _info(app: Application) -> AppInfo:
         used=dict(app.used),
         pending=dict(app.pending),
         gang=gang_progress(gang) if gang else None,
+        forecast=forecast,
     )
 
 

@@ -32,6 +32,11 @@ class QueuesQuery(Record):
     cursor: Cursor = ""
 
 
+class HoldsQuery(Record):
+    limit: Annotated[int, Meta(ge=1, le=200)] = 20
+    cursor: Cursor = ""
+
+
 class AppsQuery(Record):
     search: Annotated[
         str, Meta(max_length=253, description="Part of an ID, a namespace or a user's name.")

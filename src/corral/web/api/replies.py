@@ -3,7 +3,7 @@
 Times are Unix seconds. `cpu` is in millicores, and every other resource in its own units.
 """
 
-from corral.engine.views import Cause, Figures, GangProgress, Moment, Record
+from corral.engine.views import Cause, Figures, Forecast, GangProgress, Moment, Record, Source
 
 Series = dict[str, list[int]]
 
@@ -134,6 +134,7 @@ class AppInfo(Record, kw_only=True):
     """`key` tells applications with one namespace and ID apart, until the scheduler restarts.
 
     `used` leaves out placeholders. `message` is the cause of its present state, if there is one.
+    `forecast` is that of its first waiting pod.
     """
 
     namespace: str
@@ -152,6 +153,7 @@ class AppInfo(Record, kw_only=True):
     used: Figures
     pending: Figures
     gang: GangProgress | None
+    forecast: Forecast | None = None
 
 
 class AppPage(Page):
@@ -170,6 +172,49 @@ class AppDetail(Record, kw_only=True):
     peak: Figures
     timeline: list[Moment]
     pods: PodPage
+
+
+class Occupant(Record, kw_only=True):
+    """An application's pods in a hold's room. `pod` is the one that is expected to end last."""
+
+    namespace: str
+    application: str | None
+    pod: str
+    pods: int
+    started: float | None
+    expected_end: float | None
+    source: Source
+
+
+class HoldInfo(Record, kw_only=True):
+    """`pod` is one of those that the room is held for. Each list has at most 20 entries.
+
+    `awaited` has what must end first, apart from the `borrowers`, which were let in because they
+    should be gone in time. A hold that is `preempting` waits for its victims, and lends nothing.
+    """
+
+    namespace: str
+    application: str
+    pod: str
+    queue: str
+    since: float
+    preempting: bool
+    pods: int
+    node_count: int
+    nodes: list[str]
+    held: Figures
+    idle: Figures
+    lent: Figures
+    first_expected_start: float | None
+    forecast: Forecast | None
+    awaited: list[Occupant]
+    borrowers: list[Occupant]
+
+
+class HoldPage(Page):
+    """The oldest first."""
+
+    items: list[HoldInfo]
 
 
 class NodePage(Page):

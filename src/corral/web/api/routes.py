@@ -4,7 +4,7 @@ import re
 
 from aiohttp import web
 
-from corral.web.api import applications, events, members, nodes, overview, pods, queues
+from corral.web.api import applications, events, holds, members, nodes, overview, pods, queues
 from corral.web.api.openapi import Endpoint, document
 from corral.web.api.parameters import read
 from corral.web.api.unknown import unknown
@@ -18,6 +18,7 @@ ENDPOINTS = [
     Endpoint("/api/v1/applications/{namespace}/{id}", applications.application),
     Endpoint("/api/v1/pods", pods.pods),
     Endpoint("/api/v1/pods/{namespace}/{name}/explanation", pods.explanation),
+    Endpoint("/api/v1/holds", holds.holds),
     Endpoint("/api/v1/nodes", nodes.nodes),
     Endpoint("/api/v1/nodes/{name}", nodes.node),
     Endpoint("/api/v1/users", members.users),

@@ -43,6 +43,8 @@ from corral.web.recording.memory import Memory
 SAMPLE_SECONDS = 60
 MAX_NOTES = 8
 UNKNOWN_TYPE = "UNKNOWN"
+LATE_AFTER = 5.0
+"""Seconds past its forecast. Word of a pod's end takes a moment to arrive."""
 
 
 class Note(Value, frozen=True):
@@ -82,6 +84,8 @@ class Recorder(Observer):
         """Pods whose last attempt to bind failed."""
         self.victims: set[TrackedPod] = set()
         self.rejected_pods = 0
+        self.holder_starts = dict.fromkeys(("on_time", "late", "unforecast"), 0)
+        self.seconds_late = 0.0
         self.cordoned_nodes = self.removed_nodes = 0
 
         self._view: View
@@ -176,6 +180,15 @@ class Recorder(Observer):
     def reservation_changed(self, pod: TrackedPod, host: Host, held: bool, now: float) -> None:
         kind = kinds.NODE_RESERVED if held else kinds.NODE_UNRESERVED
         self._add(Record(kind, now, host.name, pod.spec.uid, pod.spec.request))
+
+    def holder_started(self, promised: float | None, now: float) -> None:
+        if promised is None:
+            self.holder_starts["unforecast"] += 1
+        elif now <= promised + LATE_AFTER:
+            self.holder_starts["on_time"] += 1
+        else:
+            self.holder_starts["late"] += 1
+            self.seconds_late += now - promised
 
     def application_moved(self, app: Application, now: float) -> None:
         log, state, path = app.log, app.state, app.queue.path

@@ -8,7 +8,9 @@ from aiohttp import web
 
 from corral import __version__
 from corral.engine.views import FINAL, AppState, Queue
+from corral.model.resources import total
 from corral.web.context import Context, context_of
+from corral.web.held_room import borrowers, idle_room
 from corral.web.recording.figures import Counts
 from corral.web.replies import send
 from corral.web.rest.exposition import Series, by, family, header, histogram, label, name_part
@@ -41,6 +43,7 @@ async def metrics(request: web.Request) -> web.StreamResponse:
         _containers(queues),
         _events(context),
         _own(context),
+        _holds(context),
         _own_by_queue([each for each in queues if each[0].is_leaf or each[2].apps]),
     )
     return await send(request, chain(map(str.encode, lines), _more(context)), _TEXT)
@@ -194,6 +197,22 @@ def _own(context: Context) -> Iterator[str]:
     ):
         yield header(name, "histogram", meaning)
         yield histogram(name, figures)
+
+
+def _holds(context: Context) -> Iterator[str]:
+    recorder, holds = context.recorder, [hold for hold in context.view.holds() if hold.needs]
+    zeros = dict.fromkeys(recorder.queues[context.view.root].resources, 0)
+    for state, meaning, amounts in (
+        ("idle", "Held room that no pod uses.", idle_room(holds)),
+        ("lent", "Held room that is lent.", total(pod.spec.request for pod in borrowers(holds))),
+    ):
+        named = {resource_name(name): amount for name, amount in (zeros | amounts).items()}
+        yield from family(f"corral_held_{state}_resource", "gauge", meaning, by("resource", named))
+    meaning = "Gangs and pods that held room and have started, against their first forecast."
+    starts = by("result", recorder.holder_starts)
+    yield from family("corral_holder_starts_total", "counter", meaning, starts)
+    meaning, late = "How late the late ones were, in all.", [("", recorder.seconds_late)]
+    yield from family("corral_holder_late_seconds_total", "counter", meaning, late)
 
 
 def _own_by_queue(queues: Queues) -> Iterator[str]:

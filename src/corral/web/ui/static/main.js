@@ -12,6 +12,7 @@ import { applications } from "./pages/applications.js";
 import { configuration } from "./pages/configuration.js";
 import { events } from "./pages/events.js";
 import { explanation } from "./pages/explanation.js";
+import { holds } from "./pages/holds.js";
 import { groups, users } from "./pages/members.js";
 import { node } from "./pages/node.js";
 import { nodes } from "./pages/nodes.js";
@@ -29,6 +30,7 @@ const PAGES = new Map([
   ["applications/*/*", application],
   ["pods", pods],
   ["pods/*/*", explanation],
+  ["holds", holds],
   ["nodes", nodes],
   ["nodes/*", node],
   ["users", users],

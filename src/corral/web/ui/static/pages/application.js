@@ -1,6 +1,7 @@
 import { h } from "../core/dom.js";
 import { amounts, count, duration, number, sentence } from "../core/format.js";
 import { route } from "../core/route.js";
+import { forecastDetail } from "../parts/forecast.js";
 import { card, empty, facts, heading, notice, pill, since, story } from "../parts/layout.js";
 import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js";
 import { gangProgress, legend } from "../parts/meters.js";
@@ -65,6 +66,7 @@ export const application = {
         ),
         h(
           "div.stack",
+          app.forecast && card("Forecast", null, forecastDetail(app.forecast, time)),
           app.gang && card("Gang", null, gangProgress(app.gang)),
           card("History", null, story(timeline, time)),
         ),

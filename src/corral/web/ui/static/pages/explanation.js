@@ -11,6 +11,7 @@ import {
   resourceTitle,
 } from "../core/format.js";
 import { route } from "../core/route.js";
+import { forecastDetail } from "../parts/forecast.js";
 import { bullets, card, facts, heading, pill, since, story } from "../parts/layout.js";
 import { appLink, joined, link, nodeLink, queueLink, userLink } from "../parts/links.js";
 import { gangProgress, gauge, meter } from "../parts/meters.js";
@@ -68,6 +69,7 @@ export const explanation = {
       ),
       h(
         "div.stack",
+        pod.forecast && card("Forecast", null, forecastDetail(pod.forecast, pod.time)),
         pod.place && card("Place in line", null, place(pod.place)),
         card("Story", null, story(pod.story, pod.time)),
       ),

@@ -1,5 +1,6 @@
 import { h } from "../core/dom.js";
 import { amounts, count, duration, number } from "../core/format.js";
+import { expectedStart } from "./forecast.js";
 import { pill, since, table, twoLines } from "./layout.js";
 import { appLink, link, queueLink, userLink } from "./links.js";
 import { gangMeter, gangRoom, meter } from "./meters.js";
@@ -23,7 +24,7 @@ export function applicationTable({ items, time }) {
   return table(columns, items, (app) => app.key);
 }
 
-function life({ submitted, started, ended }, now) {
+function life({ submitted, started, ended, forecast }, now) {
   const end = ended ?? now;
   const waited = (started ?? end) - submitted;
   return h(
@@ -34,6 +35,13 @@ function life({ submitted, started, ended }, now) {
       h("span", started !== null && `${ended ? "ran" : "running"} ${duration(end - started)}`),
     ),
     lifeline(submitted, end, { born: submitted, ran: started, ended }),
+    forecast &&
+      h(
+        "div.minor",
+        { title: forecast.unknownBecause || null },
+        started === null ? "starts " : "next pod starts ",
+        expectedStart(forecast, now),
+      ),
   );
 }
 

@@ -5,10 +5,10 @@ import { dateAndTime, duration, timeOfDay } from "../core/format.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["Running", "Bound", "ready"],
+  good: ["Running", "Bound", "ready", "promised"],
   warn: ["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "draining", "cordoned"],
   bad: ["Failing", "Failed", "Rejected"],
-  info: ["Nominated", "Binding", "Starting", "Completing", "reserved"],
+  info: ["Nominated", "Binding", "Starting", "Completing", "reserved", "estimated", "preempting"],
 };
 
 /** `above` is a link to where the page belongs, and `beside` follows the title. */

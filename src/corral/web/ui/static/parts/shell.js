@@ -14,6 +14,7 @@ export const SECTIONS = [
   { title: "Queues", path: ["queues"], key: "q" },
   { title: "Applications", path: ["applications"], key: "a" },
   { title: "Pods", path: ["pods"], key: "p", badge: waitingBadge },
+  { title: "Holds", path: ["holds"], key: "h" },
   { title: "Nodes", path: ["nodes"], key: "n" },
   { title: "Users and groups", path: ["users"], key: "u", also: "groups" },
   { title: "Events", path: ["events"], key: "e" },
