@@ -9,7 +9,7 @@ def lending_cluster(*, holder="pretrain", borrower="eval", **timing):
     sim = WebHarness()
     sim.nodes(3)
     sim.pod("etl", app="etl", cpu=4, **(timing or {"limit": 7170}))
-    spec = gang(task_group("all", 3, cpu=4))
+    spec = gang(task_group("all", 3, cpu=4), timeout=86400)
     sim.wait(1800).pods(holder, 3, cpu=4, gang=spec, task_group="all", limit=14370)
     sim.wait(600).pod("report", app="report", cpu=4, limit=10770)
     sim.pod(borrower, app=borrower, cpu=4, limit=1770, duration=1500)

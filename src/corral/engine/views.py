@@ -191,9 +191,11 @@ class View:
         """Say why a pod is where it is. The cost does not grow with the number of pods."""
         return diagnosis.diagnose(self._core.evidence, pod)
 
-    def forecast(self, pod: TrackedPod, *, advise: bool = True) -> Forecast | None:
+    def forecast(
+        self, pod: TrackedPod, now: float = 0.0, *, advise: bool = True
+    ) -> Forecast | None:
         """Say when a pod that waits should start. `advise` also finds the limit that starts it."""
-        return self._core.forecaster.forecast(pod, advise=advise)
+        return self._core.forecaster.forecast(pod, max(now, self._core.timers.now), advise=advise)
 
     def holds(self) -> Collection[Hold]:
         """Return the room that is set aside. Those without `needs` wait for victims."""
@@ -206,6 +208,6 @@ class View:
     def explain(self, pod: TrackedPod, now: float | None = None) -> Explanation:
         """Add its place in line and who uses its limits, which counts the pods of its queue."""
         found = explanation.explain(self._core.evidence, pod, now)
-        if forecast := self.forecast(pod):
+        if forecast := self.forecast(pod, found.time):
             found.forecast, found.expected_start = forecast, forecast.start
         return found

@@ -45,7 +45,8 @@ class Forecaster:
     def forget(self) -> None:
         self._projected.clear()
 
-    def forecast(self, pod: TrackedPod, *, advise: bool) -> Forecast | None:
+    def forecast(self, pod: TrackedPod, now: float, *, advise: bool) -> Forecast | None:
+        """`now` can be long after the last step, as an idle engine takes none."""
         evidence, gang = self._evidence, unstarted_gang(pod)
         if pod.state not in (WAITING, NOMINATED):
             return None
@@ -55,12 +56,12 @@ class Forecaster:
                 "its gang is not ready to be placed" if gang else "it is backing off after an error"
             )
             return Forecast(unknown_because=why)
-        found = self._held(request.hold) if request.hold else self._in_line(lane, request)
+        found = self._held(request.hold, now) if request.hold else self._in_line(lane, request)
         if advise and lane.wait and lane.wait.may_borrow and request.size <= MAX_AHEAD:
-            found.limit_to_start_now = self._limit_to_start(request)
+            found.limit_to_start_now = self._limit_to_start(request, now)
         return found
 
-    def _held(self, hold: Hold) -> Forecast:
+    def _held(self, hold: Hold, asked: float) -> Forecast:
         evidence, now = self._evidence, self._evidence.timers.now
         timeline = evidence.planner.timeline
         if hold.strength is PROMISED:
@@ -72,7 +73,7 @@ class Forecaster:
             return Forecast(start, Certainty.ESTIMATED, [stopping])
         expected = outlook(timeline, hold.owner, hold.members, hold.outlook.blockers, now)
         last = sorted(set(expected.awaited), reverse=True)
-        waits_for = [_describe(end, now) for end in last[:_MAX_NAMED]]
+        waits_for = [_describe(end, asked) for end in last[:_MAX_NAMED]]
         if len(last) > _MAX_NAMED:
             waits_for.append(f"{wording.counted(len(last) - _MAX_NAMED, 'pod')} that end sooner")
         if expected.start is not None:
@@ -159,8 +160,8 @@ class Forecaster:
             mask |= Fit(cluster, batch[0].spec).passing(EvictionHelps.NEVER)
         return mask
 
-    def _limit_to_start(self, request: Request) -> int | None:
-        evidence, now = self._evidence, self._evidence.timers.now
+    def _limit_to_start(self, request: Request, now: float) -> int | None:
+        evidence = self._evidence
         if evidence.settings.options.backfill is Backfill.OFF or not evidence.holds.lenders:
             return None
         loans = evidence.planner.loans()
@@ -170,7 +171,8 @@ class Forecaster:
         for until in (*times[: _LIMITS_TRIED - 1], *times[_LIMITS_TRIED - 1 :][-1:]):
             with evidence.what_if(beside=held):
                 limit = math.floor(until - now - grace)
-                if limit > 0 and evidence.planner.could_borrow(request, loans, limit + grace):
+                seconds = limit + grace + now - evidence.timers.now
+                if limit > 0 and evidence.planner.could_borrow(request, loans, seconds):
                     return limit
         return None
 

@@ -14,7 +14,6 @@ from corral.engine.views import (
     Gang,
     Moment,
     Phase,
-    View,
     gang_progress,
 )
 from corral.web.api.lookup import find_application
@@ -54,7 +53,7 @@ async def applications(context: Context, query: AppsQuery) -> AppPage:
     items, pacer, spent = [], Pacer(), 0.0
     for app in reversed(page.items):  # The oldest are nearest their start, and cheapest to tell.
         began = process_time()
-        forecast = _forecast(view, app, is_affordable=spent < FORECAST_SECONDS)
+        forecast = _forecast(context, app, is_affordable=spent < FORECAST_SECONDS)
         spent += process_time() - began
         items.append(_info(app, forecast))
         await pacer.breathe()
@@ -72,7 +71,7 @@ async def application(context: Context, query: AppQuery) -> AppDetail:
         timeline.append(Moment(time, state, text.removesuffix(": ")))
     return AppDetail(
         time=context.clock(),
-        application=_info(app, _forecast(context.view, app, advise=True)),
+        application=_info(app, _forecast(context, app, advise=True)),
         groups=list(app.identity.groups),
         placed_by=app.placed_by,
         peak=context.recorder.chargeback.peak(app),
@@ -98,14 +97,14 @@ def _sieves(query: AppsQuery) -> Iterator[Sieve[Application]]:
 
 
 def _forecast(
-    view: View, app: Application, *, is_affordable: bool = True, advise: bool = False
+    context: Context, app: Application, *, is_affordable: bool = True, advise: bool = False
 ) -> Forecast | None:
     if app.real_pods <= _placed(app) and not app.pending:
         return None
     if not is_affordable:
         return Forecast(unknown_because="too many applications wait: ask about this one alone")
     first = next((pod for pod in app.pods if pod.state in (WAITING, NOMINATED)), None)
-    return view.forecast(first, advise=advise) if first else None
+    return context.view.forecast(first, context.clock(), advise=advise) if first else None
 
 
 def _info(app: Application, forecast: Forecast | None) -> AppInfo:

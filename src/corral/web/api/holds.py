@@ -28,12 +28,12 @@ async def holds(context: Context, query: HoldsQuery) -> HoldPage:
     items, pacer = [], Pacer()
     for hold in page.items:
         if hold.owner.hold is hold and hold.members:  # It may have ended since.
-            items.append(_info(view, hold))
+            items.append(_info(view, hold, context.clock()))
         await pacer.breathe()
     return HoldPage(context.clock(), page.total, page.next, items)
 
 
-def _info(view: View, hold: Hold) -> HoldInfo:
+def _info(view: View, hold: Hold, now: float) -> HoldInfo:
     owner, lent = hold.owner, borrowers([hold])
     nodes = sorted({host.name for host in hold.members.values()})
     awaited = {end.pod: None for end in hold.outlook.awaited if end.pod.host is not None}
@@ -53,7 +53,7 @@ def _info(view: View, hold: Hold) -> HoldInfo:
         idle=idle_room([hold]),
         lent=total(pod.spec.request for pod in lent),
         first_expected_start=hold.promised_start,
-        forecast=view.forecast(member, advise=False),
+        forecast=view.forecast(member, now, advise=False),
         awaited=_occupants(view, (pod for pod in awaited if pod not in hold.borrowers)),
         borrowers=_occupants(view, lent),
     )
