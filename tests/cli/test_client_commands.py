@@ -12,6 +12,7 @@ from corral.cli.client import Client
 from corral.web.api.replies import AppPage
 from corral.web.replies import error_body
 from tests.engine.harness import gang, queue, task_group, tree
+from tests.support.backfill import lending_cluster
 from tests.support.tls_server import self_signed, serve
 from tests.support.waiting import in_thread
 from tests.support.web import WebHarness, open_site
@@ -85,6 +86,15 @@ async def test_apps_keep_users_text_as_text(sim, corral):
     assert train.split()[:7] == ["team", "train", "root.org.ml", "ada", "Running", "2/3", "1m5s"]
     assert header.index("QUEUE") == train.index("root.org") == mpi.index("root.web") + 1
     assert none.startswith("No applications match.")
+
+
+async def test_apps_and_explain_say_when_a_job_starts(corral):
+    async with open_site(lending_cluster()) as site:
+        _, table, _ = await corral(site.url, "apps", "--state", "waiting")
+        _, text, _ = await corral(site.url, "explain", "team/pretrain-0", "--json")
+    header, *rows = table.splitlines()
+    assert [row[header.index("STARTS") :] for row in rows] == ["in about 5h10m", "within 1h10m"]
+    assert json.loads(text)["expected_start"] - json.loads(text)["time"] == 4200
 
 
 async def test_explain_as_prose_and_as_json(sim, corral):

@@ -167,7 +167,7 @@ HABITS = (
         for name, user, every, most_jobs, pods, cores, limit in (
             ("mesh", "jun", 5, 1, 1, 8, 45),
             ("weather", "kofi", 5, 1, 3, 8, 9),
-            ("plot", "lena", 4, 2, 1, 4, 12),
+            ("plot", "lena", 6, 2, 1, 4, 12),
         )
     ),
 )

@@ -78,6 +78,8 @@ class Forecaster:
             waits_for.append(f"{wording.counted(len(last) - _MAX_NAMED, 'pod')} that end sooner")
         if expected.start is not None:
             is_sure = all(end.source is Source.LIMIT and end.when >= now for end in last)
+            # Others can take the quota of a lone pod, which holds none.
+            is_sure &= hold.keeps_quota or not hold.owner.owner.account.limited
             certainty = Certainty.PROMISED if is_sure else Certainty.ESTIMATED
             return Forecast(expected.start, certainty, waits_for)
         if expected.unknown_on is not None:
