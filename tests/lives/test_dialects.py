@@ -1,5 +1,6 @@
 """What is particular to each way of declaring a gang."""
 
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -483,3 +484,35 @@ def test_a_large_exclusive_group_starts_in_the_one_rack_that_holds_it():
     marks = lambda n: d.leader_worker_marks("s", 20, n)  # noqa: E731
     submit(s, "s", 19, marks, first=1, cpu=4, nodeSelector={"rack": "c"})
     assert (s.wait(5).running(), s.placeholders()) == ({"s": 20}, [])
+
+
+def test_an_annotation_of_a_job_that_cannot_be_read_earns_a_warning():
+    s, job = stage(), d.job("j", 3, annotations={"corral.io/gang": "yes"})
+    s.declare(job)
+    submit(s, "j", 1, d.owned_by(job))
+    assert s.settle().running() == {"j": 1}
+    assert warnings(s) == [
+        'Job j: Corral ignores annotation corral.io/gang, which must be "true" or "false"'
+    ]
+
+
+@pytest.mark.parametrize(("jobs", "size"), [(2, 3), (2, 8), (4, 8), (12, 4)])
+def test_exclusive_jobs_pass_over_the_racks_that_are_too_small(jobs, size):
+    s = Stage(TEAMS)
+    for rack in range(2 * jobs):
+        for number in range(size - (rack % 2 == 0)):
+            s.node(f"r{rack}-{number}", labels={"rack": str(rack)})
+    exclusive = {f"alpha.{d.JOB_SET}exclusive-topology": "rack"}
+    job = d.replicated_job("w", size, replicas=jobs, cpu=4)
+    s.declare(d.job_set("s", job, annotations=d.ASKS | exclusive))
+    for replica in range(jobs):
+        affinity = {}
+        for kind, operator in (("podAffinity", "In"), ("podAntiAffinity", "NotIn")):
+            rule = {"key": f"{d.JOB_SET}job-index", "operator": operator, "values": [str(replica)]}
+            terms = [{"topologyKey": "rack", "labelSelector": {"matchExpressions": [rule]}}]
+            affinity[kind] = {"requiredDuringSchedulingIgnoredDuringExecution": terms}
+        marks = d.job_set_marks("s", "w", replica=replica)
+        submit(s, f"w{replica}", 1, marks, cpu=4, annotations=exclusive, affinity=affinity)
+    s.wait(5)
+    racks = Counter(node.partition("-")[0] for node in (*s.placed().values(), *held(s)))
+    assert racks == {f"r{rack}": size for rack in range(1, 2 * jobs, 2)}

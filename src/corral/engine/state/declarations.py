@@ -94,6 +94,15 @@ class Declarations:
         groups = (self.get(pod.spec.namespace, each) for each in pod.submission.groups)
         return pod.submission.queue or next((it.queue for it in groups if it and it.queue), "")
 
+    def ignored(self, pod: TrackedPod) -> list[str]:
+        """Return a warning for each thing that a pod's objects ask, and that Corral does not do."""
+        return [
+            f"{each.title}: Corral ignores {field}"
+            for each in pod.submission.groups
+            if (group := self.get(pod.spec.namespace, each))
+            for field in group.ignored
+        ]
+
     def gang_of(self, pod: TrackedPod, *, jobs_are_gangs: bool) -> Membership | None:
         first, *owners = groups = pod.submission.groups
         objects = [self.get(pod.spec.namespace, each) for each in groups]

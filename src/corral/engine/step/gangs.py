@@ -171,8 +171,8 @@ class Gangs:
         self.requests.deal(gang)
         if is_found_running:
             self.vacancies.recover(gang)
-        for name in self.pod_groups.ignored(gang):
-            self._warn(gang, f"{gang.title}: Corral ignores {name}")
+        for message in self.pod_groups.declarations.ignored(gang.originator):
+            self._warn(gang, message)
         if gang.phase is Phase.STARTING:
             self._release_lost_room(gang)
         is_short = gang.returns_together and (gang.is_short or self.requests.lacking(gang))

@@ -43,8 +43,7 @@ class Membership:
             return True
         message = f"{awaited.title} {gang_obstacle(declarations.absence(awaited))}"
         self.binder.statuses.tell(pod, Condition(SKIPPED, message))
-        warning = PostEvent(pod.spec, "GangScheduling", message, True, "GangMarkerIgnored")
-        self.binder.outbox.post(warning)
+        self._warn(pod, message)
         return True
 
     def group_of(self, pod: TrackedPod, *, jobs_are_gangs: bool) -> Group | None:
@@ -108,6 +107,9 @@ class Membership:
         if not self.settings.options.gangs or pod.spec.deleted_at is not None:
             return False
         if (gang := self._gang_for(pod)) is None:
+            if pod.submission.groups and pod.state is not BOUND:
+                for message in self.declarations.ignored(pod):  # Such as a misspelt "true".
+                    self._warn(pod, message)
             return False
         if not pod.placeholder:
             self._add_member(gang, pod)
@@ -161,6 +163,10 @@ class Membership:
             self.gangs.placeholders.substitute(role)
         elif not (is_lost or any(each.members for each in gang.all_roles)):
             self.gangs.vacancies.trim(gang, keep=False)  # The whole job has been deleted.
+
+    def _warn(self, pod: TrackedPod, message: str) -> None:
+        event = PostEvent(pod.spec, "GangScheduling", message, True, "GangMarkerIgnored")
+        self.binder.outbox.post(event)
 
     def _has_groups(self, pod: TrackedPod) -> bool:
         """Task groups take precedence over every other dialect."""

@@ -113,12 +113,6 @@ class PodGroups:
         role = gang.roles[next(iter(short))]
         return MembersAbsent(len(role.members) + role.finished, role.minimum, role.name)
 
-    def ignored(self, gang: Gang) -> list[str]:
-        """Return the fields of a gang's objects that ask for something which Corral does not do."""
-        groups = gang.originator.submission.groups if gang.membership and gang.originator else ()
-        objects = (self.declarations.get(gang.app.namespace, each) for each in groups)
-        return [name for group in objects if group for name in group.ignored]
-
     def barred(self, gang: Gang) -> Blocked | None:
         """`minResources` can cover pods that will only exist later. Their quota must be there."""
         group = gang.declared

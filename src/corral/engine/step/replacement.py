@@ -98,7 +98,8 @@ class Replacement:
         binder = self.binder
         role.replaced += 1
         binder.line.remove(member)
-        message = f"It takes the room that was held for task group {member.submission.task_group}"
+        whom = f"task group {role.name}" if role.gang.spec else f"it in {role.gang.title}"
+        message = f"It takes the room that was held for {whom}"
         binder.outbox.post(
             PostEvent(member.spec, "GangScheduling", message, action="TaskGroupMatch")
         )
