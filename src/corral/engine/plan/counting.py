@@ -13,6 +13,7 @@ from corral.engine.state.nodes.tally import Counts
 from corral.engine.state.pods import TrackedPod
 from corral.model.constraints import AffinityTerm
 from corral.model.quantity import MAX_AMOUNT
+from corral.model.resources import Amounts
 
 MAX_DOMAINS = 8
 
@@ -99,6 +100,27 @@ def domains(kinds: list[Kind], attraction: Callable[[Fit], Counts]) -> list[Doma
     viable = is_viable.nonzero()[0]
     best = viable[(-merit[viable]).argsort(kind="stable")][:MAX_DOMAINS]
     return [Domain(codes == code, is_tied) for code in best]
+
+
+def roomy(kinds: list[Kind]) -> list[Mask | None]:
+    """For each batch that must share a domain, return the nodes of those with room for them all.
+
+    `domains` tries the choices of one such set of members. A gang can have many sets.
+    """
+    tied: dict[AffinityTerm, dict[Amounts, list[Kind]]] = {}
+    for kind in kinds:
+        if any(key for each in kind.fit.others for key in each.all_in_one()):
+            alike = tied.setdefault(_terms(kind)[0], {})
+            alike.setdefault(kind.fit.pod.request, []).append(kind)
+    masks: dict[Fit, Mask] = {}
+    for term, by_request in tied.items():
+        label = kinds[0].fit.cluster.nodes.label(term.topology_key)
+        is_viable = np.arange(label.span) > 0
+        for same in by_request.values():
+            room = np.bincount(label.codes, np.max([it.copies for it in same], axis=0), label.span)
+            is_viable &= room >= sum(it.size for it in same)
+        masks |= {it.fit: is_viable[label.codes] for same in by_request.values() for it in same}
+    return [masks.get(kind.fit) for kind in kinds]
 
 
 def inward_terms(kind: Kind, kinds: list[Kind]) -> list[AffinityTerm]:

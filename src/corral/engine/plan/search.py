@@ -16,6 +16,7 @@ from corral.engine.plan.free_room import FreeRoom
 from corral.engine.plan.outcomes import Move, Paused
 from corral.engine.rules.fit import Fit
 from corral.engine.state.ledger import Trial
+from corral.engine.state.nodes.table import Mask
 from corral.engine.state.pods import TrackedPod
 
 SMALL_REQUEST = 12
@@ -51,6 +52,7 @@ class Search:
             self._retries = MAX_RETRIES if is_small else RETRIES_ON_MANY_NODES
         self._pause_at = room.ledger.effort + EFFORT_PER_STEP
         self.kinds: list[Kind] = []
+        self._roomy: list[Mask | None] = [None] * len(batches)
         self.most_placed = 0
         self.victims: list[TrackedPod] = []
         self.is_paused = False
@@ -68,6 +70,7 @@ class Search:
                 self.most_placed = most
                 room.note_misfit(self._batches, self.kinds)
                 return None
+            self._roomy = counting.roomy(self.kinds)
         for attempt in self._attempts()[progress.attempt :]:
             moves = self._descend(attempt)
             if moves is not None or self.is_paused:
@@ -141,7 +144,7 @@ class Search:
             pod, fit = self._batches[index][placed[index]], self._fits[index]
             if fit.others or room.cluster.peers.term_counts:
                 fit = Fit(room.cluster, pod.spec)
-            among = domain.nodes if domain and domain.kinds[index] else None
+            among = domain.nodes if domain and domain.kinds[index] else self._roomy[index]
             again = [move] if (move := earlier.pop(pod, None)) and room.stands(move, fit) else []
             room.ledger.effort += not again
             for move in chain(again, room.moves(pod, fit, among, attempt.tightest)):

@@ -43,9 +43,11 @@ class Declarations:
         is_namesake = group and group.uid and membership.uid and group.uid != membership.uid
         return None if is_namesake else group
 
-    def set(self, name: Name, group: PodGroup) -> list[TrackedPod]:
-        """Return the pods whose gang this may change."""
-        old, self._groups[name] = self._groups.get(name), group
+    def set(self, name: Name, group: PodGroup) -> list[TrackedPod] | None:
+        """Return the pods whose gang this may change, or None if it says nothing new."""
+        if (old := self._groups.get(name)) == group:
+            return None
+        self._groups[name] = group
         if old is not None and _outline(old) == _outline(group):
             return []
         return [

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import HELD, SEATED, Batches, Request, Seniority, TrackedPod
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.signals import Signals
@@ -306,11 +307,12 @@ def title_of(request: Request) -> str:
 class Vacancy(TrackedPod):
     """Keeps the place of a member that a running gang has lost, until its replacement comes."""
 
-    __slots__ = ("of", "title")
+    __slots__ = ("former_host", "of", "title")
 
     def __init__(self, spec: Pod, serial: int, of: Role) -> None:
         super().__init__(spec, serial, virtual=True)
         self.of = of
+        self.former_host: Host | None = None
         self.title = of.gang.title
         self.claim, self.urgent = of.gang.seniority, True
 

@@ -299,8 +299,9 @@ class Core:
 
     def _declare(self, event: events.PodGroupChanged) -> None:
         name = event.group.namespace, event.group.dialect, event.group.name
-        self.pod_groups.mark(name)
-        self.admission.regroup(self.declarations.set(name, event.group))
+        if (affected := self.declarations.set(name, event.group)) is not None:
+            self.pod_groups.mark(name)
+            self.admission.regroup(affected)
 
     def _undeclare(self, event: events.PodGroupRemoved) -> None:
         self.pod_groups.mark(name := (event.namespace, event.dialect, event.name))

@@ -112,6 +112,8 @@ class Dispatcher:
             if request.role is not None and self.replacement.attempt(lane, request):
                 return None
             if isinstance(request, Vacancy):
+                if self.gangs.vacancies.stay(lane, request):
+                    return None
                 return self._wait(lane, request, Blocked(NoRoom()))
             fit = self._fit(lane, request)
         elif isinstance(request, GangRequest) and (blocked := self.gangs.barred(request.gang)):

@@ -148,7 +148,8 @@ class Membership:
         # A member that its job let go, as Spark does with idle executors, leaves no claim.
         if gang.returns_together:
             role.has_lost_member |= not pod.placeholder
-            if is_lost or sum(len(each.members) for each in gang.all_roles) > 1:
+            has_others = sum(len(each.members) for each in gang.all_roles) > 1
+            if (is_lost or has_others) and not self.gangs.pod_groups.is_over(gang):
                 self.gangs.vacancies.open(pod)
         elif is_lost and not pod.placeholder:
             self.gangs.vacancies.open(pod)

@@ -6,10 +6,16 @@ from msgspec.structs import replace
 
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
+from corral.engine.line.lanes import Lane, Wait
+from corral.engine.line.waitlist import Want
+from corral.engine.reasons import NoRoom
+from corral.engine.rules.fit import static_mask
 from corral.engine.state.gangs import Gang, Role, Vacancy
+from corral.engine.state.holds import SOFT
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import SEATED, WAITING, TrackedPod
 from corral.engine.state.timers import Due, Timers
+from corral.model.resources import total
 
 VACANCY_LASTS = 300.0
 MAX_RECOVERED = 100
@@ -27,7 +33,24 @@ class Vacancies:
         role = lost.role
         assert role is not None
         if role.surplus + len(role.placeholders) + len(role.vacancies) <= 0:
-            self._add(role, lost)
+            self._add(role, lost).former_host = lost.host
+
+    def stay(self, lane: Lane, vacancy: Vacancy) -> bool:
+        """Park a vacancy that has its room, or can have its member's, with nothing to wait for.
+
+        Otherwise a large gang's vacancies would each be planned again whenever any pod ended.
+        """
+        host, spec = vacancy.host or vacancy.former_host, vacancy.spec
+        if host is None or host.node is None:
+            return False
+        leaving = total(pod.spec.request for pod in host.pods if pod.will_leave or pod is vacancy)
+        if any(host.free(name) + leaving.get(name, 0) < n for name, n in spec.request.items()):
+            return False
+        if not static_mask(self.binder.cluster.nodes, spec.constraints.node_rules)[host.row]:
+            return False
+        self.binder.holds.take(vacancy, SOFT, {vacancy: host})
+        self.binder.line.park(lane, Wait(NoRoom(), ()), Want(spec.request))
+        return True
 
     def recover(self, gang: Gang) -> None:
         """Keep the places of members lost before a restart, as if they were like the others.
@@ -40,7 +63,7 @@ class Vacancies:
                 for _ in range(min(absent, MAX_RECOVERED)):
                     self._add(role, next(reversed(role.members)))
 
-    def _add(self, role: Role, lost: TrackedPod) -> None:
+    def _add(self, role: Role, lost: TrackedPod) -> Vacancy:
         old = lost.spec
         spec = replace(
             old,
@@ -58,6 +81,7 @@ class Vacancies:
         self.lifecycle.move(vacancy, WAITING, role.gang.title)
         self.binder.enqueue(vacancy)
         self.timers.set(Due.VACANCY_EXPIRES, vacancy, self.timers.now + VACANCY_LASTS)
+        return vacancy
 
     def trim(self, gang: Gang, *, keep: bool = True) -> None:
         """Close the vacancies whose members now ask for the room themselves. `keep` the others."""
