@@ -259,6 +259,7 @@ class Placeholders:
         gang, template, lead = role.gang, _template(role), role.gang.originator
         assert lead is not None
         app, group = lead.owner.app, gang.membership
+        role.has_lost_member = False
         submission = Submission(
             application=app.id,
             queue=app.requested_queue,

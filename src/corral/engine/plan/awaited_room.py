@@ -6,6 +6,7 @@ now to others. Where no end is known, it takes the nodes that are closest to bei
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -76,9 +77,14 @@ class AwaitedRoom(FreeRoom):
         """The room of this request's members and of the rest of its gang, which cannot give way."""
         own = NodeSums()
         if (gang := gang_of(self.request)) is not None and (gang.has_run or gang.placeholders()):
-            for pod in (*gang.members(), *gang.placeholders()):
-                if pod.state in SEATED and pod.host is not None and not pod.leaving:
-                    own.shift(pod.host.row, pod.spec.request, 1)
+            seats = Counter(
+                (pod.host.row, pod.spec.request)
+                for pod in (*gang.members(), *gang.placeholders())
+                if pod.state in SEATED and pod.host is not None and not pod.leaving
+            )
+            for (row, request), count in seats.items():
+                own.shift(row, request, count)
+            self.ledger.effort += seats.total() // 50
         for hold in self.holds.all if self.request.claim else ():
             if hold is not self.request.hold and hold.owner.claim == self.request.claim:
                 for pod, host in hold.members.items():

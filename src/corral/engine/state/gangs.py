@@ -68,6 +68,7 @@ class Role:
         self.follows = ""
         """These two are as in its declaration."""
         self.has_lost_member = False
+        """Since it last got a placeholder. Its absent members are then not merely late."""
         self.members: dict[TrackedPod, None] = {}
         self.placeholders: dict[str, TrackedPod] = {}
         """Stand-ins for absent members, by name. Each is virtual until its pod exists."""

@@ -220,15 +220,11 @@ class Membership:
         if not gang.has_run or any(each.members for each in gang.all_roles):
             return
         role = gang.role_for(pod)
-        is_same_job = pod.submission.gang == gang.spec
-        if is_same_job and role.placeholders and not (role.finished or role.replaced):
+        goes_on = pod.submission.gang == gang.spec and any(it.finished for it in gang.all_roles)
+        if goes_on and role.placeholders and not (role.finished or role.replaced):
             return
-        is_retry = (
-            is_same_job
-            and (role.vacancies or gang.others.vacancies)
-            and pod.submission.controller in gang.controllers
-        )
-        if is_retry and any(each.finished for each in gang.all_roles):
+        is_awaited = role.vacancies or gang.others.vacancies
+        if goes_on and is_awaited and pod.submission.controller in gang.controllers:
             gang.phase, gang.has_run = Phase.GATHERING, False  # Or it may be a whole new run.
             self.gangs.turns.stop_clock(gang)
         else:

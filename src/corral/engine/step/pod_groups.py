@@ -13,7 +13,7 @@ from corral.engine.plan.outcomes import Blocked
 from corral.engine.reasons import GroupFlawed, GroupTooLarge, MembersAbsent, MinResources, Reason
 from corral.engine.state.declarations import Declarations, Name, name_of
 from corral.engine.state.gangs import Gang, Role, Roster, Run, run_of
-from corral.engine.state.pods import PLACED, SEATED, TrackedPod
+from corral.engine.state.pods import BINDING, BOUND, PLACED, TrackedPod
 from corral.model.dialects import JOBS, ROLE_FIELDS, SIZE_FIELDS, WORKER, Dialect, Membership
 from corral.model.gangs import LEADER_ROLE, MAX_MEMBERS, PodGroup
 from corral.model.gangs import Role as DeclaredRole
@@ -97,7 +97,7 @@ class PodGroups:
         if (minimum := sum(role.minimum for role in gang.all_roles)) > MAX_MEMBERS:
             return GroupTooLarge(minimum)
         # Members that wait for others to start may never come unless those do.
-        is_starting = any(pod.state not in SEATED for pod in members)
+        is_starting = any(pod.state not in (BINDING, BOUND) for pod in members)
         short = {}
         for role in gang.all_roles:
             is_late = role.template is not None and (is_starting or not role.has_lost_member)
