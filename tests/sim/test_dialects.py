@@ -48,7 +48,7 @@ def test_an_owner_whose_pods_are_in_the_input_makes_no_more():
     [
         (d.volcano_group("g", "two"), "spec.minMember"),
         (d.pytorch_job("j", 2), "template"),
-        (d.job_set("s", d.replicated_job("a", 1000, replicas=10**6)), "past the limit"),
+        (d.job_set("s", d.replicated_job("a", 10**9)), "past the limit"),
     ],
 )
 def test_a_malformed_declaration_is_refused(declaration, cause):

@@ -73,10 +73,16 @@ class Rest:
         holders = defaultdict(set)
         for pod, node, _ in self.rooms:
             name = gang_of(pod)
-            assert pod.uid in waiting or name in self.gangs, f"{node} keeps room for {pod}"
+            is_awaited = pod.uid in waiting or name in self.gangs or self._awaits_retry(name)
+            assert is_awaited, f"{node} keeps room for {pod}"
             if name and name not in self.history.started:
                 holders[node].add(name)
         assert all(len(each) == 1 for each in holders.values()), f"rivals hold room: {holders}"
+
+    def _awaits_retry(self, name):
+        """A gang whose other members have succeeded keeps its last one's place for five minutes."""
+        phases = {pod.phase for pod in self.cluster.pods.values() if name and gang_of(pod) == name}
+        return Phase.SUCCEEDED in phases and self.cluster.now < self.history.lost.get(name, 0) + 300
 
     def _check_placeholders(self):
         seats = Counter(

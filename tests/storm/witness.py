@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from corral.engine import events
 from corral.engine.actions import BindPod, DeletePod, FailPod, Write
 from corral.engine.events import Outcome
+from corral.model.pods import Phase
 from tests.engine.nodes.oracle import Oracle
 from tests.storm import insides
 from tests.storm.limits import Limits
@@ -37,6 +38,8 @@ class History:
         self.born = {}
         """When each gang's first pod was created."""
         self.started = set()
+        self.lost = {}
+        """When each gang last lost a pod."""
         self.ran = defaultdict(set)
         """By application: the identities that have had room."""
 
@@ -112,7 +115,8 @@ class Witness:
             case events.PodChanged():
                 self._note_pod(event.pod, now)
             case events.PodRemoved():
-                self._pods.pop(event.uid, None)
+                if pod := self._pods.pop(event.uid, None):
+                    self.history.lost[gang_of(pod)] = now
             case events.WriteFinished() if event.outcome not in (
                 Outcome.UNKNOWN,
                 Outcome.THROTTLED,
@@ -122,6 +126,8 @@ class Witness:
                     self._bound[write.pod.uid] = event.node or write.node
 
     def _note_pod(self, pod, now):
+        if pod.phase is Phase.FAILED:
+            self.history.lost[gang_of(pod)] = now
         expected = {room.pod.uid for room in insides.rooms(self.engine)} if pod.node else ()
         if pod.node and not (self._node_of(pod.uid) or pod.uid in expected):
             self._upset = now
