@@ -16,7 +16,7 @@ from corral.engine.state.applications import Application
 from corral.engine.state.pods import Request
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.quotas import Quota
-from corral.engine.state.ranking import Ranking
+from corral.engine.state.ranking import Key, Ranking
 from corral.engine.state.signals import Topic
 
 
@@ -38,13 +38,23 @@ class Wait(NamedTuple):
 class Branch:
     """One queue's part of the line."""
 
-    __slots__ = ("lanes", "parent", "queue", "ready_children", "ready_lanes")
+    __slots__ = (
+        "lanes",
+        "parent",
+        "parked_children",
+        "parked_lanes",
+        "queue",
+        "ready_children",
+        "ready_lanes",
+    )
 
     def __init__(self, queue: Queue, parent: "Branch | None") -> None:
         self.queue = queue
         self.parent = parent
         self.lanes: dict[Lane, None] = {}
         self.ready_lanes: Ranking[Lane] = Ranking()
+        self.parked_lanes: Ranking[Lane] = Ranking()
+        self.parked_children: Ranking[Branch] = Ranking()
         self.ready_children: Ranking[Branch] = Ranking()
 
 
@@ -102,3 +112,10 @@ class Lane:
     @property
     def head(self) -> Request:
         return self.cohorts.first().requests.first()
+
+
+def shortest_first(lane: Lane) -> Key:
+    """The order of backfill in a queue: being short counts after priority and share, before age."""
+    key, properties = lane.cohorts.first_key(), lane.queue.properties
+    ahead = 3 if properties.fair else 2 if properties.sort_by_priority else 1
+    return not lane.urgent, key[:ahead], lane.seconds, key

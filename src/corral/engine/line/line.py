@@ -5,13 +5,15 @@
 Each arrow is a `Ranking`, which makes a decision O(log n) at every level.
 """
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from itertools import chain, islice
 
 from corral.engine.line.lanes import Branch, Cohort, Lane, Wait
 from corral.engine.line.parking import Parking
 from corral.engine.line.waitlist import Want
 from corral.engine.state.applications import Application
 from corral.engine.state.cluster import Cluster
+from corral.engine.state.gangs import needs_of
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import Request, TrackedPod
@@ -19,6 +21,8 @@ from corral.engine.state.predictor import evidence_of_runtime
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.ranking import Key, Ranking
 from corral.engine.state.timers import Due, Timers
+
+_FEW = 12
 
 
 class Line:
@@ -40,6 +44,7 @@ class Line:
         self._branches = {root: self._root}
         self.lanes: dict[Hashable, Lane] = {}
         self.urgent: Ranking[Lane] = Ranking()
+        self._parked_urgent: Ranking[Lane] = Ranking()
         self.cohort_of: dict[Request, Cohort] = {}
         self.cohorts: dict[Application, dict[Lane, Cohort]] = {}
         self._stale: dict[Queue, None] = {}
@@ -61,6 +66,7 @@ class Line:
         self._stale.pop(queue, None)
         if (branch := self._branches.pop(queue, None)) and branch.parent:
             branch.parent.ready_children.discard(branch)
+            branch.parent.parked_children.discard(branch)
             self._stale[branch.parent.queue] = None
 
     def lanes_in(self, queue: Queue) -> Iterable[Lane]:
@@ -119,7 +125,7 @@ class Line:
             if wakes_at is not None:
                 self._timers.set(Due.LANE_WAKES, lane, wakes_at)
             if was_thwarted:
-                self._parking.thwarted[lane] = None
+                self._parking.thwarted[lane] = needs_of(request)[lane.queue]
         return lane
 
     def key(self, request: Request) -> Hashable:
@@ -164,11 +170,30 @@ class Line:
                 it.pending and it.rank(capacity) < rank for it in queue.parent.children.values()
             ):
                 return False
-        return not any(each.cohorts.first_key() < own for each in lane.branch.lanes)
+        rankings = (lane.branch.ready_lanes, lane.branch.parked_lanes)
+        return not any(each and each.first_key() < own for each in rankings)
 
-    def in_order(self, lanes: list[Lane]) -> list[Key]:
-        """Return a key for each lane, parked or not, that sorts as `first` would choose."""
+    def in_order(self, lanes: Collection[Lane]) -> Iterator[Lane]:
+        """Yield these parked lanes as `first` would choose them. Change nothing meanwhile."""
+        if len(lanes) < 2:
+            yield from lanes
+            return
         self.refresh()
+        # Where they are many, the next is never far down the line. Otherwise, sort them.
+        found: set[Lane] = set()
+        if len(lanes) > _FEW:
+            for lane in islice(
+                chain(self._parked_urgent.ascending(), _parked_in(self._root)), len(lanes)
+            ):
+                if lane in lanes:
+                    found.add(lane)
+                    yield lane
+        yield from self._sorted([lane for lane in lanes if lane not in found])
+
+    def first_of(self, lanes: Collection[Lane]) -> Lane:
+        return next(self.in_order(lanes))
+
+    def _sorted(self, lanes: list[Lane]) -> list[Lane]:
         capacity = self._cluster.nodes.capacity
         paths: dict[Queue, Key] = {}
 
@@ -179,18 +204,17 @@ class Line:
                 paths[queue] = (*path(queue.parent), queue.rank(capacity))
             return paths[queue]
 
-        return [
-            (False, (), _urgency(lane))
-            if lane.urgent
-            else (True, path(lane.queue), lane.cohorts.first_key())
-            for lane in lanes
-        ]
+        def key(lane: Lane) -> Key:
+            if lane.urgent:
+                return False, (), _urgency(lane)
+            return True, path(lane.queue), lane.cohorts.first_key()
 
-    def first_of(self, lanes: Collection[Lane]) -> Lane:
-        """Return the lane, parked or not, that would be served first."""
-        listed = list(lanes)
-        keys = self.in_order(listed)
-        return listed[min(range(len(keys)), key=keys.__getitem__)]
+        return sorted(lanes, key=key)
+
+    def set_aside(self, lane: Lane, is_aside: bool) -> None:
+        """Let others pass a lane whose search has paused, or end that."""
+        if lane.cohorts and lane.wait is None:
+            self._set_ready(lane, not is_aside)
 
     def park(self, lane: Lane, wait: Wait, want: Want) -> None:
         self._parking.park(lane, wait, want)
@@ -203,7 +227,7 @@ class Line:
         if self._parking.hear():
             while self._backed_off:
                 self._lifecycle.forgive(self._backed_off.popitem()[0])
-        for lane in self._parking.recall(self.first_of):
+        for lane in self._parking.recall(self.in_order):
             self._set_ready(lane, True)
         return not self._parking.is_waking
 
@@ -248,17 +272,24 @@ class Line:
                 self.unreported[leaf.top_limit] = None
             branch = self._branches.get(leaf) or self._nearest_branch(leaf)
             while (parent := branch.parent) is not None:
-                if branch.ready_lanes or branch.ready_children:
-                    parent.ready_children.set(branch, branch.queue.rank(capacity))
+                is_ready = branch.ready_lanes or branch.ready_children
+                is_parked = branch.parked_lanes or branch.parked_children
+                rank = branch.queue.rank(capacity) if is_ready or is_parked else ()
+                if is_ready:
+                    parent.ready_children.set(branch, rank)
                 else:
                     parent.ready_children.discard(branch)
+                if is_parked:
+                    parent.parked_children.set(branch, rank)
+                elif parent.parked_children:
+                    parent.parked_children.discard(branch)
                 branch = parent
         stale.clear()
 
     def rerank_all(self) -> None:
         """Follow a change in the cluster's size, which shares are measured against."""
         for queue, branch in self._branches.items():
-            if branch.ready_lanes:
+            if branch.lanes:
                 self._stale[queue] = None
             if queue.properties.fair and branch.lanes:
                 self._lifecycle.reranked.update(queue.applications)
@@ -274,9 +305,10 @@ class Line:
 
     def resort_all(self) -> None:
         """Start the order afresh. Keys made under different policies cannot be compared."""
-        self.urgent = Ranking()
+        self.urgent, self._parked_urgent = Ranking(), Ranking()
         for branch in self._branches.values():
             branch.ready_lanes, branch.ready_children = Ranking(), Ranking()
+            branch.parked_lanes, branch.parked_children = Ranking(), Ranking()
         for lane in self.lanes.values():
             lane.cohorts, lane.fit = Ranking(), None
         for app, cohorts in self.cohorts.items():
@@ -291,10 +323,14 @@ class Line:
 
     def _set_ready(self, lane: Lane, ready: bool) -> None:
         ranking = self.urgent if lane.urgent else lane.branch.ready_lanes
+        parked = self._parked_urgent if lane.urgent else lane.branch.parked_lanes
+        if ready or lane.wait is not None:
+            key = _urgency(lane) if lane.urgent else lane.cohorts.first_key()
+            (ranking if ready else parked).set(lane, key)
         if not ready:
             ranking.discard(lane)
-        else:
-            ranking.set(lane, _urgency(lane) if lane.urgent else lane.cohorts.first_key())
+        if parked and lane.wait is None:
+            parked.discard(lane)
         self._stale[lane.queue] = None
 
     def _app_rank(self, app: Application) -> Key:
@@ -322,8 +358,14 @@ class Line:
             self._parking.forget(lane)
             self._set_ready(lane, False)
             del self.lanes[lane.key], lane.branch.lanes[lane]
-        elif lane.wait is None:
-            self._set_ready(lane, True)
+        else:
+            self._set_ready(lane, lane.wait is None)
+
+
+def _parked_in(branch: Branch) -> Iterator[Lane]:
+    for child in branch.parked_children.ascending():
+        yield from _parked_in(child)
+    yield from branch.parked_lanes.ascending()
 
 
 def _urgency(lane: Lane) -> Key:

@@ -3,13 +3,16 @@
 Held room is idle room. So a lone pod holds a node only once it has been overtaken.
 """
 
-from heapq import nsmallest
+import math
+from collections.abc import Container, Iterable
+from itertools import islice
 
 from corral.engine.line.lanes import Lane
 from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
 from corral.engine.state.gangs import GangRequest
 from corral.engine.state.holds import Holds
+from corral.engine.state.nodes.table import NodeTable
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.timers import Due, Timers
@@ -24,7 +27,10 @@ _MAX_NOTED = 16
 
 
 class Overtaking:
-    def __init__(self, line: Line, parking: Parking, holds: Holds, timers: Timers) -> None:
+    def __init__(
+        self, nodes: NodeTable, line: Line, parking: Parking, holds: Holds, timers: Timers
+    ) -> None:
+        self._nodes = nodes
         self._line = line
         self._parking = parking
         self._holds = holds
@@ -49,26 +55,46 @@ class Overtaking:
 
     def review(self) -> None:
         """Send the first few of the overtaken back to the planner, with leave to hold room."""
-        losers: dict[Lane, None] = {}
-        for request, rows in self._winners.items():
-            most = _LANES_PER_REVIEW // len(self._winners)
-            losers.update(dict.fromkeys(self._parking.room.larger_than(request, rows, most)))
+        parking, line = self._parking, self._line
+        line.refresh()
+        vacant = self._holds.most_reservations(self._nodes.count) - len(self._holds.reservations)
+        rank = -math.inf
+        if vacant <= 0 and not parking.gangs_for_room:  # Then one can only replace a lesser one.
+            rank = self._holds.lowest_rank()
+        larger = parking.room.larger_than(self._winners, rank)
+        unopposed = parking.succession.unopposed()
+        gangs = dict.fromkeys(unopposed)
         for quota in self._quotas:
-            losers.update(self._parking.gangs_by_quota.get(quota, {}))
-        unopposed = self._parking.succession.unopposed()
-        losers.update(dict.fromkeys(unopposed))
+            gangs.update(parking.gangs_by_quota.get(quota, {}))
         self._winners.clear()
         self._quotas.clear()
-        self._line.refresh()
-        lanes = [
-            lane for lane in losers if lane in unopposed or (lane.cohorts and self._may_hold(lane))
-        ]
-        # A pod whose hold expired lets the others have their turn first.
-        lanes = [lane for lane in lanes if lane.head not in self._holds.stalled] or lanes
-        turns = self._line.in_order(lanes)
-        for index in nsmallest(_NEW_PER_REVIEW, range(len(lanes)), key=turns.__getitem__):
-            lanes[index].is_overtaken = True
-            self._parking.wake([lanes[index]])
+        lanes: Iterable[Lane] = islice(line.in_order(larger), _LANES_PER_REVIEW)
+        if vacant <= 0:
+            gangs.update((lane, None) for lane in parking.gangs_for_room if lane in larger)
+            lanes = (it for it in islice(lanes, _NEW_PER_REVIEW) if self._holds.lesser(it.head))
+        most = (
+            min(vacant, _NEW_PER_REVIEW)
+            if vacant > 0 and not parking.gangs_for_room
+            else _NEW_PER_REVIEW
+        )
+        chosen = self._first(lanes, most, ())
+        chosen += self._first(
+            islice(line.in_order(gangs), _LANES_PER_REVIEW), _NEW_PER_REVIEW, unopposed
+        )
+        for lane in chosen:
+            lane.is_overtaken = True
+        parking.wake(chosen)
+
+    def _first(self, lanes: Iterable[Lane], most: int, unopposed: Container[Lane]) -> list[Lane]:
+        """A pod whose hold expired lets the others have their turn first."""
+        fresh: list[Lane] = []
+        stalled: list[Lane] = []
+        for lane in lanes:
+            if lane in unopposed or self._may_hold(lane):
+                (stalled if lane.head in self._holds.stalled else fresh).append(lane)
+                if len(fresh) == most:
+                    break
+        return fresh or stalled[:most]
 
     def _may_hold(self, lane: Lane) -> bool:
         request = lane.head

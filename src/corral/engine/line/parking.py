@@ -8,32 +8,36 @@ until none fits any more or the choosing has cost as much as waking them all wou
 
 import math
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
-from corral.engine.line.lanes import Lane, Wait
+from corral.engine.line.lanes import Lane, Wait, shortest_first
 from corral.engine.line.succession import First, Succession
 from corral.engine.line.waitlist import RoomList, WaitList, Want
 from corral.engine.reasons import BehindGang, NoSlot
 from corral.engine.rules.taints import CORDON, untolerated
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest
-from corral.engine.state.holds import Holds
-from corral.engine.state.nodes.table import Host
-from corral.engine.state.queues.guarantees import guarantors
+from corral.engine.state.holds import Hold, Holds
+from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.rank import rough_rank
 from corral.engine.state.signals import Change
 from corral.engine.state.timers import Due, Timers
 from corral.model.constraints import NodeRules
 from corral.model.nodes import Node
-from corral.model.resources import total
+from corral.model.resources import Amounts, total
 
 _SLOT = " application"
 """Stands for one of `maxapplications` among a quota's resources."""
 _ABSENT = " absent"
 """Stands for every resource that no node has, or each made-up name would cost a column."""
 _WAKES_PER_TURN = 500
+_PATIENCE = 32
+_FEW_TAKERS = 4
+
+Order = Callable[[Collection[Lane]], Iterator[Lane]]
 
 
 class Parking:
@@ -47,8 +51,11 @@ class Parking:
         self._by_quota: dict[tuple[Quota, bool], WaitList] = {}
         """True is for the lanes that must also leave free what holds keep."""
         self.gangs_by_quota: dict[Quota, dict[Lane, None]] = {}
-        self.thwarted: dict[Lane, None] = {}
-        """Lanes that could preempt if usage, or a budget, were different."""
+        self.gangs_for_room: dict[Lane, None] = {}
+        self.thwarted: dict[Lane, Amounts] = {}
+        """Lanes that could preempt if usage, or a budget, were different, with their needs."""
+        self._offers: dict[Host, set[Lane]] = {}
+        """Hosts whose held room some lane may be able to take, and those that have tried."""
         self.succession = Succession(holds)
         self.borrowing: OrderedDict[Lane, None] = OrderedDict()
         """The lanes that held room or quota could serve."""
@@ -62,7 +69,7 @@ class Parking:
 
     @property
     def busy(self) -> bool:
-        is_open = self._open_hosts or self._open_quotas or self.succession.is_open
+        is_open = self._open_hosts or self._open_quotas or self._offers or self.succession.is_open
         return bool(self._signals.fired or self._waking or is_open)
 
     @property
@@ -84,6 +91,8 @@ class Parking:
             self.room.add_with(lane, want, rough_rank(request))
         if isinstance(request, GangRequest) and isinstance(wait.reason, BehindGang):
             self.succession.waiting[lane] = request
+        elif isinstance(request, GangRequest) and want.useful is not None:
+            self.gangs_for_room[lane] = None
         if wait.may_borrow:
             self.borrowing[lane] = None
             self._note_borrower(lane)
@@ -125,30 +134,15 @@ class Parking:
         self.lendable.clear()
         self.would_borrow.clear()
 
-    def kept_from(self, quota: Quota) -> list[Lane]:
+    def kept_from(self, quota: Quota) -> Collection[Lane]:
         """Return the lanes that would have their quota, but for what holds keep of it."""
         waiting = self._by_quota.get((quota, True))
         return waiting.within(quota.headroom()) if waiting else []
 
     def offer(self, host: Host) -> None:
-        """Wake the lanes that could take the room that is held on a host."""
-        members = dict(self._holds.on(host)) if self.room else {}
-        for hold in dict.fromkeys(members.values()):
-            if not (among := self.room.above(self._holds.rank_to_beat(hold))).any():
-                continue
-            lanes = self.room.fitting(host, total(pod.spec.request for pod in members), among)
-            verdicts: dict[Hashable, bool] = {}
-            for lane in lanes:
-                head = lane.head
-                if head.hold is not None:
-                    key: Hashable = lane
-                else:
-                    key = (lane.queue, head.spec.priority, head.is_daemon, head.claim)
-                    key = (key, head.spec.request) if guarantors(lane.queue) else key
-                if key not in verdicts:
-                    verdicts[key] = self._holds.outranks(head, hold, by_age=False)
-                if verdicts[key]:
-                    self._waking[lane] = None
+        """Have the lanes tried that could take the room that is held on a host."""
+        if self.room and self._holds.all:
+            self._offers[host] = set()
 
     def reconsider(self, host: Host) -> None:
         """Follow a node that is new, or whose taints or size changed."""
@@ -196,8 +190,21 @@ class Parking:
             self.room.raise_hopes()
         return room_freed
 
-    def recall(self, first: First) -> list[Lane]:
+    def recall(self, order: Order) -> list[Lane]:
         """Unpark and return some of the lanes that should be tried before the next decision."""
+
+        def first(lanes: Collection[Lane]) -> Lane:
+            return next(order(lanes))
+
+        thresholds: dict[Hold, Mask | None] = {}
+        for host, tried in list(self._offers.items()):
+            takers = self._takers(host, tried, order, thresholds)
+            # One is usually enough. After a few that fail, the rest are woken together.
+            lanes = list(takers if len(tried) > _FEW_TAKERS else islice(takers, 1))
+            self.wake(lanes)
+            tried.update(lanes)
+            if not lanes or len(tried) > _FEW_TAKERS + 1:
+                del self._offers[host]
         if self.succession.is_open:
             self.wake(self.succession.call(first))
         if self._open_hosts:
@@ -218,6 +225,24 @@ class Parking:
             self._unpark(lane)
         return lanes
 
+    def _takers(
+        self, host: Host, tried: set[Lane], order: Order, rivals: dict[Hold, Mask | None]
+    ) -> Iterator[Lane]:
+        """Yield the lanes that outrank a hold on a host, and would fit in its place."""
+        members = dict(self._holds.on(host))
+        for hold in dict.fromkeys(members.values()):
+            if hold not in rivals:
+                above = self.room.outranking(self._holds.rank_to_beat(hold))
+                rivals[hold] = above if above.any() else None
+            if (among := rivals[hold]) is None:
+                continue
+            lanes = self.room.fitting(
+                host, total(pod.spec.request for pod in members), among.copy()
+            )
+            for lane in order(lanes):
+                if lane not in tried and self._holds.outranks(lane.head, hold, by_age=False):
+                    yield lane
+
     def _note_borrower(self, lane: Lane) -> None:
         if self._holds.lenders:
             self.would_borrow[lane], self.may_lend = None, True
@@ -233,6 +258,7 @@ class Parking:
             self._signals.ignore(topic, lane)
         if wait.on_room:
             self.room.remove(lane)
+            self.gangs_for_room.pop(lane, None)
         if wait.quota is not None:
             self._by_quota[key := (wait.quota, wait.is_kept)].remove(lane)
             if not self._by_quota[key]:
@@ -242,15 +268,22 @@ class Parking:
             if not self.gangs_by_quota.get(wait.quota):
                 self.gangs_by_quota.pop(wait.quota, None)
 
-    def _choose(self, waiting: WaitList, hopeful: list[Lane], first: First) -> bool:
+    def _choose(self, waiting: WaitList, hopeful: Collection[Lane], first: First) -> bool:
         """Wake the best of the hopeful, or all of them. Return whether it was all."""
         # Roughly what a choice costs, in units of waking one lane in vain.
-        waiting.effort += 1.5 + len(hopeful) / 32
-        if waiting.effort >= len(hopeful):
+        waiting.effort += 1.5
+        holders = [hold.owner for hold in self._holds.of_gangs if hold in self._holds.lenders]
+        if len(hopeful) < 2 or waiting.effort >= len(hopeful) + _PATIENCE * bool(holders):
             waiting.effort = 0
             self.wake(hopeful)
             return True
-        self.wake([first(hopeful)])
+        lane = first(hopeful)
+        # Whoever passes a holder of its own queue is backfilling, even on room that is not held.
+        since = lane.head.spec.created
+        if any(it.owner.app.queue is lane.queue and it.spec.created <= since for it in holders):
+            nearest = (each for each in lane.branch.parked_lanes.ascending() if each in hopeful)
+            lane = min([lane, *islice(nearest, _PATIENCE)], key=shortest_first)
+        self.wake([lane])
         return False
 
 

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,17 @@ from corral.engine.line.lanes import Lane
 from corral.engine.plan.lent_room import Loans
 from corral.engine.state.nodes.table import Column, Host, Mask, NodeTable
 from corral.engine.state.nodes.tally import Counts
+from corral.engine.state.queues.guarantees import guarantee_left
+from corral.engine.state.queues.queue import Queue
 from corral.model.quantity import MAX_AMOUNT
-from corral.model.resources import Amounts
+from corral.model.resources import Amounts, Resources
 
 Slots = NDArray[np.intp]
 
 _MAX_EXACT_PAIRS = 1_000_000
 _TRAITS = np.dtype([
     ("is_counted", "?"), ("lacking", "f8"), ("per_node", "f8"), ("is_exact", "?"),
-    ("is_eager", "?"), ("seconds", "f8"), ("rank", "f8"),
+    ("is_eager", "?"), ("seconds", "f8"), ("rank", "f8"), ("queue", "i8"),
 ], align=True)  # fmt: skip
 
 Room = Mapping[str, Column | Counts]
@@ -39,6 +41,24 @@ class Want(NamedTuple):
     """Room that is taken again counts against the gang, as each node is counted on its own."""
     is_eager: bool = True
     """It is woken as soon as one fits, since it may then hold that room."""
+
+
+class Selection(Collection[Lane]):
+    """Some lanes of a list, until that changes. It costs nothing for those that are not read."""
+
+    def __init__(self, lanes: list[Lane], slots: dict[Lane, int], chosen: Slots) -> None:
+        self._lanes, self._slots, self._chosen = lanes, slots, chosen
+        self._mask = np.zeros(len(lanes) + 1, dtype=np.bool_)
+        self._mask[chosen] = True
+
+    def __len__(self) -> int:
+        return len(self._chosen)
+
+    def __iter__(self) -> Iterator[Lane]:
+        return map(self._lanes.__getitem__, self._chosen.tolist())
+
+    def __contains__(self, lane: Any) -> bool:
+        return bool(self._mask[self._slots.get(lane, -1)])
 
 
 class WaitList:
@@ -89,15 +109,15 @@ class WaitList:
     def raise_hopes(self) -> None:
         self._hopeful[:] = True
 
-    def hopeful_within(self, available: Amounts) -> list[Lane]:
+    def hopeful_within(self, available: Amounts) -> Selection:
         """Return the hopeful lanes that fit. A resource that is not listed is unlimited."""
         return self._keep_hoping(self._within(available, self._hopeful[: len(self)].copy()))
 
-    def within(self, available: Amounts) -> list[Lane]:
+    def within(self, available: Amounts) -> Selection:
         return self.lanes(self._within(available, np.ones(len(self), dtype=np.bool_)))
 
-    def lanes(self, slots: Slots) -> list[Lane]:
-        return [self._lanes[slot] for slot in slots.tolist()]
+    def lanes(self, slots: Slots) -> Selection:
+        return Selection(self._lanes, self.slots, slots)
 
     def _within(self, available: Amounts, among: Mask) -> Slots:
         for resource, column in self._requests.items():
@@ -105,7 +125,7 @@ class WaitList:
                 among &= column[: len(among)] <= max(available[resource], 0)
         return among.nonzero()[0]
 
-    def _keep_hoping(self, slots: Slots) -> list[Lane]:
+    def _keep_hoping(self, slots: Slots) -> Selection:
         self._hopeful[:] = False
         self._hopeful[slots] = True
         return self.lanes(slots)
@@ -129,9 +149,9 @@ class RoomList(WaitList):
     def __init__(self, nodes: NodeTable) -> None:
         super().__init__()
         self._nodes = nodes
-        self._next_slot = 0
         self._bits: NDArray[np.uint8] = np.zeros((0, 0), dtype=np.uint8)
         self._traits = np.zeros(0, dtype=_TRAITS)
+        self._queues: dict[Queue, int] = {}
         self._counted: dict[Lane, None] = {}
         self._seen: dict[str, Column] = {}
         """What was free when the counts were last brought up to date."""
@@ -146,11 +166,16 @@ class RoomList(WaitList):
         slot = self.add(lane, want.request)
         self._widen()
         self._bits[slot] = np.packbits(want.useful, bitorder="little")
-        self._traits[slot] = (want.lacking > 0, *want[2:], lane.seconds, rank)
+        code = self._queues.setdefault(lane.queue, len(self._queues))
+        self._traits[slot] = (want.lacking > 0, *want[2:], lane.seconds, rank, code)
 
     def remove(self, lane: Lane) -> None:
         self._counted.pop(lane, None)
         super().remove(lane)
+        if len(self._queues) > 2 * len(self):
+            self._queues = {}
+            codes = [self._queues.setdefault(it.queue, len(self._queues)) for it in self._lanes]
+            self._traits["queue"][: len(self)] = codes
 
     def estimate(self, lane: Lane) -> None:
         self._traits["seconds"][self.slots[lane]] = lane.seconds
@@ -173,7 +198,7 @@ class RoomList(WaitList):
         sees_all[[self.slots[lane] for lane in fresh if lane in self.slots]] = True
         is_changed = np.zeros(self._nodes.size, dtype=np.bool_)
         is_changed[[host.row for host in hosts]] = True
-        found = []
+        found: list[Lane] = []
         for among, at in ((sees_all, everywhere), (~sees_all, everywhere[is_changed[loans.rows]])):
             if not (len(at) and among.any()):
                 continue
@@ -192,7 +217,7 @@ class RoomList(WaitList):
             found += self.lanes(slots[np.maximum(gains, 0).sum(axis=1) >= lacking])
         return found
 
-    def hopeful_on(self, hosts: Iterable[Host]) -> list[Lane]:
+    def hopeful_on(self, hosts: Iterable[Host]) -> Selection:
         rows = np.array([host.row for host in hosts], dtype=np.intp)
         free = {name: np.maximum(self._nodes.free(name)[rows], 0) for name in self._requests}
         most = {name: int(amounts.max()) for name, amounts in free.items()}
@@ -214,26 +239,34 @@ class RoomList(WaitList):
         ranks: Mask = self._traits["rank"][: len(self)] > rank
         return ranks
 
-    def fitting(self, host: Host, extra: Amounts, among: Mask) -> list[Lane]:
+    def outranking(self, rank: float) -> Mask:
+        """Like `above`, without those that only a guarantee would lift, and that lack one now."""
+        above = self.above(rank)
+        ties = above & (self._traits["rank"][: len(self)] == math.floor(rank) + 0.5)
+        if ties.any():
+            queues = self._traits["queue"][: len(self)]
+            for name, column in self._requests.items():
+                left = np.array([guarantee_left(queue, name) for queue in self._queues])
+                above &= ~ties | (column[: len(self)] <= np.maximum(left, 0)[queues])
+        return above
+
+    def fitting(self, host: Host, extra: Amounts, among: Mask) -> Selection:
         """Return the lanes that a host could take if it had `extra` more room."""
         room = {name: host.free(name) + extra.get(name, 0) for name in self._requests}
         slots = self._within(room, among)
         return self.lanes(slots[self._useful(slots, np.array([host.row]))[:, 0]])
 
-    def larger_than(self, request: Amounts, rows: list[int], most: int) -> list[Lane]:
-        """Return the lanes that need more than `request` and could use one of these nodes.
-
-        Of more than `most`, each call returns the next so many, so that all have their turn.
-        """
-        larger = np.zeros(len(self), dtype=np.bool_)
-        for resource, column in self._requests.items():
-            larger |= column[: len(self)] > request.get(resource, 0)
-        slots = larger.nonzero()[0]
-        slots = slots[self._useful(slots, np.array(rows)).any(axis=1)]
-        if len(slots) > most:
-            slots = np.roll(slots, -np.searchsorted(slots, self._next_slot))[:most]
-            self._next_slot = int(slots[-1]) + 1
-        return self.lanes(slots)
+    def larger_than(self, winners: Mapping[Resources, list[int]], rank: float) -> Selection:
+        """Return the lanes above a rank that need more than a winner, and could use its nodes."""
+        found, among = np.zeros(len(self), dtype=np.bool_), self.above(rank)
+        among &= self._traits["is_eager"][: len(self)]
+        for request, rows in winners.items() if among.any() else ():
+            larger = np.zeros(len(self), dtype=np.bool_)
+            for resource, column in self._requests.items():
+                larger |= column[: len(self)] > request.get(resource, 0)
+            slots = (larger & among & ~found).nonzero()[0]
+            found[slots[self._useful(slots, np.array(rows)).any(axis=1)]] = True
+        return self.lanes(found.nonzero()[0])
 
     def mark(self, host: Host, useful: bool, lanes: list[Lane] | None = None) -> None:
         self._widen()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+import numpy as np
+
 from corral.engine.plan import laws
 from corral.engine.plan.counting import Available, Kind, placeable
 from corral.engine.plan.free_room import FreeRoom
@@ -12,7 +14,7 @@ from corral.engine.plan.shortlist import Price, Shortlist
 from corral.engine.plan.victim_search import Solution, VictimSearch
 from corral.engine.plan.victim_table import VictimTable
 from corral.engine.plan.victims import Impact, fixed_tier, is_candidate, reprieve
-from corral.engine.reasons import NoVictims, Objection
+from corral.engine.reasons import Law, NoVictims, Objection, Unlawful
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import Gang, GangRequest, needs_of
@@ -113,6 +115,24 @@ class EvictedRoom(FreeRoom):
         if not promise.has_its_peers():
             return None
         return reprieve(self.ledger, self._protections, victims, promise.holds_with)
+
+    def is_short_in_all(self, batches: Batches, kinds: list[Kind]) -> bool:
+        """No plan takes more than the other queues have beyond their guarantees."""
+        leaf, boundary = next(iter(self._boundaries.items()))
+        if len(self._boundaries) > 1 or not isinstance(boundary, Queue):
+            return False
+        eldest = max((batch[0] for batch in batches), key=lambda pod: pod.spec.priority)
+        openings = self._search(eldest, boundary).openings()
+        usable, size = np.any([kind.copies for kind in kinds], axis=0), self.cluster.nodes.size
+        for name, need in needs_of(self.request)[leaf].items():
+            spare = sum(
+                it.spare.get(name, queue.used.get(name, 0)) for queue, it in openings.items()
+            )
+            costless = self.free(name) + self.ledger.leaving.column(name, size)
+            if spare + np.maximum(costless, 0)[usable].sum() < need:
+                self._objections = frozenset({Unlawful(Law.WOULD_FALL_BELOW)})
+                return True
+        return False
 
     def note_misfit(self, batches: Batches, kinds: list[Kind]) -> None:
         pod = next(

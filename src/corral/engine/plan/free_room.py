@@ -52,8 +52,9 @@ class FreeRoom:
             return free
         if resource not in self._yielded:
             column = self._yielded[resource] = np.zeros(len(free))
-            for host, pods in self.lesser.items():
-                column[host.row] = sum(p.spec.request.get(resource, 0) for p in pods if p.host)
+            held = [pod for pods in self.lesser.values() for pod in pods if pod.host]
+            amounts = [float(pod.spec.request.get(resource, 0)) for pod in held]
+            np.add.at(column, np.array([pod.place.row for pod in held], dtype=np.intp), amounts)
         return free + self._yielded[resource]
 
     def available(self, pod: TrackedPod) -> Available:
@@ -108,6 +109,10 @@ class FreeRoom:
     def victims(self, moves: list[Move]) -> list[TrackedPod] | None:
         """Finish a plan whose members are all charged. None means that it does not work."""
         return []
+
+    def is_short_in_all(self, batches: Batches, kinds: list[Kind]) -> bool:
+        """Whether the nodes could each give their part, but not all at once."""
+        return False
 
     def note_misfit(self, batches: Batches, kinds: list[Kind]) -> None:
         """Hear that counting has ruled the request out."""

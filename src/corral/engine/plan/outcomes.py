@@ -67,5 +67,7 @@ class Paused:
     """What it is a search for. It starts afresh if that changes."""
     attempt: int = 0
     moves: list[Move] = field(default_factory=list)
+    versions: object = None
+    """Those of the ledger and the nodes. While they last, the moves need no second look."""
     hosts_tried: int = 0
     failure: Blocked | None = None

@@ -44,7 +44,7 @@ class Planner:
         self._protections = protections
         self._table = table
         self.timeline = timeline
-        self._progress: dict[Way, Paused] = {}
+        self._progress: dict[tuple[Request, Way], Paused] = {}
 
     def place(self, request: Request, fit: Fit | None = None) -> Blocked | Paused | None:
         """Charge all of a request to room that it can have at once, or change nothing.
@@ -150,9 +150,14 @@ class Planner:
         room = FreeRoom(self._cluster, self._ledger, self._holds, request)
         return any(room.moves(member, Fit(self._cluster, member.spec), None, False))
 
-    def finish(self) -> None:
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._progress)
+
+    def finish(self, request: Request | None = None) -> None:
         """Forget the searches that paused. Until then, each continues or repeats its failure."""
-        self._progress.clear()
+        for key in [each for each in self._progress if request in (each[0], None)]:
+            del self._progress[key]
 
     @contextmanager
     def without_hold(self, request: Request) -> Iterator[Trial]:
@@ -176,13 +181,21 @@ class Planner:
         if spec.nominated_node is None and (host := fit.best()):
             self._ledger.charge(pod, host)
             return None
-        if spec.nominated_node is None and not self._holds.all:
+        if spec.nominated_node is None and not (self._holds.all and self._has_idle_room(pod)):
             return NO_ROOM
         room = FreeRoom(self._cluster, self._ledger, self._holds, pod)
         if (move := next(room.moves(pod, fit, None, False), None)) is None:
             return NO_ROOM
         room.make(move)
         return None
+
+    def _has_idle_room(self, pod: TrackedPod) -> bool:
+        """Whether some node would have room for a pod, if nothing were held."""
+        nodes, held = self._cluster.nodes, self._ledger.held
+        roomy = nodes.present.copy()
+        for name, amount in pod.spec.request.items():
+            roomy &= nodes.free(name) + held.column(name, nodes.size) >= amount
+        return pod.is_daemon or bool(roomy.any())
 
     def _barred(self, pod: TrackedPod, fit: Fit, behind_holds: bool) -> Blocked | None:
         """`barred`, with the short cuts that a lone pod allows."""
@@ -208,7 +221,7 @@ class Planner:
         self, request: Request, way: Way, trial: Trial, room: FreeRoom | None = None
     ) -> Plan | Blocked | Paused:
         basis = (request, request.spec, [*map(tuple, request.batches)], self._cluster.nodes.size)
-        progress = self._progress.get(way)
+        progress = self._progress.get(key := (request, way))
         if progress is None or progress.basis != basis:
             progress = Paused(basis)
         if progress.failure:
@@ -216,7 +229,7 @@ class Planner:
         room = room or self._room(request, way, progress)
         search = Search(room, trial, progress)
         if (moves := search.run()) is not None:
-            self._progress.pop(way, None)
+            self._progress.pop(key, None)
             if isinstance(room, AwaitedRoom):
                 trial.rewind(0)
                 return self._awaiting(request, moves, room)
@@ -228,9 +241,9 @@ class Planner:
                 self._never(request, search.most_placed) if way is Way.AWAIT else room.failure()
             )
             if progress.attempt and search.is_long:
-                progress.failure, self._progress[way] = failure, progress
+                progress.failure, self._progress[key] = failure, progress
             return failure
-        self._progress[way] = progress
+        self._progress[key] = progress
         return progress
 
     def _room(self, request: Request, way: Way, progress: Paused) -> FreeRoom:

@@ -51,6 +51,8 @@ class Search:
             is_small = room.cluster.nodes.count <= SMALL_CLUSTER
             self._retries = MAX_RETRIES if is_small else RETRIES_ON_MANY_NODES
         self._pause_at = room.ledger.effort + EFFORT_PER_STEP
+        self._versions = trial.version, room.cluster.nodes.version
+        self._is_unchanged = progress.versions == self._versions
         self.kinds: list[Kind] = []
         self._roomy: list[Mask | None] = [None] * len(batches)
         self.most_placed = 0
@@ -69,6 +71,8 @@ class Search:
             if (most := sum(map(counting.placeable, self.kinds))) < self._size:
                 self.most_placed = most
                 room.note_misfit(self._batches, self.kinds)
+                return None
+            if room.is_short_in_all(self._batches, self.kinds):
                 return None
             self._roomy = counting.roomy(self.kinds)
         for attempt in self._attempts()[progress.attempt :]:
@@ -107,6 +111,7 @@ class Search:
                     self.victims = victims
                     return moves
             elif self.is_long and room.ledger.effort > self._pause_at:
+                self._progress.versions = self._versions
                 self.is_paused, self._progress.moves = True, [move for _, move, _, _ in path]
                 return None
             elif option := next(options, None):
@@ -142,6 +147,8 @@ class Search:
             if placed[index] == len(self._batches[index]):
                 continue
             pod, fit = self._batches[index][placed[index]], self._fits[index]
+            if self._is_unchanged and (move := earlier.pop(pod, None)):
+                yield index, move
             if fit.others or room.cluster.peers.term_counts:
                 fit = Fit(room.cluster, pod.spec)
             among = domain.nodes if domain and domain.kinds[index] else self._roomy[index]

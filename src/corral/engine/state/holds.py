@@ -14,6 +14,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
 
 from corral.engine.state.gangs import GangRequest, needs_of
@@ -32,6 +33,8 @@ from corral.engine.state.timers import Due, Timers
 from corral.model.resources import Amounts, Totals, add
 
 ON_COURSE_FOR = 900.0
+MAX_SHARE_OF_NODES = 0.25
+_WATCHFUL = 8
 
 
 class Strength(Enum):
@@ -40,6 +43,9 @@ class Strength(Enum):
 
 
 SOFT, PROMISED = Strength
+
+
+_Likeness = tuple[Precedence, Quota, frozenset[str]]
 
 
 class Outlook(NamedTuple):
@@ -76,6 +82,7 @@ class Hold:
         self.precedence: Precedence | None = None
         """None for the nominated pod of another scheduler."""
 
+        self.likeness: _Likeness
         self.gap = math.inf
         """The closest that it has come to starting. See `Plan.gap`."""
         self.progressed_at = now
@@ -146,8 +153,8 @@ class Holds:
         self.promised: dict[Hold, None] = {}
         self.lenders: dict[Hold, None] = {}
         """The soft holds that had a known time to wait, when they were last looked at."""
-        self._soft: dict[Precedence, dict[Hold, None]] = {}
-        """Grouped, so that a request need not be compared with each."""
+        self._soft: dict[_Likeness, dict[Hold, None]] = {}
+        """Grouped by all that their rank depends on, so that a request is compared with few."""
         self.stalled: dict[Request, dict[Host, float]] = {}
         """The hosts where each request has waited in vain, and until when."""
         self.lifted: dict[TrackedPod, None] = {}
@@ -201,12 +208,12 @@ class Holds:
             self._signals.fired += hold.needs if hold.keeps_quota else ()
             owner.hold = None
 
-    def expect(self, hold: Hold, outlook: Outlook) -> None:
+    def expect(self, hold: Hold, outlook: Outlook, *, lends: bool) -> None:
         hold.has_slipped |= outlook.until > (hold.outlook.start or math.inf) and any(
             end.source is not Source.LIMIT for end in hold.outlook.awaited
         )
         hold.outlook, hold.promised_start = outlook, hold.promised_start or outlook.start
-        if outlook.until > self._timers.now:
+        if lends and outlook.until > self._timers.now:
             self.lenders[hold] = None
         else:
             self.lenders.pop(hold, None)
@@ -251,10 +258,22 @@ class Holds:
         own = request.hold
         return by_age and own is not None and _age(own) < _age(hold)
 
+    @staticmethod
+    def most_reservations(nodes: int) -> int:
+        return max(1, int(nodes * MAX_SHARE_OF_NODES))
+
+    def is_watchful(self, hold: Hold) -> bool:
+        """Whether a hold looks for better nodes at each chance. Reservations can be many."""
+        return hold.keeps_quota or hold in islice(self.reservations, _WATCHFUL)
+
     def rank_to_beat(self, hold: Hold) -> float:
         if hold.strength is PROMISED or hold.precedence is None or hold.precedence.claim:
             return 2.0**32
         return hold.precedence.priority + 0.5 * self.is_entitled(hold.owner)
+
+    def lowest_rank(self) -> float:
+        holds = (next(iter(alike)) for alike in self._soft.values())
+        return min(map(self.rank_to_beat, holds), default=-math.inf)
 
     def lesser(self, request: Request) -> list[Hold]:
         """Return the holds that give way to a request. Age alone takes no room from anybody."""
@@ -264,16 +283,12 @@ class Holds:
         if not self._soft:
             return found
         ours, is_entitled = precedence(request), self.is_entitled(request)
-        for theirs, alike in self._soft.items():
+        for (theirs, _, _), alike in self._soft.items():
             lead, inner = compare(ours, theirs)
+            if lead == 0 and (is_entitled or inner > 0):
+                lead = is_entitled - self.is_entitled(next(iter(alike)).owner) or inner
             if lead > 0:
                 found += alike
-            elif lead == 0 and (is_entitled or inner > 0):
-                found += (
-                    hold
-                    for hold in alike
-                    if (is_entitled - self.is_entitled(hold.owner) or inner) > 0
-                )
         if request.claim:  # A gang's lost members would take each other's room for ever.
             found = [hold for hold in found if hold.owner.claim != request.claim]
         return [hold for hold in found if hold is not request.hold]
@@ -316,7 +331,8 @@ class Holds:
             self.promised[hold] = None
             return
         assert hold.precedence is not None
-        self._soft.setdefault(hold.precedence, {})[hold] = None
+        hold.likeness = hold.precedence, owner.owner.app.queue, frozenset(owner.spec.request)
+        self._soft.setdefault(hold.likeness, {})[hold] = None
         if not hold.keeps_quota:
             self.reservations[hold] = None
         hold.needs = needs_of(owner)
@@ -326,11 +342,10 @@ class Holds:
         if hold not in self.all:
             return
         if hold.strength is SOFT:
-            assert hold.precedence is not None
             self._count(hold, -1)
-            del self._soft[hold.precedence][hold]
-            if not self._soft[hold.precedence]:
-                del self._soft[hold.precedence]
+            del self._soft[hold.likeness][hold]
+            if not self._soft[hold.likeness]:
+                del self._soft[hold.likeness]
         for index in (self.all, self.of_gangs, self.reservations, self.promised):
             index.pop(hold, None)
 

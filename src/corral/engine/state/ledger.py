@@ -157,6 +157,11 @@ class Trial:
         self._ledger._undo = self._undo
         return self
 
+    @property
+    def version(self) -> int:
+        """The ledger's, as of before the trial."""
+        return self._marks[0]
+
     def commit(self) -> None:
         self._committed = True
 

@@ -45,7 +45,8 @@ def rough_rank(request: Request) -> float:
     may_be_entitled = bool(guarantors(request.owner.app.queue))
     if may_be_entitled and ours.unranked:
         return 2.0**31
-    return ours.priority + (0.75 if ours.fenced else 0.5 * may_be_entitled)
+    is_complex = ours.fenced or (may_be_entitled and request.hold)
+    return ours.priority + (0.75 if is_complex else 0.5 * may_be_entitled)
 
 
 def compare(ours: Precedence, theirs: Precedence) -> tuple[int, int]:

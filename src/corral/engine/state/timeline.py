@@ -48,6 +48,10 @@ class Timeline:
         self._checked_at = -math.inf
         self._by_quota: dict[Quota, list[End]] = {}
 
+    @property
+    def has_ends(self) -> bool:
+        return bool(self._freed)
+
     def catch_up(self, most: float = math.inf) -> bool:
         """Read at most so many of the nodes that have changed. Return whether any is left."""
         changed, now = self._ledger.changed, self._timers.now

@@ -96,7 +96,7 @@ class Core:
         cluster.duration = self._duration
         self.parking = parking = Parking(cluster, holds, timers)
         self.line = line = Line(tree.root, cluster, ledger, lifecycle, parking, timers)
-        self.overtaking = Overtaking(line, parking, holds, timers)
+        self.overtaking = Overtaking(nodes, line, parking, holds, timers)
 
         # Carrying decisions out.
         self.outbox = outbox = Outbox(timers)

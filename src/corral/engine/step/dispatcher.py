@@ -5,7 +5,8 @@ may; otherwise it holds room if it may; and then it waits for a change that coul
 """
 
 import math
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 from corral.engine.execute.binder import Binder
 from corral.engine.line.lanes import Lane
@@ -32,6 +33,8 @@ from corral.engine.step.waiting import Waiting
 
 EFFORT_PER_STEP = 256
 """In ordinary placements, which take about 50 µs each."""
+PAUSES_IN_TURN = 4
+"""A search keeps the line waiting for so many steps. After that, others go between its steps."""
 HOSTS_PER_STEP = 256
 """The timeline may lag by so many, which keeps both plans and forecasts short."""
 
@@ -54,9 +57,20 @@ class Dispatcher:
     nominations: Nominations
     gangs: Gangs
     lending: Lending
+    _pauses: Counter[Request] = field(default_factory=Counter)
 
     def run(self) -> bool:
         """Decide for one step. Return whether there is more to decide at once."""
+        aside: list[Lane] = []
+        has_more = self._run(aside)
+        for lane in aside:
+            self.line.set_aside(lane, False)
+        if not (has_more or aside or self.binder.outbox.congested):
+            self.planner.finish()
+            self._pauses.clear()
+        return has_more or bool(aside)
+
+    def _run(self, aside: list[Lane]) -> bool:
         ledger, outbox = self.ledger, self.binder.outbox
         ledger.effort = 0
         while ledger.effort < EFFORT_PER_STEP:
@@ -66,9 +80,18 @@ class Dispatcher:
             if self.parking.busy and not self.line.recall():
                 return True
             if (lane := self.line.first()) is not None:
+                request = lane.head
                 if self._attempt(lane) is not None:
-                    return True
-                self.planner.finish()
+                    self._pauses[request] += 1
+                    if aside or self._pauses[request] <= PAUSES_IN_TURN:
+                        return True
+                    aside.append(lane)
+                    self.line.set_aside(lane, True)
+                    ledger.effort = 0
+                    continue
+                if self.planner.is_busy or self._pauses:
+                    self._pauses.pop(request, None)
+                    self.planner.finish(request)
                 self.settle_displaced()
             elif self.parking.busy:
                 pass
@@ -99,7 +122,6 @@ class Dispatcher:
             return borrower
         if borrower is not None:
             self._start(borrower)
-        self.planner.finish()
         self.settle_displaced()
         return None
 
@@ -157,6 +179,7 @@ class Dispatcher:
         self.ledger.effort += 2
         timeline = self.planner.timeline
         if len(self.ledger.changed) > HOSTS_PER_STEP and timeline.catch_up(HOSTS_PER_STEP):
+            self._pauses[request] -= 1  # Any other request would wait for the same.
             return Paused(request)
         lacks_room = isinstance(blocked.reason, NoRoom | NoQuota | HeldQuota)
         if request.hold is not None and request.hold.strength is PROMISED:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from corral.config.values import Backfill
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.evictions import Eviction
-from corral.engine.line.lanes import Lane
+from corral.engine.line.lanes import Lane, shortest_first
 from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
 from corral.engine.plan.lent_room import Loans
@@ -15,7 +15,6 @@ from corral.engine.plan.planner import Planner
 from corral.engine.state.gangs import GangRequest, title_of
 from corral.engine.state.holds import Hold, Holds, Outlook
 from corral.engine.state.pods import BOUND, Request
-from corral.engine.state.ranking import Key
 from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
@@ -24,6 +23,7 @@ from corral.engine.step.pod_groups import PodGroups
 MAX_FAILURES = 16
 """So many requests that pass the count are tried in vain, before the next change is awaited."""
 _ESTIMATES_PER_ROUND = 32
+_SHORT_LINE = 256
 
 
 @dataclass(eq=False)
@@ -53,10 +53,12 @@ class Lending:
         parking.close_loans()
         for _ in range(min(MAX_FAILURES, len(candidates))):
             queue = self.line.first_of(candidates).queue
-            lane = min((each for each in candidates if each.queue is queue), key=_merit)
+            lane = min((each for each in candidates if each.queue is queue), key=shortest_first)
             request = lane.head
             lane.seconds = self.runtimes.duration_of(request)
             outcome = self._barred(request) or self.planner.borrow(request, loans, lane.seconds)
+            if not isinstance(outcome, Paused):
+                self.planner.finish(request)
             if not isinstance(outcome, Blocked):
                 parking.would_borrow.update(candidates)
                 parking.may_lend = True
@@ -76,7 +78,7 @@ class Lending:
             for pod in late
             if pod.state is BOUND and self.runtimes.overrun_step(pod, now)
         )
-        self.holds.expect(hold, expected)
+        self.holds.expect(hold, expected, lends=self.settings.options.backfill is not Backfill.OFF)
         due = [expected.until] if expected.until > now else []
         if (margin := self.settings.options.overrun_margin) is not None:
             due += self._recall(hold, margin)
@@ -133,14 +135,8 @@ class Lending:
         lanes, version = self.parking.borrowing, self.runtimes.predictor.version
         if version != self._learnt:
             self._learnt, self._outdated = version, len(lanes)
-        for _ in range(min(self._outdated, len(lanes), _ESTIMATES_PER_ROUND)):
+        most = _ESTIMATES_PER_ROUND if len(lanes) < _SHORT_LINE else _ESTIMATES_PER_ROUND // 8
+        for _ in range(min(self._outdated, len(lanes), most)):
             self._outdated -= 1
             lanes.move_to_end(lane := next(iter(lanes)))
             self.parking.estimate(lane, self.runtimes.duration_of(lane.head))
-
-
-def _merit(lane: Lane) -> Key:
-    """Within a queue, being short counts after priority and fair share, and before age."""
-    key, properties = lane.cohorts.first_key(), lane.queue.properties
-    ahead = 3 if properties.fair else 2 if properties.sort_by_priority else 1
-    return not lane.urgent, key[:ahead], lane.seconds, key

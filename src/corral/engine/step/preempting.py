@@ -5,6 +5,7 @@ its alone. It starts when it fits for real, there or anywhere else.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
@@ -26,6 +27,7 @@ from corral.engine.state.gangs import GangRequest, needs_of
 from corral.engine.state.holds import PROMISED, Hold, Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.pods import NOMINATED, Request, TrackedPod
+from corral.engine.state.queues.guarantees import staying
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.settings import Settings
 from corral.engine.state.signals import Change, Topic
@@ -66,6 +68,8 @@ class Preempting:
         outcome = self.planner.plan(request, Way.EVICT)
         if isinstance(outcome, Paused):
             return outcome
+        if request is not lane.head:
+            self.planner.finish(request)
         if isinstance(outcome, Blocked):
             assert isinstance(outcome.reason, NoVictims)
             lane.no_victims, lane.search_after = outcome.reason, self.timers.now + MIN_RETRY
@@ -112,10 +116,20 @@ class Preempting:
 
     def retry(self) -> None:
         self._seen_versions, self._searches = self._versions, 0
-        for lane in self.parking.thwarted:
-            law = laws.disqualification(lane.queue, needs_of(lane.head)[lane.queue])
+        left: dict[Queue, tuple[str, int, NoVictims]] = {}
+        for lane, need in self.parking.thwarted.items():
+            if (queue := lane.queue) not in left:
+                amounts = [(most - staying(queue, it), it) for it, most in queue.guaranteed.items()]
+                most, name = min(amounts, default=(0, ""))
+                left[queue] = name, max(most, 0), _only(Unlawful(Law.PAST_GUARANTEE, queue.title))
+            name, most, past = left[queue]
+            if need.get(name, 0) > most and lane.no_victims is past:
+                continue  # Most are still too large for what their guarantee has left.
+            law = laws.disqualification(queue, need)
             if law and lane.no_victims == _only(law):
-                continue  # The common case, which needs no look at the nodes.
+                continue  # That needs no look at the nodes.
+            if not law and self.timers.is_set(Due.LANE_WAKES, lane):
+                continue  # It may not search before then.
             if not (law := self._bar(lane)):
                 self.parking.wake([lane])
             elif lane.wait and lane.no_victims != _only(law):
@@ -179,7 +193,7 @@ class Preempting:
     def _thwart(self, lane: Lane) -> None:
         if not self.parking.thwarted:
             self._seen_versions = self._versions
-        self.parking.thwarted[lane] = None
+        self.parking.thwarted[lane] = needs_of(lane.head)[lane.queue]
 
     def _commit(self, request: Request, plan: Plan) -> None:
         self.line.remove(request)
@@ -209,5 +223,6 @@ class Preempting:
             lane.search_after = self.timers.now + PAUSE_AFTER_BAD_PLAN
 
 
+@lru_cache(maxsize=16384)
 def _only(law: Unlawful) -> NoVictims:
     return NoVictims(frozenset({law}))

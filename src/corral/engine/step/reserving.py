@@ -18,7 +18,6 @@ from corral.engine.state.timers import Due, Timers
 from corral.engine.step.lending import Lending
 from corral.model.resources import total
 
-MAX_SHARE_OF_NODES = 0.25
 _HOPELESS_FOR = 30.0
 _MAX_STALLED = 16
 
@@ -74,15 +73,23 @@ class Reserving:
     def review(self) -> None:
         """End the reservations that have been switched off, or whose quota others have used."""
         for hold in list(self.holds.reservations):
-            if not self.settings.options.reservations or self.planner.barred(hold.owner):
+            account = hold.owner.owner.account
+            is_barred = (account.limited or account.capped) and self.planner.barred(hold.owner)
+            if is_barred or not self.settings.options.reservations:
                 self.end(hold)
 
     def _improve(self, lane: Lane, pod: TrackedPod, hold: Hold) -> None:
         """Move a reservation only to a node that is known to be free sooner, or if it must."""
+        before = hold.outlook.start or math.inf
         self.lending.retime(hold)
+        is_late = (hold.outlook.start or math.inf) > before
+        may_gain = self.planner.timeline.has_ends and (is_late or self.holds.is_watchful(hold))
+        is_useless = not all(_could_fit(pod, host) for host in hold.members.values())
+        if not (may_gain or is_useless):
+            return
         plan, start = self.planner.plan(pod, Way.AWAIT), hold.outlook.start or math.inf
         is_sooner = isinstance(plan, Plan) and (plan.outlook.start or math.inf) < start
-        if is_sooner or not all(_could_fit(pod, host) for host in hold.members.values()):
+        if is_sooner or is_useless:
             self._hold(lane, pod, plan)
 
     def _is_needed(self, pod: TrackedPod) -> bool:
@@ -96,7 +103,7 @@ class Reserving:
         if not self.settings.options.reservations:
             return
         reservations, lesser = self.holds.reservations, None
-        if len(reservations) >= max(1, int(self.nodes.count * MAX_SHARE_OF_NODES)):
+        if len(reservations) >= self.holds.most_reservations(self.nodes.count):
             lesser = next(
                 (it for it in reversed(self.holds.lesser(pod)) if it in reservations), None
             )

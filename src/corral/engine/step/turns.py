@@ -34,10 +34,10 @@ from corral.engine.state.timers import Due, Timers
 from corral.engine.step.lending import Lending
 
 MAX_MOVES = 3
-"""How often a hold that is off course may try other nodes, without any progress in between."""
+"""How often a hold that is off course may try other nodes."""
 _LARGE = 200
 _REST_PER_MEMBER = 1e-3
-_REST_PER_SEARCHED = 0.25
+_REST_PER_SEARCHED = 0.5
 """Seconds for each member, before a large gang that needs a search looks for better nodes."""
 _FEW_WAITING = 16
 _ANOTHER_GANG = "another gang"
@@ -107,21 +107,7 @@ class Turns:
         request, now = hold.owner, self.timers.now
         assert isinstance(request, GangRequest)
         if not hold.is_on_course(now) and hold.moves < MAX_MOVES and hold.awaited:
-            self.holds.stalled.setdefault(request, {}).update(dict.fromkeys(hold.awaited, now))
-            while isinstance(plan := self.planner.plan(request, Way.AWAIT), Paused):
-                self.ledger.effort = 0
-            departures = self.cluster.nodes.last_departure
-            fresh = (
-                [it for it in plan.awaited if it not in hold.awaited]
-                if isinstance(plan, Plan)
-                else []
-            )
-            if fresh and all(departures[host.row] > now - ON_COURSE_FOR for host in fresh):
-                assert isinstance(plan, Plan)
-                moves = hold.moves + 1
-                self._take(request, plan)
-                hold.moves, hold.gap, hold.progressed_at = moves, plan.gap, now
-                self.line.wake([request])
+            self._leave_stalled_nodes(request, hold)
         patience = max(self.settings.options.reservation_timeout, request.gang.written_timeout or 0)
         on_course_until = hold.on_course_until
         if now >= (expiry := on_course_until + max(0, patience - ON_COURSE_FOR)):
@@ -130,6 +116,24 @@ class Turns:
             self.timers.set(
                 Due.HOLD_EXPIRES, hold, on_course_until if now < on_course_until else expiry
             )
+
+    def _leave_stalled_nodes(self, request: GangRequest, hold: Hold) -> None:
+        """The pods that a hold waits for may never end. Try nodes where some have ended lately."""
+        now, stalled = self.timers.now, self.holds.stalled.setdefault(request, {})
+        before = dict(stalled)
+        stalled.update(dict.fromkeys(hold.awaited, now))
+        while isinstance(plan := self.planner.plan(request, Way.AWAIT), Paused):
+            self.ledger.effort = 0
+        if not isinstance(plan, Plan):
+            return
+        fresh = [host.row for host in plan.awaited if host not in hold.awaited]
+        is_busy = fresh and self.cluster.nodes.last_departure[fresh].min() > now - ON_COURSE_FOR
+        if is_busy:
+            self._take(request, plan)
+            hold.moves, hold.gap, hold.progressed_at = hold.moves + 1, plan.gap, now
+            self.line.wake([request])
+        else:
+            self.holds.stalled[request] = before
 
     def _decide(
         self, lane: Lane, request: GangRequest, blocked: Blocked
@@ -214,7 +218,7 @@ class Turns:
                     self.line.unreported[lane] = None
         hold = self._take(request, self._no_later(request, plan))
         if plan.gap < hold.gap - 1e-6:
-            hold.gap, hold.progressed_at, hold.moves = plan.gap, self.timers.now, 0
+            hold.gap, hold.progressed_at = plan.gap, self.timers.now
         self.timers.set(Due.HOLD_EXPIRES, hold, max(hold.on_course_until, self.timers.now))
         if gang.deadline is None and not gang.has_run and self._one_member_fits(request):
             self.start_clock(gang)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
@@ -31,9 +30,6 @@ from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.signals import Change, Topic
 from corral.model.resources import Amounts
 
-_WATCHFUL = 8
-"""So many of the oldest reservations look for a better node whenever a pod ends early."""
-
 
 @dataclass(eq=False)
 class Waiting:
@@ -52,7 +48,7 @@ class Waiting:
         want = Want(_smallest(request.batches) if need is None else need)
         if hold is not None:
             topics += hold.members.values()
-            if hold.keeps_quota or hold in islice(self.holds.reservations, _WATCHFUL):
+            if self.holds.is_watchful(hold):
                 topics.append(Change.EXPECTED_ENDS)
         if isinstance(request, TrackedPod):
             may_borrow &= not request.virtual

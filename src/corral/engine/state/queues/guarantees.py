@@ -1,5 +1,6 @@
 """How a queue's usage stands to its guarantee."""
 
+import math
 from collections.abc import Mapping
 
 from corral.engine.state.queues.queue import Queue
@@ -14,6 +15,18 @@ def staying(queue: Queue, resource: str) -> int:
 def guarantors(leaf: Queue) -> list[Queue]:
     """Return the queues whose guarantees entitle a leaf's pods."""
     return [leaf] if leaf.guaranteed else [queue for queue in leaf.lineage if queue.guaranteed]
+
+
+def guarantee_left(leaf: Queue, resource: str) -> float:
+    """Return the most that a request which holds nothing may ask, and stay within it."""
+    return min(
+        (
+            queue.guaranteed[resource] - staying(queue, resource) - queue.held.get(resource, 0)
+            for queue in guarantors(leaf)
+            if resource in queue.guaranteed
+        ),
+        default=math.inf,
+    )
 
 
 def within_guarantee(leaf: Queue, request: Amounts, own: Mapping[Quota, Amounts]) -> bool:
