@@ -12,6 +12,7 @@ import json
 import math
 import random
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +20,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from benchmarks.simulator import measure
+from corral.engine.engine import Engine
+from corral.sim import replay as simulation
+from corral.sim.inputs.load import load
 
 PROCESSORS = 100
 LARGE = 32
@@ -160,6 +164,30 @@ def gpu_log(count: int, seed: int, *, has_limits: bool) -> Iterator[str]:
         )
 
 
+def run_forecasts(folder: Path, nodes: int) -> None:
+    """On a full cluster, ask about the holder and about jobs ever further down the line."""
+    chance = random.Random(1)
+    jobs = ["job,arrival,limit,pods,cpu,gang"]
+    jobs += (f"old{n},0,{chance.randint(600, 86400)},4,4,no" for n in range(2 * nodes))
+    jobs.append(f"wait0,1,7200,{nodes // 5},32,yes")
+    for n in range(1, 301):
+        limit, size = chance.randint(600, 86400), chance.choice((2, 8, 64))
+        jobs.append(f"wait{n},2,{limit},{size},{chance.choice((4, 32))},yes")
+    (folder / "nodes.csv").write_text(f"pool,nodes,cpu\nworker,{nodes},32")
+    (folder / "jobs.csv").write_text("\n".join(jobs))
+    scenario = load([str(folder / name) for name in ("nodes.csv", "jobs.csv")])
+    print(f"\nForecasts, on {nodes:,} nodes that run {8 * nodes:,} pods")
+    engines: list[Engine] = []
+    run = simulation.replay(scenario, until=10, after_step=engines.append)
+    pods = {pod.spec.name: pod for pod in run.view.pods.values()}
+    for ahead in (0, 1, 10, 100, 300):
+        engines[0].decide(run.cluster.now)  # After a step, a forecast shares no earlier work.
+        began = time.process_time()
+        forecast = run.view.forecast(pods[f"wait{ahead}-0"])
+        spent = 1000 * (time.process_time() - began)
+        print(f"{ahead:4} gangs ahead: {spent:4.0f} ms of CPU, {forecast and forecast.certainty}")
+
+
 RUNS = {
     "off": ("Corral, backfill off", True, "off"),
     "limits": ("Corral, with the limits", True, "predicted"),
@@ -174,6 +202,7 @@ def main() -> None:
     parser.add_argument("--gpu-jobs", type=int, default=GPU_JOBS, metavar="N", help="0 skips them")
     parser.add_argument("--seed", type=int, default=1, help="of the GPU cluster's jobs")
     parser.add_argument("--only", choices=RUNS, action="append", help="of Corral's runs")
+    parser.add_argument("--forecast", type=int, metavar="NODES", help="also time forecasts")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.kth:
@@ -190,6 +219,8 @@ def main() -> None:
             for title, has_limits, mode in map(RUNS.get, options.only or RUNS):
                 log = gpu_log(options.gpu_jobs, options.seed, has_limits=has_limits)
                 run_corral(title, Path(scratch), {"nodes.csv": nodes, "jobs.txt": log}, mode)
+        if options.forecast:
+            run_forecasts(Path(scratch), options.forecast)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ PAGES = [
     "pods",
     "pods/team/too-large",
     "pods/team/over-quota",
+    "holds",
     "nodes",
     "nodes?group=zone&resource=memory",
     "nodes?group=rack",

@@ -88,6 +88,7 @@ ROUTES = [
     Route("/api/v1/pods/team/too-large/explanation"),
     Route("/api/v1/pods/team/over-quota/explanation"),
     Route("/api/v1/pods/team/ap-0-0/explanation", status=404),
+    Route("/api/v1/holds"),
     Route("/api/v1/nodes?groupBy=zone"),
     Route("/api/v1/nodes/node-0"),
     Route("/api/v1/users"),
