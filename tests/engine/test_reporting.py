@@ -180,3 +180,17 @@ def test_a_lane_that_is_woken_while_its_pods_are_being_told_misses_none(monkeypa
     sim.node("n1")
 
     assert reasons(sim.wait(5)) == {("job", "Unschedulable"): 38}
+
+
+def test_reasons_in_a_deep_line_catch_up_and_then_the_engine_rests():
+    sim = Harness(reservations=False)
+    sim.node("n1", cpu=4, memory="4Gi")
+    sim.pod("first", cpu=4)
+    for number in range(40):
+        sim.settle().pod(f"p-{number}", cpu=3, memory=2**30 + number)
+    assert "insufficient memory" not in sim.wait(30).why("p-39")
+
+    sim.finish("first")
+    sim.pod("hog", cpu=0, memory="3Gi", node="n1")
+    assert "insufficient memory" in sim.wait(30).why("p-39")
+    assert sim.wait(600).engine.deadline is None

@@ -54,8 +54,10 @@ class PlaceInLine:
         for cohort in islice(self._cohorts_ahead(top), MAX_SURVEYED):
             if cohort.lane.wait and not cohort.lane.wait.is_obstructed:
                 demand.take(cohort, need_beyond_placeholder(cohort.requests.first()))
-        within, beyond = demand.take(self._cohort, need_beyond_placeholder(self._request))
-        return beyond if self._siblings_ahead[self._cohort] >= within else ""
+        need = need_beyond_placeholder(self._request)
+        within, limit = demand.take(self._cohort, need)
+        is_beyond = self._siblings_ahead[self._cohort] >= within
+        return demand.describe(limit, need) if limit and is_beyond else ""
 
     def _rivals(self) -> Iterator[Queue]:
         """Yield the siblings that go first, at each level from the root down."""

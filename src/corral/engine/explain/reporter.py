@@ -9,7 +9,7 @@ rests afterwards in proportion to the work that it took.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from heapq import heapify, heappop
 
 from corral.engine import reasons
@@ -41,6 +41,10 @@ _MIN_REST = 0.5
 _MIN_REFRESH = 2.0
 
 
+Limit = tuple[Quota, str]
+"""A quota, and the resource of which it has too little. An empty name stands for applications."""
+
+
 class Demand:
     """What the pods surveyed so far would take of each quota."""
 
@@ -48,33 +52,34 @@ class Demand:
         self._amounts: dict[Quota, Totals] = {}
         self._apps: dict[Quota, dict[Application, None]] = {}
 
-    def take(self, cohort: Cohort, request: Amounts) -> tuple[int, str]:
+    def take(self, cohort: Cohort, request: Amounts) -> tuple[int, Limit | None]:
         """Return how many of a cohort's pods are within quota, and what stops the rest."""
-        quotas, app = cohort.lane.account.quotas, cohort.app
-        capped = [each for each in quotas if each.max_apps and app not in each.apps]
+        account, app = cohort.lane.account, cohort.app
+        capped = [it for it in account.quotas if it.max_apps and app not in it.apps]
         for quota in capped:
             ahead = self._apps.setdefault(quota, {})
             if app not in ahead and len(quota.apps) + len(ahead) >= quota.max_apps:
-                return 0, conditions.no_slots(quota)
+                return 0, (quota, "")
         count, tightest = len(cohort.requests), None
-        limited = [each for each in quotas if each.max]
-        for quota in limited:
+        for quota in account.limited:
             claimed = self._amounts.setdefault(quota, {})
-            for resource, left in quota.headroom().items():
+            for resource, most in quota.max.items():
                 if resource in request:
-                    fit = max(0, left - claimed.get(resource, 0)) // request[resource]
-                    if fit < count:
+                    left = most - quota.used.get(resource, 0) - claimed.get(resource, 0)
+                    if (fit := max(0, left) // request[resource]) < count:
                         count, tightest = fit, (quota, resource)
         if count:
-            for quota in limited:
+            for quota in account.limited:
                 add(self._amounts[quota], request, count)
             for quota in capped:
                 self._apps[quota][app] = None
-        if tightest is None:
-            return count, ""
-        quota, resource = tightest
-        ahead_amount = self._amounts[quota].get(resource, 0)
-        return count, conditions.shortage(quota, resource, request, ahead_amount)
+        return count, tightest
+
+    def describe(self, limit: Limit, request: Amounts) -> str:
+        quota, resource = limit
+        if not resource:
+            return conditions.no_slots(quota)
+        return conditions.shortage(quota, resource, request, self._amounts[quota].get(resource, 0))
 
 
 class Reporter:
@@ -91,6 +96,8 @@ class Reporter:
         self._running: Iterator[int] | None = None
         self._outdated: list[Lane] = []
         self._seen = (0, 0)
+        self._members_tried = 0
+        """What the gangs added to the cost of the last refresh."""
         self._held: HeldRoom | None = None
         """Good for one call of `work`."""
 
@@ -104,13 +111,15 @@ class Reporter:
                 subject.queue.top_limit or subject if isinstance(subject, Lane) else subject
             )
         self._line.unreported.clear()
-        self._watch_for_drift()
         budget = _WORK_PER_STEP
         while budget > 0 and self._outdated:
             budget -= 1
             if (lane := self._outdated.pop()).wait is not None:
-                lane.diagnosis = ""
+                lane.diagnosis, lane.remembered = "", (None, "")
+                self._members_tried += _tried(lane.head) - 1
                 self.schedule(lane.queue.top_limit or lane)
+        if not self._outdated:
+            self._watch_for_drift()
         while budget > 0 and self.busy:
             if self._running is None:
                 self._running = self._survey(self._due.popitem(last=False)[0])
@@ -127,15 +136,22 @@ class Reporter:
             self._timers.start(Due.SURVEY, subject, subject.survey_after)
 
     def refresh(self) -> None:
-        self._outdated = list(reversed(self._parking.room.slots))
+        self._outdated, self._members_tried = list(reversed(self._parking.room.slots)), 0
+
+    @property
+    def _refresh_rest(self) -> float:
+        return (len(self._parking.room) + self._members_tried) * _REFRESH_REST_PER_LANE
+
+    def _order_refresh(self) -> None:
+        when = self._timers.now + max(_MIN_REFRESH, self._refresh_rest)
+        self._timers.start(Due.REASONS_REFRESHED, None, when)
 
     def _watch_for_drift(self) -> None:
         """A change that cannot help a pod does not wake it, but can still alter its reasons."""
         versions = (self._evidence.ledger.version, self._evidence.cluster.nodes.version)
         if versions != self._seen and self._parking.room and self._statuses.enabled:
             self._seen = versions
-            rest = max(_MIN_REFRESH, len(self._parking.room) * _REFRESH_REST_PER_LANE)
-            self._timers.start(Due.REASONS_REFRESHED, None, self._timers.now + rest)
+            self._order_refresh()
 
     def _survey(self, subject: Lane | Queue) -> Iterator[int]:
         """Yield the work done. Anything may have changed when a yield returns."""
@@ -166,35 +182,40 @@ class Reporter:
         reason, need = lane.wait.reason, need_beyond_placeholder(head)
         if isinstance(reason, reasons.AwaitsVictims):
             return
-        work, within, beyond = 1, len(cohort.requests), ""
-        note = f". {conditions.no_victims(lane.no_victims)}" if lane.no_victims else ""
-        match reason:
-            case reasons.Unsupported(detail):
-                first = Condition(SKIPPED, detail)
-            case reasons.MinResources(limit):
-                message = f"the minResources of {title_of(head)} exceed what {limit} has left"
-                first = Condition(SKIPPED, message)
-            case reasons.HeldQuota():
-                first = Condition(SKIPPED, conditions.held_quota(reason) + note)
-            case reasons.VolumeProblem(detail):
-                within, shortage = demand.take(cohort, need)
-                first, beyond = Condition(UNSCHEDULABLE, detail), f"{detail}, and {shortage}"
-            case _:
-                within, beyond = demand.take(cohort, need)
-                if within and not lane.diagnosis:
-                    tried = min(head.size, MAX_TRIED) if isinstance(head, GangRequest) else 1
-                    work += _DIAGNOSIS_WORK * tried
-                    lane.diagnosis = self._diagnose(head)
-                first = Condition(UNSCHEDULABLE, lane.diagnosis + note)
-        rest = Condition(SKIPPED, beyond + note)
-        told = (within, cause_of(first), cause_of(rest))
+        work, first = 1, _without_nodes(head, reason, lane)
+        counts = first is None or first.reason == UNSCHEDULABLE
+        within, limit = demand.take(cohort, need) if counts else (len(cohort.requests), None)
+        detail = f"{first.message}, and " if first else ""
+        if first is None and within:
+            if not (lane.diagnosis or self._recall_diagnosis(lane)):
+                work += _DIAGNOSIS_WORK * _tried(head)
+                lane.diagnosis = self._diagnose(head)
+                lane.remembered = self._circumstances(lane), lane.diagnosis
+            first = Condition(UNSCHEDULABLE, lane.diagnosis + _note(lane))
+        told = (within, first and cause_of(first), limit, lane.no_victims)
         if told != cohort.told:
             cohort.told = told
+            shortage = demand.describe(limit, need) if limit else ""
+            rest = Condition(SKIPPED, detail + shortage + _note(lane))
             if isinstance(head, GangRequest):
-                work += self._tell_gang(head, first if within else rest)
+                work += self._tell_gang(head, first if first and within else rest)
             else:
-                yield from self._tell_pods(cohort, first, within, rest)
+                yield from self._tell_pods(cohort, first or rest, within, rest)
         yield work
+
+    def _circumstances(self, lane: Lane) -> Hashable:
+        head, nodes = lane.head, self._evidence.cluster.nodes
+        obstacle = head.gang.obstacle if isinstance(head, GangRequest) else None
+        return lane.wait and lane.wait.reason, obstacle, head.hold is None, nodes.version
+
+    def _recall_diagnosis(self, lane: Lane) -> bool:
+        """In a deep line, a lane that was woken in vain keeps its words until the next refresh."""
+        if self._refresh_rest > _MIN_REFRESH and lane in self._parking.room.slots:
+            circumstances, diagnosis = lane.remembered
+            if circumstances == self._circumstances(lane):
+                lane.diagnosis = diagnosis
+                self._order_refresh()
+        return bool(lane.diagnosis)
 
     def _tell_pods(
         self, cohort: Cohort, first: Condition, within: int, rest: Condition
@@ -263,6 +284,30 @@ class Reporter:
         if condition.reason == UNSCHEDULABLE:
             self._placeholders.show_need(gang)
         return len(pods)
+
+
+def _without_nodes(head: Request, reason: reasons.Reason, lane: Lane) -> Condition | None:
+    """Return the condition for a reason that needs no look at the nodes."""
+    match reason:
+        case reasons.Unsupported(detail):
+            return Condition(SKIPPED, detail)
+        case reasons.MinResources(limit):
+            message = f"the minResources of {title_of(head)} exceed what {limit} has left"
+            return Condition(SKIPPED, message)
+        case reasons.HeldQuota():
+            return Condition(SKIPPED, conditions.held_quota(reason) + _note(lane))
+        case reasons.VolumeProblem(detail):
+            return Condition(UNSCHEDULABLE, detail)
+    return None
+
+
+def _note(lane: Lane) -> str:
+    return f". {conditions.no_victims(lane.no_victims)}" if lane.no_victims else ""
+
+
+def _tried(request: Request) -> int:
+    """Return how many pods a diagnosis places on trial."""
+    return max(1, min(request.size, MAX_TRIED)) if isinstance(request, GangRequest) else 1
 
 
 def _quota_shortage(request: GangRequest) -> str:

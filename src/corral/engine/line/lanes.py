@@ -83,6 +83,7 @@ class Lane:
         "key",
         "no_victims",
         "queue",
+        "remembered",
         "search_after",
         "seconds",
         "survey_after",
@@ -102,6 +103,8 @@ class Lane:
         self.fit: Fit | None = None
         """Kept from one pod to the next where that is safe."""
         self.diagnosis = ""
+        self.remembered: tuple[Hashable, str] = (None, "")
+        """The reporter's last diagnosis, after the circumstances in which it was made."""
         self.no_victims: NoVictims | None = None
         self.is_overtaken = False
         """A smaller pod has taken room that it could have used, so it may hold some."""
