@@ -51,7 +51,10 @@ def copies_by_node(fit: Fit, available: Available) -> Column:
             each.narrow(allowed)
             copies *= allowed
     for resource, amount in fit.pod.request.items():
-        most = available(resource) // amount if amount <= MAX_AMOUNT else 0
+        room = available(resource)
+        # The cast below rounds down, and numpy's own floor division of floats is far slower.
+        divide = np.true_divide if room.dtype.kind == "f" else np.floor_divide
+        most = divide(room, amount) if amount <= MAX_AMOUNT else 0
         np.minimum(copies, most, out=copies, casting="unsafe")
     return np.maximum(copies, 0, out=copies)
 
