@@ -129,12 +129,12 @@ class Harness(Simulation):
         grace=0.0,
         controlled=False,
         pod_group="",
+        member_of=(),
         **fields,
     ):
         """Further keywords are fields of `Pod` or of `Submission`."""
         asked = {key: fields.pop(key) for key in Submission.__struct_fields__ if key in fields}
-        if pod_group:
-            asked["groups"] = (Membership(name=pod_group),)
+        asked["groups"] = (Membership(name=pod_group),) if pod_group else member_of
         identity = Identity(user, tuple(groups))
         pod = Pod(
             uid="",

@@ -1,6 +1,6 @@
 import sys
 
-from tests.storm.storm import play
+from tests.storm.timed import play
 from tests.support.seeds import main
 
 if __name__ == "__main__":

@@ -52,6 +52,11 @@ def explanation(engine, uid, now):
     return pod and engine.view.explain(pod, now)
 
 
+def expected_start(engine, uid):
+    forecast = engine.view.forecast(engine._core.lifecycle.pods[uid], advise=True)
+    return forecast and forecast.start
+
+
 def leftovers(engine):
     """Whatever the engine still keeps about pods, by a name for the failure's message."""
     core = engine._core

@@ -13,7 +13,7 @@ from tests.storm.witness import application_of, gang_of, is_placeholder
 
 class Rest:
     def __init__(self, cluster, witness):
-        self.cluster = cluster
+        self.cluster, self.engine = cluster, witness.engine
         self.limits, self.history = witness.limits, witness.history
         self.live = [pod for pod in cluster.pods.values() if not pod.ended]
         self.waiting = [pod for pod in self.live if not (pod.node or pod.gated)]
@@ -31,6 +31,8 @@ class Rest:
         for pod in self.waiting:
             assert self.queues[pod.uid], f"{pod} is in no queue"
             assert pod.condition or is_placeholder(pod), f"{pod} is not told why it waits"
+            found = insides.explanation(self.engine, pod.uid, self.cluster.now)
+            assert found.cause != "turn", f"{pod} waits, and is told that it is about to be tried"
             if not gang_of(pod):
                 assert not self._could_start([pod]), f"{pod} could run"
         for name, members in self.gangs.items():
@@ -152,8 +154,16 @@ class Rest:
             self._place(pods[:n] + pods[n + 1 :], [*running, replace(pods[n], node=node)], held)
             for n in kinds.values()
             for node in sorted(with_held.feasible(pods[n]) & without.feasible(pods[n]))
+            if self._ends_in_time(pods[n], nodes[node])
             if all(self._can_mount(each.name, nodes[node]) for each in pods[n].constraints.claims)
         )
+
+    def _ends_in_time(self, pod, node):
+        """Only a limit makes that certain, and a member that is absent has none."""
+        if node.goes_away is None or pod.submission.required_node:
+            return True
+        limit = None if pod.uid.startswith("absent") else pod.limit
+        return limit is not None and self.cluster.now + limit + pod.grace <= node.goes_away
 
     def _can_mount(self, name, node):
         storage = self.cluster.storage

@@ -1,5 +1,6 @@
 """Every feature at once, on a cluster whose watches and writes cannot be relied on."""
 
+import math
 import random
 
 from msgspec.structs import replace
@@ -98,6 +99,8 @@ class Storm(Turmoil):
         uid = self._pick(rng, self.cluster.pods)
         if found := insides.explanation(self.engine, uid, self.now):
             assert found.summary
+            start = insides.expected_start(self.engine, uid)
+            assert start is None or math.isfinite(start)
 
     def _submission(self, rng):
         guarded = {"priority_class": "guarded"} if rng.random() < 0.2 else {}
@@ -113,11 +116,11 @@ class Storm(Turmoil):
         super().calm_down()
 
 
-def play(seed):
+def play(seed, kind=Storm):
     """Run one seed. Any breach raises."""
-    rng, sim = random.Random(seed), Storm(seed)
+    rng, sim = random.Random(seed), kind(seed)
     # Each seed has its own mix, so that rare combinations are common in some.
-    moves = Storm.moves()
+    moves = kind.moves()
     weights = [rng.choice([0, 1, 1, 4]) + move.__name__.startswith("do_wait") for move in moves]
     for move in rng.choices(moves, weights, k=MOVES):
         move(sim, rng)

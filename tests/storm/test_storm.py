@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.storm.storm import play
+from tests.storm.timed import play
 
 
 # The named seeds once found a fault.
-@pytest.mark.parametrize("seed", [*range(150), 6875, 9379])
+@pytest.mark.parametrize("seed", [*range(150), 384, 866, 908, 1016, 6875, 9379])
 def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
     assert not play(seed).live()
 

@@ -17,12 +17,14 @@ from tests.storm.limits import Limits
 def gang_of(pod):
     """The name that a gang's members and placeholders share, or None."""
     asked = pod.submission
-    return asked and (asked.application if asked.task_group else asked.pod_group or None)
+    if asked and asked.task_group:
+        return asked.application
+    return asked.groups[0].name if asked and asked.groups else None
 
 
 def application_of(pod):
     """A group without an ID is its own application."""
-    return pod.submission.application or ("group", pod.submission.pod_group)
+    return pod.submission.application or ("group", gang_of(pod))
 
 
 def is_placeholder(pod):
@@ -60,6 +62,7 @@ class Witness:
         """By ID: the writes that have had no answer, or one that calls for another attempt."""
         self._bound = {}
         self._dismissed = set()
+        self._predicts = False
         self._upset = -math.inf
         """When usage last may have passed a limit through no decision of the engine's."""
 
@@ -94,6 +97,7 @@ class Witness:
         for write in fresh:
             if isinstance(write, BindPod) and not is_placeholder(write.pod):
                 self._check_node(write.pod, write.node, before)
+                self._check_maintenance(write.pod, write.node, before, now)
                 self._check_limits(write.pod, before)
                 self._check_whole(write.pod, before, now)
         return actions
@@ -102,6 +106,7 @@ class Witness:
         match event:
             case events.Configured():
                 self.limits.configure(event.configuration.partition.root)
+                self._predicts = event.configuration.options.backfill == "predicted"
                 self._upset = now
             case events.NamespaceChanged():
                 self.limits.namespace_quota = event.namespace.quota
@@ -136,6 +141,7 @@ class Witness:
         self._pods[pod.uid] = pod
         if name := gang_of(pod):
             self.history.born.setdefault(name, pod.created)
+            self.minimums |= {it.name: it.size for it in pod.submission.groups if it.size}
             if pod.submission.gang:
                 self.history.specs[name] = pod.submission.gang
             if is_placeholder(pod) and pod.node:
@@ -176,6 +182,15 @@ class Witness:
             others = []
         feasible = Oracle(self._nodes, others, {}).feasible(replace(pod, constraints=rules))
         assert node in feasible, f"{pod} may not go to {node}"
+
+    def _check_maintenance(self, pod, node, before, now):
+        """A pod without a limit needs some evidence that it will end in time."""
+        begins = self._nodes[node].goes_away
+        if begins is None or pod.submission.required_node or self._had_room(pod, before):
+            return
+        has_evidence = self._predicts or pod.submission.expected_runtime
+        seconds = pod.limit + pod.grace if pod.limit else 0 if has_evidence else math.inf
+        assert now + seconds <= begins, f"{pod} runs into the maintenance of {node}"
 
     def _check_limits(self, pod, before):
         """Room that was set aside before a limit was lowered or passed may still be used."""
@@ -228,9 +243,12 @@ class Witness:
             gang_of(each) == name and each.submission.gang
             for each in self._pods.values()
             if not (each.ended or is_placeholder(each) or each.uid in self._dismissed)
+            if insides.queue_of(self.engine, each.uid)  # Or it is rejected, and not yet failed.
         )
         spec = self.history.specs[name] if is_declared else None
-        if spec is None or (not spec.hard and now >= self.history.born[name] + spec.timeout):
+        # Even a Hard gang goes on, if it had its placeholders and its members could not use them.
+        may_give_up = spec and (not spec.hard or name in self._had_all_seats)
+        if spec is None or (may_give_up and now >= self.history.born[name] + spec.timeout):
             return {}
         declared = {group.name: group.request for group in spec.groups}
         if name in self._had_all_seats and any(

@@ -142,7 +142,7 @@ def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
             case HeldQuota() if barred:
                 return held_quota(evidence, pod, barred)
         fit = Fit(evidence.cluster, pod.spec)
-        if finding := no_quota(pod.owner, pod.spec.request):
+        if finding := no_quota(pod):
             finding.nodes = survey_nodes(fit)
         elif fit.feasible().any():
             summary = "Nothing is in its way: it is about to be tried."

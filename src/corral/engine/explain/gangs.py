@@ -126,7 +126,7 @@ def _starting(evidence: Evidence, gang: Gang) -> Finding:
 def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
     gang, hold = request.gang, request.hold
     minimum = gang_progress(gang).minimum
-    finding = no_quota(request.owner, request.needs[request.owner.app.queue], "its gang")
+    finding = no_quota(request, "its gang")
     if finding is None:
         finding = _first_misfit(evidence, request)
         if finding is None:

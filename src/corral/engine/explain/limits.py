@@ -8,10 +8,11 @@ from corral.engine.explain import wording
 from corral.engine.explain.conditions import no_slots
 from corral.engine.explain.finding import APPLICATIONS, Finding, Shortage
 from corral.engine.explain.report import Cause, Holder, LimitHit
-from corral.engine.state.applications import Application, Tenant
+from corral.engine.state.applications import Application
+from corral.engine.state.gangs import needs_of
+from corral.engine.state.pods import Request
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.quotas import Quota
-from corral.model.resources import Amounts
 
 MAX_HOLDERS = 5
 
@@ -25,12 +26,12 @@ def no_slot(quota: Quota) -> Finding:
     return Finding(Cause.SLOT, summary, remedies, [Shortage(quota, APPLICATIONS, 1)])
 
 
-def no_quota(tenant: Tenant, request: Amounts, who: str = "the pod") -> Finding | None:
-    """Name every maximum that has no room for `request`, in the order that they are checked."""
+def no_quota(request: Request, who: str = "the pod") -> Finding | None:
+    """Name every maximum that has no room for a request, in the order that they are checked."""
     shortages = [
-        Shortage(quota, resource, request[resource])
-        for quota in tenant.account.quotas
-        for resource in quota.shortfall(request)
+        Shortage(quota, resource, need[resource])
+        for quota, need in needs_of(request).items()
+        for resource in quota.shortfall(need)
     ]
     if not shortages:
         return None

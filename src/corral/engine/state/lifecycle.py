@@ -11,7 +11,7 @@ from corral.engine.state.observer import Observer
 from corral.engine.state.pods import BINDING, BOUND, PLACED, SEATED, WAITING, PodState, TrackedPod
 from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.runtimes import Runtimes
-from corral.engine.state.signals import Signals
+from corral.engine.state.signals import Change, Signals
 from corral.engine.state.timers import Due, Timers
 from corral.model.pods import Pod
 from corral.model.resources import shift_all
@@ -19,6 +19,7 @@ from corral.model.resources import shift_all
 S = TypeVar("S")
 
 COMPLETION_DELAY = 30.0
+ESTIMATES_REVIEWED_AFTER = 10.0
 MAX_STORY = 16
 MAX_FINISHED = 10_000
 FINISHED_LIFETIME = 72 * 3600.0
@@ -82,6 +83,9 @@ class Lifecycle:
     def note_end(self, pod: TrackedPod, last: Pod) -> None:
         """Call this while a pod that has ended is still in its gang and its application."""
         self._runtimes.note_end(pod, last, self._timers.now)
+        if Change.MAINTENANCE in self._signals.listeners:  # Its run may show that others are short.
+            when = self._timers.now + ESTIMATES_REVIEWED_AFTER
+            self._timers.start(Due.TOPIC_FIRES, Change.MAINTENANCE, when)
 
     def respecify(self, pod: TrackedPod, spec: Pod) -> None:
         """Swap in a newer version of a pod that waits outside the line and holds nothing."""

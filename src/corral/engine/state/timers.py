@@ -16,6 +16,7 @@ class Due(IntEnum):
     REJECTIONS_FORGOTTEN = auto()
     GROUP_ABSENT = auto()
     LANE_WAKES = auto()
+    TOPIC_FIRES = auto()
     POD_RETRIED = auto()
     WRITE_RETRIED = auto()
     STATUS_REWRITTEN = auto()

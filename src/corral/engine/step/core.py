@@ -262,6 +262,7 @@ class Core:
             Due.REJECTIONS_FORGOTTEN: self.admission.rejections.forget,
             Due.GROUP_ABSENT: lambda pod: self.admission.regroup([pod]),
             Due.LANE_WAKES: lambda lane: self.parking.wake([lane]),
+            Due.TOPIC_FIRES: self.cluster.signals.fire,
             Due.POD_RETRIED: self.binder.enqueue,
             Due.WRITE_RETRIED: self.outbox.queue,
             Due.STATUS_REWRITTEN: self.statuses.schedule,

@@ -10,6 +10,8 @@ from corral.engine.line.parking import Parking
 from corral.engine.plan.outcomes import Blocked, Plan, Way
 from corral.engine.plan.planner import Planner
 from corral.engine.reasons import HeldQuota, NoQuota, NoRoom
+from corral.engine.rules.base import EvictionHelps
+from corral.engine.rules.fit import Fit
 from corral.engine.state.holds import SOFT, Hold, Holds
 from corral.engine.state.nodes.table import Host, NodeTable
 from corral.engine.state.pods import TrackedPod
@@ -84,13 +86,23 @@ class Reserving:
         self.lending.retime(hold)
         is_late = (hold.outlook.start or math.inf) > before
         may_gain = self.planner.timeline.has_ends and (is_late or self.holds.is_watchful(hold))
-        is_useless = not all(_could_fit(pod, host) for host in hold.members.values())
+        is_useless = not all(self._could_fit(pod, host) for host in hold.members.values())
         if not (may_gain or is_useless):
             return
         plan, start = self.planner.plan(pod, Way.AWAIT), hold.outlook.start or math.inf
         is_sooner = isinstance(plan, Plan) and (plan.outlook.start or math.inf) < start
         if is_sooner or is_useless:
             self._hold(lane, pod, plan)
+
+    def _could_fit(self, pod: TrackedPod, host: Host) -> bool:
+        """Whether a host would take a pod once all that can end there has."""
+        lasting = total(it.spec.request for it in host.pods if it.is_lasting and it is not pod)
+        rules = Fit(self.binder.cluster, pod.spec).others
+        incurable = (each for each in rules if each.eviction_helps is EvictionHelps.NEVER)
+        return all(each.allows(host) for each in incurable) and all(
+            amount + lasting.get(name, 0) <= host.allocatable.get(name, 0)
+            for name, amount in pod.spec.request.items()
+        )
 
     def _is_needed(self, pod: TrackedPod) -> bool:
         """Of a role's waiting members, only as many hold room as it lacks."""
@@ -130,12 +142,3 @@ class Reserving:
             self.parking.offer(host)
         self.parking.hear()  # Before it parks, or the room that it has left would wake it again.
         return True
-
-
-def _could_fit(pod: TrackedPod, host: Host) -> bool:
-    """Whether a host has room for a pod beside those of DaemonSets and other schedulers."""
-    lasting = total(each.spec.request for each in host.pods if each.is_lasting and each is not pod)
-    return all(
-        amount + lasting.get(name, 0) <= host.allocatable.get(name, 0)
-        for name, amount in pod.spec.request.items()
-    )
