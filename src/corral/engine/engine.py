@@ -34,7 +34,7 @@ class Engine:
         if not self.view.synced:
             # A standby can stay in this state for months. Nobody is parked yet to be woken.
             core.cluster.signals.fired.clear()
-            core.outbox.shed()
+            core.outbox.drop_cancelled()
             core.record_victims(is_busy=False)
 
     def decide(self, now: float) -> list[Action]:

@@ -1,5 +1,7 @@
 """What other packages may read of the engine. They look between two steps, and change nothing."""
 
+# ruff: noqa: F401 - what is imported here is what they may import
+
 from collections.abc import Collection, Iterator, Mapping
 
 from corral.config.values import Configuration, Options, Partition
@@ -59,68 +61,6 @@ from corral.engine.step.admission import application_id
 from corral.engine.step.core import Core
 from corral.engine.step.invariants import check_application, check_host
 from corral.model.policies import Namespace
-
-__all__ = [
-    "BOUND",
-    "DISMISSED",
-    "ERROR",
-    "FINAL",
-    "FINISHED_LIFETIME",
-    "GONE",
-    "HELD",
-    "MAX_FINISHED",
-    "MAX_IN_FLIGHT",
-    "MIN_PRIORITY",
-    "NEW",
-    "NOMINATED",
-    "RECOVERY_PATH",
-    "TIME_UNITS",
-    "UNSCHEDULABLE",
-    "WAITING",
-    "Account",
-    "AppState",
-    "Application",
-    "Cause",
-    "Certainty",
-    "Explanation",
-    "Figures",
-    "Finding",
-    "Forecast",
-    "Gang",
-    "GangProgress",
-    "Hold",
-    "Host",
-    "Memory",
-    "Moment",
-    "Observer",
-    "Phase",
-    "PodState",
-    "Queue",
-    "Record",
-    "Source",
-    "StatusCause",
-    "Tenant",
-    "TrackedPod",
-    "View",
-    "amount",
-    "amounts",
-    "application_id",
-    "cause_of",
-    "check_application",
-    "check_host",
-    "counted",
-    "duration",
-    "expected_start",
-    "gang_progress",
-    "listing",
-    "no_slots",
-    "quantities",
-    "render",
-    "sentence",
-    "title_of",
-    "unstarted_gang",
-    "untolerated",
-]  # fmt: skip
 
 
 class View:

@@ -92,3 +92,15 @@ def test_a_reservation_ends_once_another_schedulers_pod_makes_it_useless():
     assert sim.wait(5).explanation("holder").cause == "reserved"
     sim.pod("agent", foreign=True, node="n1", cpu="100m")
     assert sim.wait(1).count("small") == 1
+
+
+def test_a_gang_with_a_member_that_may_not_preempt_is_not_told_that_it_will():
+    sim = Rig(owner_and_guests(vcore=8))
+    sim.nodes(2)
+    sim.occupy("n1", "n2", queue="root.guest")
+    sim.declare("train", 2, cpu=4, queue="root.owner")
+    sim.members("train", 0)
+    sim.members("train", 1, may_preempt=False)
+    found = sim.wait(PREEMPTED).explanation("train-0").preemption
+    assert not found.helps
+    assert "preemptionPolicy is Never" in found.verdict

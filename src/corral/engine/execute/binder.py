@@ -158,7 +158,7 @@ class Binder:
     def _send(self, pod: TrackedPod) -> None:
         node = pod.place.name
         self.lifecycle.move(pod, BINDING, node)
-        self.statuses.hush(pod)
+        self.statuses.cancel_write(pod)
         write = BindPod(self.outbox.next_id(), pod.spec, node)
         self.writes[pod] = self.outbox.send(write, partial(self._finish, pod))
 

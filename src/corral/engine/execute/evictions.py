@@ -5,6 +5,7 @@ changed under us costs nobody their pod. A pod that overstays is marked *stuck*,
 on nobody counts on its room.
 """
 
+from dataclasses import dataclass
 from functools import partial
 
 from corral.engine.actions import DeletePod, EvictPod, PostEvent, Write
@@ -29,7 +30,7 @@ LONGEST_WAIT = 600.0
 
 
 class Eviction:
-    """The victims of one plan. As a topic, it means that the last has left, or that it failed."""
+    """The victims of one plan. It wakes its listeners when the last has left, or it has failed."""
 
     def __init__(self, victims: list[TrackedPod], cause: str, trimmed: Queue | None = None) -> None:
         self.victims = dict.fromkeys(victims)
@@ -38,30 +39,23 @@ class Eviction:
         self.trimmed = trimmed
         """The queue that it brings down to its maximum, if that is its purpose."""
         self.unchecked: set[TrackedPod] = set()
+        """Those whose dry run has not passed yet."""
         self.has_failed = False
 
 
+@dataclass(eq=False)
 class Evictions:
-    def __init__(
-        self,
-        ledger: Ledger,
-        roster: Roster,
-        protections: Protections,
-        settings: Settings,
-        signals: Signals,
-        timers: Timers,
-        outbox: Outbox,
-        observer: Observer,
-    ) -> None:
-        self._ledger = ledger
-        self._roster = roster
-        self._protections = protections
-        self._settings = settings
-        self._signals = signals
-        self._timers = timers
-        self._outbox = outbox
-        self._observer = observer
-        self.unseen = protections.unseen
+    ledger: Ledger
+    roster: Roster
+    protections: Protections
+    settings: Settings
+    signals: Signals
+    timers: Timers
+    outbox: Outbox
+    observer: Observer
+
+    def __post_init__(self) -> None:
+        self.unseen = self.protections.unseen
         self.of_hold: dict[Hold, Eviction] = {}
         self._evictions: dict[TrackedPod, Eviction] = {}
         self._writes: dict[TrackedPod, PendingWrite] = {}
@@ -76,8 +70,8 @@ class Evictions:
         for role in dict.fromkeys(filter(None, map(role_of, eviction.victims))):
             if not role.is_broken and role.surplus < len(self.unseen):
                 role.is_broken = spare_members(role) < 0
-        # One eviction is its own dry run.
-        if self._settings.options.honour_budgets and len(eviction.victims) > 1:
+        # A single eviction needs no dry run: if it is refused, nothing has been lost.
+        if self.settings.options.honour_budgets and len(eviction.victims) > 1:
             eviction.unchecked = set(eviction.victims)
         for pod in eviction.victims:
             self._send(eviction, pod, dry_run=bool(eviction.unchecked))
@@ -90,23 +84,23 @@ class Evictions:
     def mark_leaving(self, pod: TrackedPod) -> None:
         deleted_at = pod.spec.deleted_at
         if deleted_at is None:
-            deadline = self._timers.now + EVICTION_PATIENCE
+            deadline = self.timers.now + EVICTION_PATIENCE
         else:
             self.unseen.pop(pod, None)
-            deadline = min(deleted_at + GRACE_MARGIN, self._timers.now + LONGEST_WAIT)
-        self._ledger.set_leaving(pod, True)
-        self._timers.set(Due.VICTIM_OVERDUE, pod, deadline)
+            deadline = min(deleted_at + GRACE_MARGIN, self.timers.now + LONGEST_WAIT)
+        self.ledger.set_leaving(pod, True)
+        self.timers.set(Due.VICTIM_OVERDUE, pod, deadline)
 
     def note_gone(self, pod: TrackedPod) -> None:
         if pod.leaving:
-            self._timers.cancel(Due.VICTIM_OVERDUE, pod)
-            self._strike_off(pod)
+            self.timers.cancel(Due.VICTIM_OVERDUE, pod)
+            self._forget_victim(pod)
 
     def _send(self, eviction: Eviction, pod: TrackedPod, *, dry_run: bool) -> None:
-        outbox = self._outbox
+        outbox = self.outbox
         write: Write = (
             EvictPod(outbox.next_id(), pod.spec, dry_run)
-            if dry_run or self._settings.options.honour_budgets
+            if dry_run or self.settings.options.honour_budgets
             else DeletePod(outbox.next_id(), pod.spec, eviction.cause)
         )
         self._writes[pod] = outbox.send(write, partial(self._finish, eviction, pod, dry_run))
@@ -116,11 +110,11 @@ class Evictions:
     ) -> None:
         del self._writes[pod]
         if reply.outcome is Outcome.REFUSED:
-            self._protections.note_refusal(pod, reply.message)
+            self.protections.note_refusal(pod, reply.message)
             self._spare(pod)
             self._call_off(eviction)
         elif dry_run:
-            self._checked(eviction, pod)
+            self._pass_dry_run(eviction, pod)
         elif reply.outcome is Outcome.DONE:
             self._announce(eviction, pod)
         elif reply.outcome is not Outcome.GONE:  # The last attempt for a plan that was called off.
@@ -129,12 +123,12 @@ class Evictions:
             self._spare(pod)
 
     def _announce(self, eviction: Eviction, pod: TrackedPod) -> None:
-        self._outbox.post(PostEvent(pod.spec, "Preempted", eviction.cause, action="Preempting"))
-        self._observer.pod_preempted(pod, eviction.cause, eviction.trimmed, self._timers.now)
+        self.outbox.post(PostEvent(pod.spec, "Preempted", eviction.cause, action="Preempting"))
+        self.observer.pod_preempted(pod, eviction.cause, eviction.trimmed, self.timers.now)
         if pod.placeholder:
-            self._roster.leave(pod)
+            self.roster.leave(pod)
 
-    def _checked(self, eviction: Eviction, pod: TrackedPod) -> None:
+    def _pass_dry_run(self, eviction: Eviction, pod: TrackedPod) -> None:
         if pod not in eviction.unchecked:
             return
         if len(eviction.unchecked) == 1 and not self._is_affordable(eviction):
@@ -146,8 +140,8 @@ class Evictions:
                 self._send(eviction, each, dry_run=False)
 
     def _is_affordable(self, eviction: Eviction) -> bool:
-        """Dry runs spend nothing, so all of them pass a budget that has shrunk to one."""
-        protections = self._protections
+        """Whether the budgets allow all the victims together. Dry runs judge each alone."""
+        protections = self.protections
         spent = protections.spent(pod for pod in self.unseen if not self._evictions[pod].unchecked)
         for pod in eviction.victims:
             if pod in self.unseen:
@@ -169,19 +163,19 @@ class Evictions:
                 pending.is_last = True
                 if not pending.in_flight:
                     self._spare(pod)
-        self._signals.fire(eviction)
+        self.signals.fire(eviction)
 
     def _spare(self, pod: TrackedPod) -> None:
-        self._outbox.cancel(self._writes.pop(pod, None))
-        self._strike_off(pod)
+        self.outbox.cancel(self._writes.pop(pod, None))
+        self._forget_victim(pod)
         if pod.spec.deleted_at is None:
-            self._timers.cancel(Due.VICTIM_OVERDUE, pod)
-            self._ledger.set_leaving(pod, False)
+            self.timers.cancel(Due.VICTIM_OVERDUE, pod)
+            self.ledger.set_leaving(pod, False)
             if pod.role is not None:
                 pod.role.is_broken = False
-            self._signals.fire(Change.DEPARTURES)
+            self.signals.fire(Change.DEPARTURES)
 
-    def _strike_off(self, pod: TrackedPod) -> None:
+    def _forget_victim(self, pod: TrackedPod) -> None:
         self.unseen.pop(pod, None)
         if (eviction := self._evictions.pop(pod, None)) is None:
             return
@@ -190,18 +184,19 @@ class Evictions:
             # The watch can show the pod gone before the answer to its eviction arrives.
             if pending.may_land and not eviction.unchecked and not eviction.has_failed:
                 self._announce(eviction, pod)
-            self._outbox.cancel(pending)
-        self._checked(eviction, pod)
+            self.outbox.cancel(pending)
+        self._pass_dry_run(eviction, pod)
         if not eviction.victims:
-            self._signals.fire(eviction)
+            self.signals.fire(eviction)
 
     def give_up_on(self, pod: TrackedPod) -> None:
+        """Stop counting on the room of a pod that should have left by now."""
         eviction = self._evictions.get(pod)
         if eviction is not None and pod.spec.deleted_at is None:
-            self._protections.note_refusal(pod, "it had no effect in time")
+            self.protections.note_refusal(pod, "it had no effect in time")
             self._spare(pod)
         else:
-            self._ledger.set_leaving(pod, True, stuck=True)
-            self._signals.fire(Change.DEPARTURES)
+            self.ledger.set_leaving(pod, True, stuck=True)
+            self.signals.fire(Change.DEPARTURES)
         if eviction is not None:
             self._call_off(eviction)

@@ -2,6 +2,7 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import count
 
 from corral.engine.actions import Action, Write
@@ -14,38 +15,26 @@ LULL = 16
 MAX_BACKLOG = 128
 """Decisions pause beyond this, so that they are made on fresh facts and carried out soon."""
 DOUBT_LASTS = 300.0
-"""The API server abandons a request after 60 s. The rest is for the watch to catch up."""
+"""How long an unanswered write may still land: the API server's 60 s, and the watch's lag."""
 _DONE = Outcome.DONE
 
 Finish = Callable[[WriteFinished], object]
 
 
+@dataclass(slots=True, eq=False)
 class PendingWrite:
     """One write, over all its attempts."""
 
-    __slots__ = (
-        "cancelled",
-        "doubted_at",
-        "failures",
-        "finish",
-        "in_flight",
-        "insists",
-        "is_last",
-        "urgent",
-        "write",
-    )
-
-    def __init__(self, write: Write, finish: Finish, urgent: bool) -> None:
-        self.write = write
-        self.urgent = urgent
-        self.finish = finish
-        self.failures = 0
-        self.doubted_at: float | None = None
-        self.in_flight = False
-        self.cancelled = False
-        self.insists = False
-        self.is_last = False
-        """The attempt in flight is not repeated: `finish` gets its outcome, whatever that is."""
+    write: Write
+    finish: Finish
+    urgent: bool
+    failures: int = 0
+    doubted_at: float | None = None
+    in_flight: bool = False
+    cancelled: bool = False
+    insists: bool = False
+    is_last: bool = False
+    """The attempt in flight is not repeated: `finish` gets its outcome, whatever that is."""
 
     @property
     def may_land(self) -> bool:
@@ -104,8 +93,8 @@ class Outbox:
             if pending.failures:
                 self._timers.cancel(Due.WRITE_RETRIED, pending)
 
-    def shed(self) -> None:
-        """Forget the cancelled writes, as `drain` would."""
+    def drop_cancelled(self) -> None:
+        """Keep the backlog from growing in a standby, which never calls `drain`."""
         self._backlog = deque(pending for pending in self._backlog if not pending.cancelled)
 
     def answer(self, reply: WriteFinished) -> None:

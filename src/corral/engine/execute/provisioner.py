@@ -7,6 +7,7 @@ simply made again, and a scheduler that has restarted finds nothing left to writ
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from corral.engine.allocators.volumes.catalog import Index, claim_key
 from corral.engine.allocators.volumes.storage import Storage, Subject
@@ -33,39 +34,34 @@ class _BindingError(Exception):
     """The pod's volumes will not become ready on its node."""
 
 
+@dataclass(slots=True, eq=False)
 class _Job:
-    __slots__ = ("awaited", "choices", "deadline", "shown", "subjects", "writes")
+    """The preparation of one pod's volumes."""
 
-    def __init__(self, choices: tuple[Choice, ...], deadline: float) -> None:
-        self.choices = {choice.claim: choice for choice in choices}
-        self.deadline = deadline
-        self.awaited = ""
-        self.writes: dict[Choice, VolumeWrite] = {}
-        self.shown: set[Choice] = set()
-        """The choices that the watch has shown as written."""
-        self.subjects: dict[Subject, None] = {}
+    choices: dict[str, Choice]
+    deadline: float
+    awaited: str = ""
+    writes: dict[Choice, VolumeWrite] = field(default_factory=dict)
+    shown: set[Choice] = field(default_factory=set)
+    """The choices that the watch has shown as written."""
+    subjects: dict[Subject, None] = field(default_factory=dict)
 
 
+@dataclass(eq=False)
 class Provisioner:
-    def __init__(
-        self,
-        cluster: Cluster,
-        ledger: Ledger,
-        settings: Settings,
-        timers: Timers,
-        outbox: Outbox,
-        statuses: Statuses,
-    ) -> None:
-        self._cluster = cluster
-        self._ledger = ledger
-        self._settings = settings
-        self._timers = timers
-        self._statuses = statuses
-        self._storage = cluster.allocator(Storage)
+    cluster: Cluster
+    ledger: Ledger
+    settings: Settings
+    timers: Timers
+    outbox: Outbox
+    statuses: Statuses
+
+    def __post_init__(self) -> None:
+        self._storage = self.cluster.allocator(Storage)
         self._catalog = self._storage.catalog
         self._jobs: dict[TrackedPod, _Job] = {}
         self._followers: Index[Subject, TrackedPod] = Index()
-        self.writes = VolumeWrites(self._storage, outbox, timers)
+        self.writes = VolumeWrites(self._storage, self.outbox, self.timers)
         self._due = self.writes.answered
 
     def awaited(self, pod: TrackedPod) -> str | None:
@@ -79,21 +75,22 @@ class Provisioner:
         if not self._choices_stand(pod):
             # It has held its room for a while, for its gang or for victims, so choose again.
             host = pod.place
-            self._ledger.release(pod)
-            self._ledger.charge(pod, host)
+            self.ledger.release(pod)
+            self.ledger.charge(pod, host)
         choices = self._storage.supply.held.get(pod.spec.uid, ())
-        job = _Job(choices, self._timers.now + self._settings.options.volume_bind_timeout)
+        deadline = self.timers.now + self.settings.options.volume_bind_timeout
+        job = _Job({choice.claim: choice for choice in choices}, deadline)
         try:
             if not self._review(pod, job):
                 return False
             when = job.deadline
         except _BindingError:
             # The caller is not done with the pod, so fail it in the next step.
-            when = self._timers.now
+            when = self.timers.now
         self._jobs[pod] = job
-        self._timers.set(Due.VOLUMES_OVERDUE, pod, when)
+        self.timers.set(Due.VOLUMES_OVERDUE, pod, when)
         for choice in choices:
-            self._timers.cancel(Due.PROVISIONER_FORGIVEN, choice.claim)
+            self.timers.cancel(Due.PROVISIONER_FORGIVEN, choice.claim)
         return True
 
     def cancel(self, pod: TrackedPod) -> None:
@@ -101,7 +98,7 @@ class Provisioner:
         if (job := self._jobs.pop(pod, None)) is None:
             return
         self._due.pop(pod, None)
-        self._timers.cancel(Due.VOLUMES_OVERDUE, pod)
+        self.timers.cancel(Due.VOLUMES_OVERDUE, pod)
         for subject in job.subjects:
             self._followers.unlink(subject, pod)
         for write in job.writes.values():
@@ -110,7 +107,7 @@ class Provisioner:
             if claim in self._storage.supply.refused:
                 # The refused nodes are offered again once the pod has had its chance at another.
                 pause = pod.back_off + REFUSAL_LASTS
-                self._timers.set(Due.PROVISIONER_FORGIVEN, claim, self._timers.now + pause)
+                self.timers.set(Due.PROVISIONER_FORGIVEN, claim, self.timers.now + pause)
 
     def settle(self) -> Iterator[tuple[TrackedPod, str]]:
         """Yield each pod whose wait has ended, with what went wrong, if anything."""
@@ -134,10 +131,10 @@ class Provisioner:
     def _is_done(self, pod: TrackedPod, job: _Job) -> bool:
         if not (awaited := self._review(pod, job)):
             return True
-        if self._timers.now >= job.deadline:
-            timeout = self._settings.options.volume_bind_timeout
+        if self.timers.now >= job.deadline:
+            timeout = self.settings.options.volume_bind_timeout
             raise _BindingError(f"gave up after {timeout:g} s of waiting for {awaited}")
-        self._timers.start(Due.VOLUMES_OVERDUE, pod, job.deadline)
+        self.timers.start(Due.VOLUMES_OVERDUE, pod, job.deadline)
         return False
 
     def _choices_stand(self, pod: TrackedPod) -> bool:
@@ -176,7 +173,7 @@ class Provisioner:
                     awaited.append(f"claim {claim.name} to be bound to volume {volume}")
             else:
                 awaited.append(f"claim {claim.name} to be provisioned")
-        for cause, rejected in VolumeAffinity(self._cluster, spec).rejections():
+        for cause, rejected in VolumeAffinity(self.cluster, spec).rejections():
             if rejected[pod.place.row]:
                 raise _BindingError(f"its labels {cause}")
         if not awaited:
@@ -190,7 +187,7 @@ class Provisioner:
             job.subjects[subject] = None
             self._followers.link(subject, pod)
         message = f"has room on node {pod.place.name}, and waits for {awaited[0]}"
-        self._statuses.tell(pod, Condition(SKIPPED, f"the pod {message}"))
+        self.statuses.tell(pod, Condition(SKIPPED, f"the pod {message}"))
         job.awaited = awaited[0]
         return awaited[0]
 

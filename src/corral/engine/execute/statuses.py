@@ -7,6 +7,7 @@ that the queues take turns.
 import re
 from collections import OrderedDict
 from collections.abc import Hashable
+from dataclasses import dataclass
 from enum import IntEnum, auto
 from functools import lru_cache, partial
 
@@ -49,16 +50,14 @@ class Urgency(IntEnum):
     REWORDING = auto()
 
 
+@dataclass(slots=True, eq=False)
 class Status:
-    __slots__ = ("condition", "is_warning", "next_write", "nominated_node", "pending", "written")
-
-    def __init__(self, condition: Condition, written: Cause | None) -> None:
-        self.condition = condition
-        self.nominated_node: str | None = None
-        self.is_warning = False
-        self.written = written
-        self.pending: PendingWrite | None = None
-        self.next_write = 0.0
+    condition: Condition
+    written: Cause | None
+    nominated_node: str | None = None
+    is_warning: bool = False
+    pending: PendingWrite | None = None
+    next_write: float = 0.0
 
     @property
     def cause(self) -> Cause:
@@ -101,7 +100,7 @@ class Statuses:
             self._observer.pod_told(pod, condition, self._timers.now)
             self.schedule(pod)
 
-    def hush(self, pod: TrackedPod) -> None:
+    def cancel_write(self, pod: TrackedPod) -> None:
         """Give up the write in hand, as the pod is about to be bound."""
         if (status := self.told.get(pod)) is not None:
             self._outbox.cancel(status.pending)

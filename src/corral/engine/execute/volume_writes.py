@@ -4,6 +4,7 @@ A write holds its choice, so that the assumption outlives the pod that made it. 
 of the object ends that: it either shows the write or has made it impossible.
 """
 
+from dataclasses import dataclass, field
 from functools import partial
 
 from corral.engine.actions import ClaimVolume, SelectNode, Write
@@ -17,18 +18,16 @@ from corral.engine.state.timers import Due, Timers
 from corral.model.volumes import Volume, VolumeClaim
 
 
+@dataclass(slots=True, eq=False)
 class VolumeWrite:
-    __slots__ = ("choice", "may_land", "pending", "pods", "reply", "subject", "version")
-
-    def __init__(self, choice: Choice, subject: Subject, version: str) -> None:
-        self.choice = choice
-        self.subject = subject
-        self.version = version
-        self.pods: dict[TrackedPod, None] = {}
-        self.pending: PendingWrite | None = None
-        self.reply: WriteFinished | None = None
-        self.may_land = False
-        """An attempt was left without an answer."""
+    choice: Choice
+    subject: Subject
+    version: str
+    pods: dict[TrackedPod, None] = field(default_factory=dict)
+    pending: PendingWrite | None = None
+    reply: WriteFinished | None = None
+    may_land: bool = False
+    """An attempt was left without an answer."""
 
 
 class VolumeWrites:

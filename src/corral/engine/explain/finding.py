@@ -1,4 +1,4 @@
-"""The heart of an explanation: what is in the way, without the parts that are slow to count."""
+"""What is in a pod's way: the part of an explanation that is quick to work out."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -54,7 +54,7 @@ def no_quota(request: Request, who: str = "the pod") -> Finding | None:
 
 
 def limit_hits(shortages: list[Shortage]) -> list[LimitHit]:
-    """Applications are ranked for the first only: there can be very many."""
+    """Only the first limit lists its largest applications, as ranking them can be slow."""
     hits = []
     for index, (quota, resource, wanted) in enumerate(shortages):
         if resource == APPLICATIONS:

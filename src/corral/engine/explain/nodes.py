@@ -27,19 +27,22 @@ def no_node(fit: Fit, reserved: Host | None = None) -> Finding:
         summary = "It waits for a node: the cluster has none."
         survey = NodeSurvey(0, 0, [], None)
         return Finding(Cause.NODES, summary, ["Add a node."], nodes=survey, hopeless=True)
-    jury = _Jury(fit, reserved)
-    survey = jury.survey()
-    summary, remedies = f"It fits on no node: {jury.gist(survey)}.", list(jury.remedies())
+    verdicts = _Verdicts(fit, reserved)
+    survey = verdicts.survey()
+    summary, remedies = (
+        f"It fits on no node: {verdicts.summary(survey)}.",
+        list(verdicts.remedies()),
+    )
     return Finding(
-        Cause.NODES, summary, remedies, nodes=survey, seeks_room=True, hopeless=jury.hopeless
+        Cause.NODES, summary, remedies, nodes=survey, seeks_room=True, hopeless=verdicts.hopeless
     )
 
 
 def survey_nodes(fit: Fit) -> NodeSurvey:
-    return _Jury(fit).survey()
+    return _Verdicts(fit).survey()
 
 
-class _Jury:
+class _Verdicts:
     """Each filter's verdict on every node, whatever the other filters say."""
 
     def __init__(self, fit: Fit, reserved: Host | None = None) -> None:
@@ -51,15 +54,15 @@ class _Jury:
             passed = nodes.present.copy()
             each.narrow(passed)
             self._refused[each] = nodes.present & ~passed
-        self._votes = np.sum(list(self._refused.values()), axis=0)
-        self._lasting_votes = np.sum(
+        self._objections = np.sum(list(self._refused.values()), axis=0)
+        self._lasting_objections = np.sum(
             [self._refused[each] for each in rules if each.eviction_helps is EvictionHelps.NEVER],
             axis=0,
         )
-        self._eligible: Mask = nodes.present & (self._lasting_votes == 0)
+        self._eligible: Mask = nodes.present & (self._lasting_objections == 0)
         self._large_enough = fit.room.large_enough()
         self.hopeless = not (self._eligible & self._large_enough).any()
-        self._fitting = int(np.count_nonzero(nodes.present & (self._votes == 0)))
+        self._fitting = int(np.count_nonzero(nodes.present & (self._objections == 0)))
         is_miss = nodes.count and not self._fitting
         self._nearest = (reserved or self._find_nearest()) if is_miss else None
 
@@ -72,8 +75,8 @@ class _Jury:
         nearest = self._describe(self._nearest) if self._nearest else None
         return NodeSurvey(self._nodes.count, self._fitting, refusals, nearest)
 
-    def gist(self, survey: NodeSurvey) -> str:
-        """While waiting could do, the nodes that it may never use are beside the point."""
+    def summary(self, survey: NodeSurvey) -> str:
+        """Name the commonest refusals. Lasting ones count only if waiting cannot help."""
         if not (self._nodes.present & self._large_enough).any():
             return "none is large enough, even when empty"
         room = self._fit.room
@@ -95,12 +98,12 @@ class _Jury:
 
     def remedies(self) -> Iterator[str]:
         fit, host = self._fit, self._nearest
-        lone, outcome = self._votes == 1, "would otherwise take it"
+        lone, outcome = self._objections == 1, "would otherwise take it"
         if self.hopeless:
             yield from self._too_large()
-            # A rule has to give in any case, so a node that is full for now is worth naming.
+            # A rule must be relaxed in any case, so nodes that are only full for now count too.
             lone, outcome = (
-                (self._lasting_votes == 1) & self._large_enough,
+                (self._lasting_objections == 1) & self._large_enough,
                 "would otherwise suit it",
             )
         elif host and any(map(is_holding, host.pods)):
@@ -139,8 +142,8 @@ class _Jury:
         """Prefer a node where waiting is enough, then few objections, then a small gap."""
         nodes = self._nodes
         gap = self._fit.room.gaps()
-        hopeless = self._lasting_votes + ~self._large_enough
-        host: Host = nodes.rows[np.lexsort((gap, self._votes, hopeless, ~nodes.present))[0]]
+        hopeless = self._lasting_objections + ~self._large_enough
+        host: Host = nodes.rows[np.lexsort((gap, self._objections, hopeless, ~nodes.present))[0]]
         return host
 
     def _describe(self, host: Host) -> NearestMiss:

@@ -8,7 +8,7 @@ from corral.engine.execute.evictions import Eviction
 from corral.engine.explain import conditions, wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.report import Preemption
-from corral.engine.plan import laws
+from corral.engine.plan import laws, rights
 from corral.engine.reasons import Unlawful
 from corral.engine.state.pods import Request
 from corral.engine.state.queues.guarantees import guarantors, staying
@@ -33,18 +33,16 @@ def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
     lane, request = evidence.line.cohort_of[pod].lane, pod.spec.request
     leaf = lane.queue
     last = f"{conditions.no_victims(lane.no_victims)}." if lane.no_victims else ""
+    enabled = evidence.settings.partition.preemption
+    law = rights.bar(pod, evidence.cluster, evidence.holds, enabled=enabled)
+    is_about_guarantees = enabled and pod.submission.may_preempt and not pod.is_daemon
+    guarantees = list(_guarantees(leaf, request)) if is_about_guarantees else []
+    if law:
+        return Preemption(False, f"It cannot preempt: {conditions.objection(law)}.", guarantees)
     if pod.is_daemon:
-        if pod.owner.lacks_quota(request):
-            return Preemption(False, "It cannot preempt: that would not give it quota.")
         right = "It can run on one node only, so it may evict pods there that do not outrank it."
         return Preemption(not last, last or right, [right] if last else [])
-    if not evidence.settings.partition.preemption:
-        return Preemption(False, "It cannot preempt: preemption is disabled.")
-    if not pod.submission.may_preempt:
-        return Preemption(False, "It cannot preempt: its preemptionPolicy is Never.")
-    guarantees = list(_guarantees(leaf, request))
-    if law := _law(pod):
-        return Preemption(False, f"It cannot preempt: {law}.", guarantees)
+
     delay = leaf.properties.preemption_delay
     by_law = _shields(evidence, pod, leaf)
     details = [*guarantees, *(_reach(law, paths) for law, paths in sorted(by_law.items()))]
@@ -57,16 +55,6 @@ def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
     if last and lane.search_after:
         return Preemption(False, last, details)
     return Preemption(True, "It may preempt, and a search for victims is due.", details)
-
-
-def _law(pod: Request) -> str:
-    account, request = pod.owner.account, pod.spec.request
-    if laws.is_guaranteed(account.queue, request):
-        for quota in account.quotas:
-            if not isinstance(quota, Queue) and quota.shortfall(request):
-                return f"that would not lift the limit of {quota.title}"
-    law = laws.disqualification(account.queue, request)
-    return conditions.objection(law) if law else ""
 
 
 def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:

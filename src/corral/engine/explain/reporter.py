@@ -154,7 +154,7 @@ class Reporter:
             self._order_refresh()
 
     def _survey(self, subject: Lane | Queue) -> Iterator[int]:
-        """Yield the work done. Anything may have changed when a yield returns."""
+        """Yield the work done. The step may end at any yield, and the line then change."""
         demand, spent = Demand(), 0
         subject.survey_after = self._timers.now + _MIN_REST
         for cohort in _obstructed_last(self._cohorts(subject)):

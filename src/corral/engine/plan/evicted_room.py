@@ -159,11 +159,11 @@ class EvictedRoom(FreeRoom):
         # One survey serves a whole batch, and a new one is made when it runs out.
         best, key = None, (kind, search.pod.owner.account)
         if self._surveyed and self._surveyed[0] == key:
-            _, shortlist, search.in_fence = self._surveyed
+            _, shortlist, search.candidates_by_tier = self._surveyed
             best = search.best(shortlist)
         if best is None:
             best = search.best(shortlist := Shortlist(search.prospects()))
-        self._surveyed = (key, shortlist, search.in_fence)
+        self._surveyed = (key, shortlist, search.candidates_by_tier)
         return best
 
     def _mark_down(self, lost: Gang) -> None:

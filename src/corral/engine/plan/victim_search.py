@@ -51,7 +51,7 @@ class Solution(NamedTuple):
     move: Move
     damage: Damage
     price: Price
-    """Leaves out the victims for quota, which any host would need."""
+    """Ranks the host. Victims that only free quota are left out, as every host needs them."""
 
     @property
     def host(self) -> Host:
@@ -61,11 +61,11 @@ class Solution(NamedTuple):
 class Draft:
     """One try at a set of victims."""
 
-    def __init__(self, impact: Impact, barred: set[Hashable], *, thrifty: bool) -> None:
+    def __init__(self, impact: Impact, barred: set[Hashable], *, cheapest_first: bool) -> None:
         self.impact = impact.copy()
         self.barred = barred
-        self.thrifty = thrifty
-        """Whether a low tier counts for more than covering much of what is lacking."""
+        self.cheapest_first = cheapest_first
+        """Whether to prefer the least valuable victim to the one that frees the most."""
         self.contended: set[str] = set()
         self.victims: list[TrackedPod] = []
         self.price = _NO_PRICE
@@ -86,7 +86,7 @@ class VictimSearch:
         impact: Impact,
         among: Mask | None,
     ) -> None:
-        """`impact` is that of the victims that the same gang has chosen, and released already."""
+        """`impact` counts the victims of the gang's earlier members, which are released already."""
         self._room = room
         self._ledger = room.ledger
         self._protections = protections
@@ -96,8 +96,8 @@ class VictimSearch:
         if among is not None:
             self._fit.static = self._fit.static & among
         self._leaf = pod.owner.app.queue
-        self._is_required = room.request.is_daemon
-        self._ceilings = [] if self._is_required else laws.ceilings(self._leaf)
+        self._is_daemon = room.request.is_daemon
+        self._ceilings = [] if self._is_daemon else laws.ceilings(self._leaf)
         self._boundary = boundary
         self._impact = impact
         self._exposures: dict[Queue, laws.Exposure | None] = {}
@@ -106,20 +106,20 @@ class VictimSearch:
         self._reserved: dict[Host, None] = {}
         """Hosts that were passed over, as the pod does not outrank their reservations."""
         self._overrides_reservations = False
-        self.in_fence: list[TrackedPod] | None = None
-        """All candidates in order of tier, once quota has been looked for."""
+        self.candidates_by_tier: list[TrackedPod] | None = None
+        """The possible victims on all nodes. It is filled only when quota must be freed."""
 
     def objections(self) -> frozenset[Objection]:
         """Say which budget or laws were in the way."""
         if self._objection:
             return frozenset({self._objection})
         shields = set(self._shields)
-        if not self._is_required:
+        if not self._is_daemon:
             shields.update(map(Unlawful, self._table.shields(self._fit, self.openings())))
         return frozenset(shields - {Unlawful(Law.OWN_QUEUE)} or shields)
 
     def prospects(self) -> Iterator[Prospect]:
-        if self._is_required:
+        if self._is_daemon:
             rows = self._fit.passing(EvictionHelps.NEVER).nonzero()[0].tolist()
             return (Prospect(self._fit.cluster.nodes.rows[row], _NO_PRICE) for row in rows)
         self._table.catch_up()
@@ -129,7 +129,7 @@ class VictimSearch:
 
     def confirms(self, move: Move) -> bool:
         """Whether victims that were chosen in an earlier step may still be taken."""
-        draft = Draft(self._impact, set(), thrifty=True)
+        draft = Draft(self._impact, set(), cheapest_first=True)
         draft.contended.update(move.contended)
         with self._ledger.trial():
             for pod in move.victims:
@@ -152,7 +152,7 @@ class VictimSearch:
         while prospect := shortlist.peek():
             if best is not None:
                 rivals += 1
-                if _is_settled(best, prospect.at_least, rivals):
+                if _is_good_enough(best, prospect.at_least, rivals):
                     break
             shortlist.drop_first()
             if found := self.solve(prospect.host):
@@ -165,7 +165,10 @@ class VictimSearch:
     def solve(self, host: Host) -> Solution | None:
         ledger = self._ledger
         ledger.effort += 8
-        if not self._fit.static[host.row] or (released := self._costless(host)) is None:
+        if (
+            not self._fit.static[host.row]
+            or (released := self._free_without_eviction(host)) is None
+        ):
             return None
         with ledger.trial():
             for pod in released:
@@ -180,7 +183,7 @@ class VictimSearch:
         move = Move(self.pod, host, released, victims, draft.contended)
         return Solution(move, self._impact.damage(victims), draft.price)
 
-    def _costless(self, host: Host) -> list[TrackedPod] | None:
+    def _free_without_eviction(self, host: Host) -> list[TrackedPod] | None:
         """Return the pods whose room costs no eviction. None means that a rival holds the host."""
         pods = [pod for pod in (*host.pods, *self._fit.neighbours(host)) if pod.will_leave]
         for pod, hold in self._room.holds.on(host):
@@ -205,13 +208,13 @@ class VictimSearch:
         One that shelters none stands, or any pod within its guarantee could starve a large one.
         """
         self._overrides_reservations = True
-        solutions = filter(self._is_for_cause, filter(None, map(self.solve, self._reserved)))
+        solutions = filter(self._shelters_a_victim, filter(None, map(self.solve, self._reserved)))
         best = min(islice(solutions, RIVALS), key=lambda each: each.damage, default=None)
         self._overrides_reservations = best is not None
         return best
 
-    def _is_for_cause(self, found: Solution) -> bool:
-        draft = Draft(self._impact, set(), thrifty=True)
+    def _shelters_a_victim(self, found: Solution) -> bool:
+        draft = Draft(self._impact, set(), cheapest_first=True)
         exposed = self._pool(list(found.host.pods))
         if found.move.victims or any(self._may_take(pod, draft) for pod in exposed):
             return True
@@ -226,11 +229,11 @@ class VictimSearch:
         """
         barred: set[Hashable] = set()
         for number in range(MAX_DRAFTS):
-            yield (draft := Draft(self._impact, barred, thrifty=number == 0))
+            yield (draft := Draft(self._impact, barred, cheapest_first=number == 0))
             if not draft.was_refused or draft.first_choice is None:
                 return
             if number:
-                barred.add(_kind(draft.first_choice))
+                barred.add(_job_and_size(draft.first_choice))
 
     def _fits(self, host: Host) -> bool:
         return self._fit.allows(host) and not self._overruns()
@@ -239,7 +242,7 @@ class VictimSearch:
         return laws.overruns(self._ceilings, self.pod.spec.request)
 
     def _can_free_quota(self) -> bool:
-        """Find out once what would otherwise fail on every host."""
+        """Whether evictions can free enough quota. If not, no host is worth trying."""
         for draft in self._drafts():
             with self._ledger.trial():
                 if self._free_quota(None, draft):
@@ -292,13 +295,13 @@ class VictimSearch:
         return True
 
     def _quota_holders(self, draft: Draft) -> Iterator[TrackedPod]:
-        if self.in_fence is None:
-            self.in_fence = self._table.cheapest(self.openings())
+        if self.candidates_by_tier is None:
+            self.candidates_by_tier = self._table.cheapest(self.openings())
         overruns = self._overruns()
         wanted = {name for _, gaps in overruns for name in gaps}
         draft.contended |= wanted
         refusals: Counter[Queue] = Counter()
-        for pod in self.in_fence:
+        for pod in self.candidates_by_tier:
             leaf = pod.owner.app.queue
             if refusals[leaf] < _REFUSALS_PER_LEAF and overruns[0][0] in leaf.lineage:
                 if pod.host is None or wanted.isdisjoint(pod.spec.request):
@@ -314,10 +317,10 @@ class VictimSearch:
         for pod, tier in pool.items():
             request = pod.spec.request
             shares = [request[name] / gap for name, gap in gaps.items() if name in request]
-            if shares and not (draft.barred and _kind(pod) in draft.barred):
+            if shares and not (draft.barred and _job_and_size(pod) in draft.barred):
                 covers = sum(min(share, 1) for share in shares)
                 cost = rank(tier, draft.impact.would_break(pod))
-                merit = (*cost, -covers) if draft.thrifty else (-covers, *cost)
+                merit = (*cost, -covers) if draft.cheapest_first else (-covers, *cost)
                 ranked[pod] = (*merit, sum(shares), -pod.spec.created, -pod.serial)
         for pod in sorted(ranked, key=ranked.__getitem__):
             del pool[pod]
@@ -356,7 +359,7 @@ class VictimSearch:
     def _is_exposed(self, pod: TrackedPod) -> bool:
         if not is_candidate(pod):
             return False
-        if self._is_required:
+        if self._is_daemon:
             highest: float = self.pod.spec.priority
         elif exposure := self._exposure(pod.owner.app.queue):
             highest = exposure.highest_priority
@@ -367,7 +370,7 @@ class VictimSearch:
         return pod.spec.priority <= highest
 
     def _may_take(self, pod: TrackedPod, draft: Draft) -> bool:
-        exposure = None if self._is_required else self._exposure(pod.owner.app.queue)
+        exposure = None if self._is_daemon else self._exposure(pod.owner.app.queue)
         if exposure and not laws.can_lose(exposure.protectors, pod.spec.request, draft.contended):
             self._shields[Unlawful(Law.WOULD_FALL_BELOW)] = None
         elif objection := self._protections.objection(pod, draft.impact.spent):
@@ -394,11 +397,11 @@ class VictimSearch:
         }
 
 
-def _is_settled(best: Solution, rival: Price, rivals: int) -> bool:
+def _is_good_enough(best: Solution, rival: Price, rivals: int) -> bool:
     if best.price == _NO_PRICE or (best.price <= rival and best.damage.is_ordinary):
         return True
     return rivals > (RIVALS if best.price.tier <= rival.tier else CHEAPER_RIVALS)
 
 
-def _kind(pod: TrackedPod) -> Hashable:
+def _job_and_size(pod: TrackedPod) -> Hashable:
     return pod.owner.app, pod.spec.request

@@ -1,6 +1,7 @@
 """State changes of pods and applications, and the counts that follow from them."""
 
 from collections import OrderedDict
+from dataclasses import dataclass
 from itertools import count
 from typing import TypeVar
 
@@ -25,22 +26,16 @@ MAX_FINISHED = 10_000
 FINISHED_LIFETIME = 72 * 3600.0
 
 
+@dataclass(eq=False)
 class Lifecycle:
-    def __init__(
-        self,
-        ledger: Ledger,
-        tree: QueueTree,
-        runtimes: Runtimes,
-        signals: Signals,
-        timers: Timers,
-        observer: Observer,
-    ) -> None:
-        self._ledger = ledger
-        self._tree = tree
-        self._runtimes = runtimes
-        self._signals = signals
-        self._timers = timers
-        self._observer = observer
+    ledger: Ledger
+    tree: QueueTree
+    runtimes: Runtimes
+    signals: Signals
+    timers: Timers
+    observer: Observer
+
+    def __post_init__(self) -> None:
         self._serials = count()
         self.pods: dict[str, TrackedPod] = {}
         """By uid: all that exist in Kubernetes, and that wait for us or use a node."""
@@ -64,9 +59,9 @@ class Lifecycle:
             return
         assert state in pods.TRANSITIONS[before], f"{pod} cannot become {state}"
         pod.state = state
-        _log(pod.story, (self._timers.now, state, cause))
+        _log(pod.story, (self.timers.now, state, cause))
         if state is BOUND:
-            self._runtimes.note_start(pod, self._timers.now)
+            self.runtimes.note_start(pod, self.timers.now)
         if (tenant := pod.tenant) is not None:
             if before is WAITING or state is WAITING:
                 self._shift_pending(pod, 1 if state is WAITING else -1)
@@ -78,14 +73,14 @@ class Lifecycle:
                 pod.role.count_placed((state in SEATED) - (before in SEATED))
             if tenant.app.state is ACCEPTED and state in (BINDING, BOUND) and not pod.placeholder:
                 self.move_app(tenant.app, AppState.RUNNING)
-        self._observer.pod_moved(pod, before, cause, self._timers.now)
+        self.observer.pod_moved(pod, before, cause, self.timers.now)
 
     def note_end(self, pod: TrackedPod, last: Pod) -> None:
         """Call this while a pod that has ended is still in its gang and its application."""
-        self._runtimes.note_end(pod, last, self._timers.now)
-        if Change.MAINTENANCE in self._signals.listeners:  # Its run may show that others are short.
-            when = self._timers.now + ESTIMATES_REVIEWED_AFTER
-            self._timers.start(Due.TOPIC_FIRES, Change.MAINTENANCE, when)
+        self.runtimes.note_end(pod, last, self.timers.now)
+        if Change.MAINTENANCE in self.signals.listeners:  # Its run may show that others are short.
+            when = self.timers.now + ESTIMATES_REVIEWED_AFTER
+            self.timers.start(Due.TOPIC_FIRES, Change.MAINTENANCE, when)
 
     def respecify(self, pod: TrackedPod, spec: Pod) -> None:
         """Swap in a newer version of a pod that waits outside the line and holds nothing."""
@@ -96,7 +91,7 @@ class Lifecycle:
     def move_app(self, app: Application, state: AppState, cause: str = "") -> None:
         assert state in applications.TRANSITIONS[app.state], f"{app} cannot become {state}"
         app.state = state
-        _log(app.log, (self._timers.now, state, cause))
+        _log(app.log, (self.timers.now, state, cause))
         if state in (AppState.FAILING, AppState.COMPLETED):
             namesakes = self.active[app.namespace, app.id]
             namesakes.remove(app)
@@ -104,7 +99,7 @@ class Lifecycle:
                 del self.active[app.namespace, app.id]
         if not applications.TRANSITIONS[state]:
             self._remember(app)
-        self._observer.application_moved(app, self._timers.now)
+        self.observer.application_moved(app, self.timers.now)
 
     def open(self, app: Application) -> None:
         self.active.setdefault((app.namespace, app.id), []).append(app)
@@ -113,7 +108,7 @@ class Lifecycle:
 
     def enrol(self, pod: TrackedPod, tenant: Tenant) -> None:
         app = tenant.app
-        self._ledger.assign(pod, tenant)
+        self.ledger.assign(pod, tenant)
         app.pods[pod] = None
         if pod.spec.created < app.submitted:
             app.submitted = pod.spec.created
@@ -126,7 +121,7 @@ class Lifecycle:
         if app.misses:
             self.forgive(app)
         if app.state is AppState.COMPLETING:
-            self._timers.cancel(Due.APPLICATION_COMPLETES, app)
+            self.timers.cancel(Due.APPLICATION_COMPLETES, app)
             may_run = tenant.lacks_slot() is None
             self.move_app(app, AppState.RUNNING if may_run else AppState.ACCEPTED)
             self._set_slot(tenant, may_run)
@@ -141,11 +136,11 @@ class Lifecycle:
             return
         if app.state in (AppState.ACCEPTED, AppState.RUNNING):
             self.move_app(app, AppState.COMPLETING)
-            when = self._timers.now + COMPLETION_DELAY
-            self._timers.set(Due.APPLICATION_COMPLETES, app, when)
+            when = self.timers.now + COMPLETION_DELAY
+            self.timers.set(Due.APPLICATION_COMPLETES, app, when)
         for tenant in app.tenants.values():
             self._review_slot(tenant)
-        if not app.pods and not self._timers.is_set(Due.APPLICATION_COMPLETES, app):
+        if not app.pods and not self.timers.is_set(Due.APPLICATION_COMPLETES, app):
             self.close(app)
 
     def forgive(self, app: Application) -> None:
@@ -153,7 +148,7 @@ class Lifecycle:
         app.misses = 0
         if app.backed_off_until:
             app.backed_off_until = 0.0
-            self._timers.cancel(Due.APPLICATION_FORGIVEN, app)
+            self.timers.cancel(Due.APPLICATION_FORGIVEN, app)
             self.reranked[app] = None
 
     def close(self, app: Application) -> None:
@@ -168,13 +163,13 @@ class Lifecycle:
         app.tenants.clear()
         app.originator = None
         del queue.applications[app]
-        self._tree.lend_namespace(queue, app.namespace, -1)
+        self.tree.lend_namespace(queue, app.namespace, -1)
 
     def _remember(self, app: Application) -> None:
         key = (app.namespace, app.id, app.state)
         self.finished.pop(key, None)
         self.finished[key] = app
-        too_old = self._timers.now - FINISHED_LIFETIME
+        too_old = self.timers.now - FINISHED_LIFETIME
         while (
             len(self.finished) > MAX_FINISHED
             or next(iter(self.finished.values())).log[-1][0] < too_old
@@ -193,7 +188,7 @@ class Lifecycle:
         if priorities.highest != before:
             app.queue.swap_priority(before, priorities.highest)
             self.reranked[app] = None
-        self._ledger.billed[app] = None
+        self.ledger.billed[app] = None
 
     def _review_slot(self, tenant: Tenant) -> None:
         # A running application keeps its slot between one pod's end and the next one's start.
@@ -210,10 +205,10 @@ class Lifecycle:
             else:
                 del quota.apps[app]
                 if quota.max_apps:
-                    self._signals.fired.append(quota)
+                    self.signals.fired.append(quota)
         if tenant.account.capped or len(app.tenants) > 1:
             self.regrouped[app] = None
-            self._signals.fire(app)
+            self.signals.fire(app)
 
 
 def _log(entries: list[tuple[float, S, str]], entry: tuple[float, S, str]) -> None:

@@ -15,12 +15,11 @@ from corral.engine.line.lanes import Lane, Wait
 from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
 from corral.engine.line.waitlist import Want
-from corral.engine.plan import laws
+from corral.engine.plan import laws, rights
 from corral.engine.plan.outcomes import Blocked, Paused, Plan, Way
 from corral.engine.plan.planner import Planner
 from corral.engine.plan.promises import Promise
 from corral.engine.reasons import AwaitsVictims, Law, NoVictims, Unlawful
-from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest, needs_of
@@ -161,34 +160,12 @@ class Preempting:
         return request
 
     def _bar(self, lane: Lane) -> Unlawful | None:
-        """Say what keeps a lane from preempting, whoever the victims would be."""
-        request, leaf = lane.head, lane.queue
-        if request.is_daemon:
-            limit = request.owner.lacks_quota(request.spec.request)
-            return Unlawful(Law.USER_LIMIT, limit.title) if limit else None
-        if not self.settings.partition.preemption:
-            return Unlawful(Law.DISABLED)
-        if not request.submission.may_preempt:
-            return Unlawful(Law.POLICY_NEVER)
-        needs = needs_of(request)
-        if laws.is_guaranteed(leaf, needs[leaf]):
+        """Return the law in a lane's way. One with a guarantee is retried when usage changes."""
+        request, enabled = lane.head, self.settings.partition.preemption
+        may_ask = enabled and request.submission.may_preempt and not request.is_daemon
+        if may_ask and laws.is_guaranteed(lane.queue, needs_of(request)[lane.queue]):
             self._thwart(lane)
-            # This comes first, as it stays true while the laws below come and go with usage.
-            # One kind of member can have affinity to another, which is not placed yet.
-            rules = () if request.batches[1:] else (EvictionHelps.NEVER,)
-            for batch in request.batches:
-                if not Fit(self.cluster, batch[0].spec).passing(*rules).any():
-                    return Unlawful(Law.NO_USE)
-                if not all(pod.submission.may_preempt for pod in batch):
-                    return Unlawful(Law.MEMBER_POLICY_NEVER)
-            for quota, need in needs.items():
-                if not isinstance(quota, Queue) and quota.shortfall(need):
-                    return Unlawful(Law.USER_LIMIT, quota.title)
-        if law := laws.disqualification(leaf, needs[leaf]):
-            return law
-        own = (each for each in needs if each is leaf or not isinstance(each, Queue))
-        kept = next((it for it in own if self.holds.keeping(request, it, needs[it])), None)
-        return Unlawful(Law.QUOTA_HELD, kept.title) if kept else None
+        return rights.bar(request, self.cluster, self.holds, enabled=enabled)
 
     def _thwart(self, lane: Lane) -> None:
         if not self.parking.thwarted:

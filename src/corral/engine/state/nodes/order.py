@@ -23,7 +23,7 @@ class NodeOrder:
         self._direction = 1
         self._keys: Column = np.zeros(0, dtype=np.int64)
         self._heap: list[int] = []
-        """Every node's key, among outdated ones. Even one pass over a column costs more."""
+        """Every node's key, mixed with outdated ones. This is faster than `argmin` for one node."""
         self._by_name: list[Host] = []
         self._version = -1
 

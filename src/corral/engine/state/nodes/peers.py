@@ -188,9 +188,9 @@ class Peers:
         self._signals.fire(Change.NAMESPACE_LABELS)
 
     def tidy(self) -> None:
-        """Drop idle match counts, once enough has happened to pay for the look."""
+        """Drop unused match counts. They are scanned only after about as many changes."""
         listeners = self._signals.listeners
-        # A parked pod that leaves was never placed. All that shows is its topics falling silent.
+        # A deleted waiting pod can leave counts unused, and only the listeners show that it left.
         self._churn += max(self._topics_heard - len(listeners), 0)
         self._topics_heard = len(listeners)
         if not self.match_counts or 2 * self._churn < len(self.match_counts):

@@ -1,5 +1,6 @@
 """Limits on resources and applications, and the accounts that are charged against them."""
 
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from corral.model.pods import Identity
@@ -44,36 +45,23 @@ class Quota:
         return f"<{self.title}>"
 
 
+@dataclass(slots=True, eq=False)
 class Account:
     """One identity in one queue, with every quota that its pods count against."""
 
-    __slots__ = (
-        "capped",
-        "group",
-        "identity",
-        "limited",
-        "maxima",
-        "queue",
-        "quotas",
-        "sums",
-        "tenants",
-        "used",
-    )
-
-    def __init__(self, queue: "Queue", identity: Identity) -> None:
-        self.queue = queue
-        self.identity = identity
-        self.group: str | None = None
-        """The one group that is charged, if any limit names one."""
-        self.quotas: list[Quota] = []
-        """Those of the user and the group, then the queues from the leaf up."""
-        self.limited: list[Quota] = []
-        """Those of them that have a maximum."""
-        self.maxima: dict[str, list[tuple[Quota, int]]] = {}
-        """The same, by resource."""
-        self.sums: list[Totals] = []
-        """Every total that a charge adds to."""
-        self.capped = False
-        """Whether any of the quotas limits applications."""
-        self.used: Totals = {}
-        self.tenants: dict[Tenant, None] = {}
+    queue: "Queue"
+    identity: Identity
+    group: str | None = None
+    """The one group that is charged, if any limit names one."""
+    quotas: list[Quota] = field(default_factory=list)
+    """Those of the user and the group, then the queues from the leaf up."""
+    limited: list[Quota] = field(default_factory=list)
+    """Those of them that have a maximum."""
+    maxima: dict[str, list[tuple[Quota, int]]] = field(default_factory=dict)
+    """The same, by resource."""
+    sums: list[Totals] = field(default_factory=list)
+    """Every total that a charge adds to."""
+    capped: bool = False
+    """Whether any of the quotas limits applications."""
+    used: Totals = field(default_factory=dict)
+    tenants: "dict[Tenant, None]" = field(default_factory=dict)
