@@ -80,9 +80,11 @@ class Bench:
         )
         return [replace(first, uid=f"{app}-{n}", name=f"{app}-{n}") for n in range(count)]
 
-    def fill(self) -> None:
+    def fill(self, *, has_limits: bool = False) -> None:
         """Fill every node with 20 pods, of 1,000 applications outside the guaranteed queue."""
         pods = [pod for n in range(1000) for pod in self.pods(f"old{n}", 1 + n % 19, 100, "1600m")]
+        if has_limits:
+            pods = [replace(pod, limit=600 + n * 7919 % 36_000) for n, pod in enumerate(pods)]
         self.submit(replace(pod, node=f"node-{n % NODES}") for n, pod in enumerate(pods))
         self.drain()
 
@@ -187,6 +189,25 @@ def one_preemption() -> str:
     return f"{statistics.median(times):.1f} ms a decision (median of 50; worst {max(times):.1f})"
 
 
+def forecasts() -> str:
+    bench = Bench()
+    bench.add_nodes()
+    bench.fill(has_limits=True)
+    gangs = [gang_of(bench, f"gang{n}", 64, "16") for n in range(300)]
+    bench.submit(replace(pod, limit=3600) for gang in gangs for pod in gang)
+    bench.drain(5)
+    bench.reset()
+    view, figures = bench.engine.view, []
+    for place in (1, 10, 50, 300):
+        bench.step()  # Or it would share the work of the one before.
+        started = time.process_time()
+        found = view.forecast(view.pods[gangs[place - 1][0].uid])
+        assert found is not None
+        spent = (time.process_time() - started) * 1000
+        figures.append(f"{spent:.0f} ms for gang {place} ({found.certainty})")
+    return ", ".join(figures)
+
+
 def at_rest(backlog: Callable[[Bench], list[Pod]]) -> str:
     bench = Bench()
     bench.add_nodes()
@@ -233,6 +254,7 @@ CASES: Cases = {
     "wide": ("10,000 applications in 1,000 queues", lambda: throughput(10_000, 1000)),
     "gang": ("A gang of 1,000", big_gang),
     "preempt": ("Preemption among 100,000 pods", one_preemption),
+    "forecast": ("Forecasts among 100,000 limits", forecasts),
     "idle-gangs": ("1,000 waiting gangs", lambda: at_rest(waiting_gangs)),
     "idle-preemptors": ("10,000 pods that cannot preempt", lambda: at_rest(hopeless_preemptors)),
 }

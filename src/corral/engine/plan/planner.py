@@ -80,27 +80,27 @@ class Planner:
     def loans(self) -> Loans:
         return Loans(self._cluster, self._ledger, self._holds, self.timeline)
 
-    def borrow(self, request: Request, loans: Loans, seconds: float) -> Blocked | Paused | None:
+    def borrow(
+        self, request: Request, loans: Loans, seconds: float, *, commit: bool = True
+    ) -> Plan | Blocked | Paused:
         """Like `place`, for a request that runs for so long. The lenders keep their holds."""
+        if request.hold and not self.might_fit(request):
+            return NO_ROOM
         with self.without_hold(request) as trial:
             room = LentRoom(self._cluster, self._ledger, self._holds, request, loans, seconds)
             outcome = self.barred(request, lends=room.lends_quota) or self._search(
                 request, Way.BORROW, trial, room
             )
-            if not isinstance(outcome, Plan):
+            if not (commit and isinstance(outcome, Plan)):
                 return outcome
             trial.commit()
         room.settle(outcome)
-        return None
+        return outcome
 
     def could_borrow(self, request: Request, loans: Loans, seconds: float) -> bool:
-        """Whether `borrow` would succeed without a pause."""
+        """Whether `borrow` would succeed without a pause. It leaves no trace."""
         lifted, progress, self._progress = dict(self._holds.lifted), self._progress, {}
-        with self.without_hold(request) as trial:
-            room = LentRoom(self._cluster, self._ledger, self._holds, request, loans, seconds)
-            outcome = self.barred(request, lends=room.lends_quota) or self._search(
-                request, Way.BORROW, trial, room
-            )
+        outcome = self.borrow(request, loans, seconds, commit=False)
         self._holds.lifted, self._progress = lifted, progress
         return isinstance(outcome, Plan)
 

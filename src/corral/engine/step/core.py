@@ -201,6 +201,8 @@ class Core:
         self.enforcer.settle()
         self.preempting.watch_for_change()
         has_more |= self.record_victims(is_busy=has_more or outbox.congested)
+        if self.parking.borrowing and not has_more:
+            has_more = self.dispatcher.catch_up()
         self.line.refresh()
         self.reporter.work()
         self.statuses.flush()

@@ -102,6 +102,11 @@ class Dispatcher:
             ledger.effort += 1
         return True
 
+    def catch_up(self) -> bool:
+        """Read some nodes into the timeline, if it lags far. Return whether it still does."""
+        lags = len(self.ledger.changed) > HOSTS_PER_STEP
+        return lags and self.planner.timeline.catch_up(HOSTS_PER_STEP)
+
     def settle_displaced(self) -> None:
         """Tell the holders whose room a more entitled request has taken."""
         while self.holds.lifted:
@@ -177,10 +182,6 @@ class Dispatcher:
 
     def _wait(self, lane: Lane, request: Request, blocked: Blocked) -> Paused | None:
         self.ledger.effort += 2
-        timeline = self.planner.timeline
-        if len(self.ledger.changed) > HOSTS_PER_STEP and timeline.catch_up(HOSTS_PER_STEP):
-            self._pauses[request] -= 1  # Any other request would wait for the same.
-            return Paused(request)
         lacks_room = isinstance(blocked.reason, NoRoom | NoQuota | HeldQuota)
         if request.hold is not None and request.hold.strength is PROMISED:
             if lacks_room and self.preempting.is_due(request.hold):
@@ -192,6 +193,9 @@ class Dispatcher:
             self.preempting.forget(lane)
         elif outcome := self.preempting.attempt(lane):
             return outcome if isinstance(outcome, Paused) else None
+        if self.catch_up():
+            self._pauses[request] -= 1  # Any other request would wait for the same.
+            return Paused(request)
         if isinstance(request, GangRequest):
             held = self.turns.attempt(lane, request, blocked)
         else:

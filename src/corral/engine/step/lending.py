@@ -62,7 +62,7 @@ class Lending:
             if not isinstance(outcome, Blocked):
                 parking.would_borrow.update(candidates)
                 parking.may_lend = True
-                return outcome or request
+                return outcome if isinstance(outcome, Paused) else request
             del candidates[lane]
         return None
 
@@ -128,7 +128,8 @@ class Lending:
                     if now + lane.seconds <= hold.outlook.until
                     or loans.spares_quota(hold, quota, lane.head.spec.request)
                 )
-        return dict.fromkeys(lane for lane in lanes if lane.wait and lane.wait.may_borrow)
+        alone = self.line.lane_of(loans.holds[0].owner) if len(loans.holds) == 1 else None
+        return {it: None for it in lanes if it.wait and it.wait.may_borrow and it is not alone}
 
     def _follow_predictor(self) -> None:
         """Estimate a few of the parked lanes afresh, so that a deep line costs no more."""
