@@ -24,7 +24,7 @@ from corral.engine.state.runtimes import Source
 from corral.engine.state.timeline import End
 
 MAX_AHEAD = 200
-_MAX_STEPS = 800
+_MAX_STEPS = 1000
 _MAX_NAMED = 3
 _LIMITS_TRIED = 3
 _SOURCES = {

@@ -19,6 +19,8 @@ from corral.engine.state.queues.quotas import Account, Quota
 from corral.engine.state.timeline import Timeline
 from corral.model.resources import Amounts
 
+_NODES_PER_STEP = 2500
+
 
 class Projection:
     """It counts room, and the quotas of one account. Holders keep what they hold."""
@@ -40,13 +42,12 @@ class Projection:
         self._planned: list[tuple[float, int, Column, Amounts]] = []
         """The ends of pods that have not started yet."""
         self._headroom = {quota: quota.headroom() for quota in account.limited}
+        self._leaf = account.queue
         self._returns: dict[Quota, list[tuple[float, int, Amounts]]] = {
-            quota: [
-                (end.when, next(self._serials), end.pod.spec.request)
-                for end in timeline.ends_under(quota, account.queue)
-            ]
-            for quota in account.limited
+            it: [] for it in account.limited
         }
+        self._unread = set(account.limited)
+        """Most quotas are never short, and then their running pods need no look."""
         for hold in holds.all:
             if hold.needs:
                 start = hold.outlook.start or math.inf
@@ -61,7 +62,7 @@ class Projection:
         """Place the next request. None means that the known ends do not make room for it."""
         earliest = self._await_quota(request)
         while self._next_end() <= earliest < math.inf:
-            self._pass(1 + self.steps // 8)
+            self._pass(1 + self._ended // 16)
         self.now = max(self.now, earliest)
         places = []
         for batch in request.batches:
@@ -94,6 +95,11 @@ class Projection:
                 continue
             headroom, returns = self._headroom[quota], self._returns[quota]
             while any(need[name] > left for name, left in headroom.items() if name in need):
+                if quota in self._unread:
+                    self._unread.remove(quota)
+                    ends = self._timeline.ends_under(quota, self._leaf)
+                    returns += [(it.when, next(self._serials), it.pod.spec.request) for it in ends]
+                    returns.sort()
                 if not returns:
                     return math.inf
                 when, _, amounts = heappop(returns)
@@ -104,14 +110,15 @@ class Projection:
     def _await_room(self, fit: Fit, size: int) -> Column | None:
         is_solitary = any(key for each in fit.others for key in each.one_per())
         for tries in count():
-            self.steps += 1
+            self.steps += 1 + self._cluster.nodes.size // _NODES_PER_STEP
             copies = np.minimum(copies_by_node(fit, self._column), 1 if is_solitary else size)
             if copies.sum() >= size:
                 rows = copies.nonzero()[0][:size]
                 return np.repeat(rows, copies[rows])[:size]
             if self._next_end() == math.inf:
                 break
-            self._pass(1 + tries * tries // 16)  # A long wait is worked out less finely.
+            # What is far off is worked out less finely.
+            self._pass(1 + tries * tries // 16 + self._ended // 64)
         return None
 
     def _next_end(self) -> float:

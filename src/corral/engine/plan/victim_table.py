@@ -181,7 +181,7 @@ class VictimTable:
             key = (pod.owner.app.queue, role_of(pod))
             code = self._class_codes.setdefault(key, len(self._class_codes) + 2)
             tier = fixed_tier(self._protections, pod)
-        elif pod.host is not None and (pod.will_leave or is_holding(pod)):
+        elif pod.host is not None and (pod.will_leave or (pod.room_only and is_holding(pod))):
             code, tier = _FREE, FREE_TIER
         else:
             if (slot := self._slots.pop(pod, None)) is not None:
