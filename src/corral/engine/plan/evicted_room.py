@@ -10,10 +10,11 @@ from corral.engine.plan.counting import Available, Kind, placeable
 from corral.engine.plan.free_room import FreeRoom
 from corral.engine.plan.outcomes import Blocked, Move
 from corral.engine.plan.promises import Promise
+from corral.engine.plan.search import SMALL_REQUEST
 from corral.engine.plan.shortlist import Price, Shortlist
 from corral.engine.plan.victim_search import Solution, VictimSearch
 from corral.engine.plan.victim_table import VictimTable
-from corral.engine.plan.victims import Impact, fixed_tier, is_candidate, reprieve
+from corral.engine.plan.victims import Impact, falls_whole, fixed_tier, is_candidate, reprieve
 from corral.engine.reasons import Law, NoVictims, Objection, Unlawful
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
@@ -90,7 +91,10 @@ class EvictedRoom(FreeRoom):
 
     def make(self, move: Move) -> None:
         super().make(move)
-        impact = self._impacts[-1].copy() if move.victims else self._impacts[-1]
+        # A long search takes all its moves back or none, so it need not keep each state.
+        impact = self._impacts[-1]
+        if move.victims and (len(self._impacts) <= SMALL_REQUEST or impact is self._impacts[0]):
+            impact = impact.copy()
         self._impacts.append(impact)
         for victim in move.victims:
             if lost := impact.add(victim):
@@ -114,7 +118,20 @@ class EvictedRoom(FreeRoom):
         promise = Promise(self.cluster, self.ledger, [move.pod for move in moves])
         if not promise.has_its_peers():
             return None
-        return reprieve(self.ledger, self._protections, victims, promise.holds_with)
+        # Most victims could not come back for lack of room, which needs no trial.
+        asked = {move.host: move.pod.spec.request for move in moves}
+        hosts = self.cluster.nodes.hosts
+        needed = {
+            pod: None
+            for pod in victims
+            if (host := hosts[pod.bound_to]) in asked
+            and not falls_whole(pod)
+            and any(
+                host.free(it) < most for it, most in pod.spec.request.items() if it in asked[host]
+            )
+        }
+        doubtful = [pod for pod in victims if pod not in needed]
+        return [*needed, *reprieve(self.ledger, self._protections, doubtful, promise.holds_with)]
 
     def is_short_in_all(self, batches: Batches, kinds: list[Kind]) -> bool:
         """No plan takes more than the other queues have beyond their guarantees."""

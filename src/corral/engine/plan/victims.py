@@ -129,7 +129,8 @@ class Impact:
 
     def add(self, pod: TrackedPod) -> Gang | None:
         """Count a victim. Return its gang, if that is lost with it."""
-        self.spent.update(self._protections.spent([pod]))
+        for budget in self._protections.spending(pod):
+            self.spent[budget] = self.spent.get(budget, 0) + 1
         breaks = self.would_break(pod)
         if role := role_of(pod):
             self._taken[role] += 1

@@ -66,21 +66,20 @@ class Protections:
         names = sorted(self._selectors[pod.spec.namespace].candidates(pod.spec.labels))
         return guarding(pod.spec, map(budgets.__getitem__, names))
 
-    def spent(self, victims: Iterable[TrackedPod]) -> Counter[DisruptionBudget]:
-        """Count what these evictions take from each budget that it does not show yet."""
-        return Counter(
-            budget
-            for pod in (victims if self._budgets else ())
-            for budget in self.covering(pod)
-            if pod.spec.name not in budget.disrupted
-        )
+    def spending(self, victim: TrackedPod) -> list[DisruptionBudget]:
+        """Return the budgets that an eviction takes from, and that do not show it yet."""
+        return [it for it in self.covering(victim) if victim.spec.name not in it.disrupted]
 
-    def objection(self, pod: TrackedPod, spent: Counter[DisruptionBudget]) -> Objection | None:
+    def spent(self, victims: Iterable[TrackedPod]) -> dict[DisruptionBudget, int]:
+        budgets = (it for pod in (victims if self._budgets else ()) for it in self.spending(pod))
+        return dict(Counter(budgets))
+
+    def objection(self, pod: TrackedPod, spent: dict[DisruptionBudget, int]) -> Objection | None:
         """Say why the cluster would refuse to evict a pod, after what has been `spent`."""
         if pod in self._refusals:
             return EvictionRefused(self._refusals[pod])
         match self.covering(pod):
-            case [budget] if spent[budget] >= budget.allowed:
+            case [budget] if spent.get(budget, 0) >= budget.allowed:
                 return BudgetSpent(budget.namespace, budget.name)
             case [first, second, *_]:
                 return BudgetsOverlap(first.name, second.name)

@@ -158,6 +158,7 @@ def _check_holds(core: Core, pods: list[TrackedPod]) -> None:
     used = [pod for pod in pods if _is_billed(pod)]
     for sums, counted in (
         (core.ledger.lasting, [pod for pod in used if pod.is_lasting]),
+        (core.ledger.held, [pod for pod in pods if pod.room_only]),
         (core.ledger.leaving, [pod for pod in used if pod.will_leave]),
     ):
         recount = NodeSums()
