@@ -5,6 +5,7 @@ import pytest
 from corral.engine.actions import BindPod, EvictPod
 from corral.engine.plan import search
 from corral.engine.plan.planner import Planner
+from corral.engine.step import dispatcher
 from corral.model.constraints import Constraints
 from tests.engine.gangs.jobs import Gangs
 from tests.engine.harness import queue, term, tree
@@ -99,7 +100,8 @@ def test_a_gang_that_guarantees_leave_too_little_is_refused_by_sums(monkeypatch)
 
 
 def test_other_queues_are_served_between_the_steps_of_a_long_search(monkeypatch):
-    monkeypatch.setattr(search, "EFFORT_PER_STEP", 8)
+    monkeypatch.setattr(search, "EFFORT_PER_STEP", 60)
+    monkeypatch.setattr(dispatcher, "EFFORT_IN_TURN", 200)
     queues = queue("guest"), queue("owner", guaranteed={"vcore": 32}), queue("other")
     sim = full(8, *queues, queue="root.guest")
     sim.job("job", 32, queue="root.owner", created=sim.now - 60)

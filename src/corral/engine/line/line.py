@@ -48,6 +48,8 @@ class Line:
         self.cohort_of: dict[Request, Cohort] = {}
         self.cohorts: dict[Application, dict[Lane, Cohort]] = {}
         self._stale: dict[Queue, None] = {}
+        self._aside: dict[Queue, None] = {}
+        self._urgent_aside: list[Lane] = []
         self._backed_off: dict[Application, None] = {}
         self.unreported: dict[Lane | Queue, None] = {}
         """Parked lanes, and limited queues, whose pods may need a new reason."""
@@ -211,10 +213,23 @@ class Line:
 
         return sorted(lanes, key=key)
 
-    def set_aside(self, lane: Lane, is_aside: bool) -> None:
-        """Let others pass a lane whose search has paused, or end that."""
-        if lane.cohorts and lane.wait is None:
-            self._set_ready(lane, not is_aside)
+    def set_aside(self, lane: Lane) -> None:
+        """Let others pass a lane, and the rest of its queue, until `bring_back`."""
+        if lane.urgent:
+            self._urgent_aside.append(lane)
+            self.urgent.discard(lane)
+        else:
+            self._aside[lane.queue] = self._stale[lane.queue] = None
+
+    def bring_back(self) -> bool:
+        """Return whether anything had been set aside."""
+        lanes, self._urgent_aside = self._urgent_aside, []
+        queues, self._aside = self._aside, {}
+        self._stale.update(queues)
+        for lane in lanes:
+            if lane.cohorts and lane.wait is None:
+                self._set_ready(lane, True)
+        return bool(lanes or queues)
 
     def park(self, lane: Lane, wait: Wait, want: Want) -> None:
         self._parking.park(lane, wait, want)
@@ -275,7 +290,7 @@ class Line:
                 is_ready = branch.ready_lanes or branch.ready_children
                 is_parked = branch.parked_lanes or branch.parked_children
                 rank = branch.queue.rank(capacity) if is_ready or is_parked else ()
-                if is_ready:
+                if is_ready and branch.queue not in self._aside:
                     parent.ready_children.set(branch, rank)
                 else:
                     parent.ready_children.discard(branch)

@@ -111,6 +111,18 @@ class Planner:
         fit = Fit(self._cluster, request.batches[0][0].spec)
         return None if fit.others else fit
 
+    def might_ever_fit(self, request: Request) -> bool:
+        """Count as if every pod that can be awaited had ended."""
+        nodes = self._cluster.nodes
+
+        def room(resource: str) -> Counts:
+            return nodes.allocatable(resource) - self._ledger.lasting.column(resource, nodes.size)
+
+        return not limits.beyond_maximum(request) and all(
+            counting.placeable(counting.count(self._cluster, batch, room)) == len(batch)
+            for batch in request.batches
+        )
+
     def might_fit(self, request: Request, members: int | None = None) -> bool:
         """Count with all soft holds lifted. `members` of any one batch may be enough."""
         nodes = self._cluster.nodes

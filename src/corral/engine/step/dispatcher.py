@@ -22,6 +22,7 @@ from corral.engine.state.gangs import GangRequest, Vacancy
 from corral.engine.state.holds import PROMISED, SOFT, Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.pods import HELD, Request, TrackedPod
+from corral.engine.state.queues.queue import Queue
 from corral.engine.step.gangs import Gangs
 from corral.engine.step.lending import Lending
 from corral.engine.step.nominations import Nominations
@@ -33,8 +34,12 @@ from corral.engine.step.waiting import Waiting
 
 EFFORT_PER_STEP = 256
 """In ordinary placements, which take about 50 µs each."""
-PAUSES_IN_TURN = 4
-"""A search keeps the line waiting for so many steps. After that, others go between its steps."""
+LONG_SEARCH = 100
+EFFORT_IN_TURN = 3000
+"""Long searches that start nothing keep the line waiting for so much effort.
+
+After that, the queues that they came from get one try a step, and all others go past.
+"""
 HOSTS_PER_STEP = 256
 """The timeline may lag by so many, which keeps both plans and forecasts short."""
 
@@ -57,42 +62,39 @@ class Dispatcher:
     nominations: Nominations
     gangs: Gangs
     lending: Lending
-    _pauses: Counter[Request] = field(default_factory=Counter)
+    _searched: Counter[Queue] = field(default_factory=Counter)
+    """The effort of each queue's long searches, since nothing was last left to decide."""
 
     def run(self) -> bool:
         """Decide for one step. Return whether there is more to decide at once."""
-        aside: list[Lane] = []
-        has_more = self._run(aside)
-        for lane in aside:
-            self.line.set_aside(lane, False)
-        if not (has_more or aside or self.binder.outbox.congested):
+        has_more = self._run()
+        has_more |= self.line.bring_back()
+        if not (has_more or self.binder.outbox.congested):
             self.planner.finish()
-            self._pauses.clear()
-        return has_more or bool(aside)
+            self._searched.clear()
+        return has_more
 
-    def _run(self, aside: list[Lane]) -> bool:
+    def _run(self) -> bool:
         ledger, outbox = self.ledger, self.binder.outbox
-        ledger.effort = 0
+        ledger.effort, has_searched = 0, False
         while ledger.effort < EFFORT_PER_STEP:
             if outbox.congested:
                 return False  # The answers to the writes will start the next step.
-            self.gangs.settle()
-            if self.parking.busy and not self.line.recall():
+            if not self.gangs.settle() or (self.parking.busy and not self.line.recall()):
                 return True
             if (lane := self.line.first()) is not None:
-                request = lane.head
-                if self._attempt(lane) is not None:
-                    self._pauses[request] += 1
-                    if aside or self._pauses[request] <= PAUSES_IN_TURN:
-                        return True
-                    aside.append(lane)
-                    self.line.set_aside(lane, True)
-                    ledger.effort = 0
+                searched = self._searched
+                is_slow = lane.queue in searched and searched.total() > EFFORT_IN_TURN
+                if is_slow and has_searched:
+                    self.line.set_aside(lane)
+                    ledger.effort += 1
                     continue
-                if self.planner.is_busy or self._pauses:
-                    self._pauses.pop(request, None)
-                    self.planner.finish(request)
-                self.settle_displaced()
+                before = ledger.effort
+                is_paused = self._serve(lane)
+                if is_slow and (is_paused or ledger.effort - before >= LONG_SEARCH):
+                    ledger.effort, has_searched = before, True
+                elif is_paused:
+                    return True
             elif self.parking.busy:
                 pass
             elif not self.parking.may_lend:
@@ -120,6 +122,20 @@ class Dispatcher:
             else:
                 self.holds.drop(pod)
                 self.line.wake([hold.owner])
+
+    def _serve(self, lane: Lane) -> bool:
+        """Try a lane's first request. Return whether its search has paused."""
+        request, before = lane.head, self.ledger.effort
+        is_paused = self._attempt(lane) is not None
+        spent = self.ledger.effort - before
+        is_promised = request.hold is not None and request.hold.strength is PROMISED
+        if spent >= LONG_SEARCH and request in self.line.cohort_of and not is_promised:
+            self._searched[lane.queue] += spent
+        if not is_paused:
+            if self.planner.is_busy:
+                self.planner.finish(request)
+            self.settle_displaced()
+        return is_paused
 
     def _lend(self) -> Paused | None:
         self.ledger.effort += 4
@@ -194,7 +210,6 @@ class Dispatcher:
         elif outcome := self.preempting.attempt(lane):
             return outcome if isinstance(outcome, Paused) else None
         if self.catch_up():
-            self._pauses[request] -= 1  # Any other request would wait for the same.
             return Paused(request)
         if isinstance(request, GangRequest):
             held = self.turns.attempt(lane, request, blocked)

@@ -37,6 +37,7 @@ from corral.model.gangs import TIMEOUT_MESSAGE, TIMEOUT_REASON
 from corral.model.pods import Condition
 
 GATHER_WINDOW = 1.0
+REVIEWS_PER_STEP = 200
 
 
 @dataclass(eq=False)
@@ -58,13 +59,19 @@ class Gangs:
     def busy(self) -> bool:
         return bool(self.roster.changed or self.roster.departed or self.binder.failed_placeholders)
 
-    def settle(self) -> None:
+    def settle(self) -> bool:
+        """Review the gangs that have changed. False means that some are left for the next step."""
+        if not self.busy:
+            return True
         changed = self.roster.changed
-        while self.busy:
+        for _ in range(REVIEWS_PER_STEP):
+            if not self.busy:
+                break
             self.placeholders.settle()
             if changed:
                 self._review(gang := next(iter(changed)))
                 del changed[gang]
+        return not self.busy
 
     def barred(self, gang: Gang) -> Blocked | None:
         return self.pod_groups.barred(gang)

@@ -154,6 +154,8 @@ class Turns:
         )
         basis = self._reach(request).basis
         wants_turn = ahead is None and self._has_earned_turn(lane, request, blocked)
+        if ahead and request.size > SMALL_REQUEST and self.planner.might_ever_fit(request):
+            self._possible[gang] = basis  # A search can wait until its turn comes.
         if wants_turn or self._possible.get(gang) != basis:
             plan = self.planner.plan(request, Way.AWAIT)
             if isinstance(plan, Paused):
