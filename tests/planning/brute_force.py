@@ -56,6 +56,14 @@ class Problem:
             and (self.budget is None or red <= self.budget)
         )
 
+    def can_be_spoilt(self, victims):
+        """Whether one member's victim could use up the guarantee or budget that a plan needs.
+
+        The planner takes back a member's node, but not its choice of victims there.
+        """
+        others = [pod for pod in self.residents if pod not in victims and self.may_evict([pod])]
+        return len(self.members) > 1 and not all(self.may_evict([*victims, it]) for it in others)
+
     def smallest_eviction(self):
         """The victims of some plan, or None if there is no plan.
 

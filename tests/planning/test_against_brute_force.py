@@ -27,7 +27,8 @@ def check_preemption(seed):
     victims = [pod for pod in problem.residents if pod.name in case.evicted]
     if not where:
         assert not victims, "it evicts in vain"
-        assert owed is None, f"it could start by evicting {[pod.name for pod in owed]}"
+        is_missed = owed is not None and not (owed and problem.can_be_spoilt(owed))
+        assert not is_missed, f"it could start by evicting {[pod.name for pod in owed]}"
         return
     assert len(where) == len(problem.members), "it starts in part"
     assert problem.may_evict(victims), "its evictions are unlawful"

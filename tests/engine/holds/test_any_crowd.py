@@ -14,7 +14,6 @@ POOL, CORES = 4, 8
 PATIENT = 10**6
 
 
-
 def add_gang(sim, rng, name):
     """It fits on an empty cluster. Return its size."""
     size, cpu, job = rng.choice([2, 3, 4, 8, 13, 16, 30]), rng.choice([1, 2, 8]), {"job": name}
