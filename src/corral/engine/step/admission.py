@@ -81,6 +81,7 @@ class Admission:
 
     def __post_init__(self) -> None:
         self.arrivals: OrderedDict[TrackedPod, None] = OrderedDict()
+        self._effort = 0
         self._unsorted: list[TrackedPod] = []
         self._runs: list[list[TrackedPod]] = []
         self._seniors: Iterable[TrackedPod] = ()
@@ -175,7 +176,9 @@ class Admission:
             if self._unsorted:
                 return
             self._seniors, self._runs = heapq.merge(*self._runs, key=_seniority), []
-        for _ in range(min(len(self.arrivals), ADMISSIONS_PER_STEP)):
+        self._effort = 0
+        while self.arrivals and self._effort < ADMISSIONS_PER_STEP:
+            self._effort += 1
             self._admit(self._next_arrival())
         if not self.arrivals:
             self.rejections.end_round()
@@ -207,6 +210,7 @@ class Admission:
         if tenant := self._known_tenant(pod, namesakes):
             self._join(pod, tenant)
         elif not (self._waits_for_namespace(pod) or self._waits_for_groups(pod)):
+            self._effort += 2  # The rules, and perhaps a new application in a new queue.
             self._judge(pod, app_id, namesakes)
 
     def _id_in_group(self, pod: TrackedPod, app_id: str) -> str:
