@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from corral.engine.plan import search
+from corral.engine.step import dispatcher
 from corral.model.constraints import Constraints, Spread
 from corral.model.selectors import Selector
 from tests.engine.gangs.rig import DIALECTS, Rig, cores
@@ -29,7 +31,7 @@ def add_gang(sim, rng, name):
     sim.gang(
         name, size, rng.choice(DIALECTS), timeout=PATIENT, cpu=cpu, labels=job,
         constraints=rng.choice(choices), queue=f"root.{rng.choice('abc')}",
-        priority=rng.choice([0, 0, 0, 3]), duration=duration,
+        priority=rng.choice([0, 0, 0, 3]), duration=duration, controlled=True,
         limit=rng.choice([None, duration * 2]), expected_runtime=rng.choice([None, 100]),
     )  # fmt: skip
     return size
@@ -56,5 +58,9 @@ def play(seed):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CORRAL_CROWDS", "4"))))
-def test_every_gang_starts_whole_and_the_cluster_never_idles(seed):
+def test_every_gang_starts_whole_and_the_cluster_never_idles(seed, monkeypatch):
+    if seed % 2:  # Large gangs' searches pause, and others are served before they go on.
+        monkeypatch.setattr(search, "EFFORT_PER_STEP", 8)
+        monkeypatch.setattr(dispatcher, "EFFORT_IN_TURN", 4)
+        monkeypatch.setattr(dispatcher, "LONG_SEARCH", 4)
     play(seed)
