@@ -5,9 +5,9 @@ import pytest
 from corral.model.policies import DisruptionBudget
 from corral.model.selectors import Selector
 from corral.model.volumes import StorageClass, Volume, VolumeClaim
-from tests.engine.gangs.rig import DIALECTS, HARD, POD_GROUP, PREEMPTED, SOFT, Rig, cores
 from tests.engine.harness import gang, queue, task_group, tree
 from tests.engine.volumes.rig import DRIVER, mounting
+from tests.engine.gangs.rig import DIALECTS, HARD, POD_GROUP, PREEMPTED, SOFT, Rig, cores
 
 any_dialect = pytest.mark.parametrize("dialect", DIALECTS)
 with_restart = pytest.mark.parametrize("restarts", [False, True], ids=["", "restart"])
@@ -337,6 +337,18 @@ def sharing(kind, *, delay=5, zones="aaa"):
         storage.put(Volume(name="share", storage_class="nfs", access_modes=modes))
     storage.put(VolumeClaim(name="data", namespace="team", storage_class="nfs", access_modes=modes))
     return sim
+
+
+@any_dialect
+@with_restart
+@pytest.mark.parametrize("kind", ["provisioned", "existing"])
+@pytest.mark.parametrize("size", [2, 3])
+def test_whole_node_members_share_a_claim_that_awaits_its_consumer(dialect, restarts, kind, size):
+    sim = sharing(kind)
+    sim.gang("job", size, dialect, cpu=4, constraints=mounting("data"))
+    assert not sim.wait(3).maybe_restart(restarts).count("job")
+    assert sim.wait(15).count("job") == size
+    assert len(set(sim.bound_at.values())) == 1
 
 
 @any_dialect
