@@ -59,6 +59,11 @@ class Job:
             if pod.node and pod.deleted_at is None and pod.submission.owner_pod in self.uids
         ]
 
+    def owns(self, pod):
+        """Whether it is a member, or a placeholder that the gang cannot do without."""
+        is_needed = self.operator.returns_together and pod.submission.owner_pod in self.uids
+        return is_needed or pod.uid in self.uids
+
     @property
     def is_whole(self):
         return len(self.bound()) + len(self.succeeded) == self.shape.size
@@ -271,14 +276,16 @@ class Life:
         self.stage.wait(max(when - self.stage.now, 0))
         actions, self._checked = self.stage.actions[self._checked :], len(self.stage.actions)
         bound = {each.pod.uid for each in actions if isinstance(each, BindPod)}
-        evicted = {it.pod.uid for it in actions if isinstance(it, EvictPod) and not it.dry_run}
+        evicted = [it.pod for it in actions if isinstance(it, EvictPod) and not it.dry_run]
         for job in self.jobs:
-            if job.shape.disruption == "all" and job in whole and evicted & job.uids:
+            lost = sum(map(job.owns, evicted))
+            if lost and job.shape.disruption == "all" and job in whole:
                 assert not job.bound(), f"{job} is preempted in part"
             if not any(pod.uid in bound for pod in job.bound().values()):
                 continue
             if job.operator.returns_together or not job.has_started:
                 room = len(job.bound()) + len(job.succeeded) + len(job.held())
+                room += lost * (job.shape.disruption == "single")  # As soon as it had started.
                 assert room >= job.shape.size, f"{job} is bound in part"
             job.has_started = True
 

@@ -12,7 +12,9 @@ def test_gangs_of_one_dialect(operator):
         Life(f"{type(operator).__name__}/{seed}", [operator]).play(MOVES)
 
 
-@pytest.mark.parametrize("seed", ["MpiJob/9", "MpiJob/12", "TaskGroups/47"])
+@pytest.mark.parametrize(
+    "seed", ["MpiJob/9", "MpiJob/12", "MpiJob/109", "LeaderWorkerSet/199", "TaskGroups/47"]
+)
 def test_lives_that_once_went_wrong(seed):
     Life(seed, [it for it in OPERATORS if seed.startswith(f"{type(it).__name__}/")]).play(MOVES)
 

@@ -140,3 +140,19 @@ def test_otherwise_preemption_takes_one_member(operator, written, default):
     s = Story(operator, job, 0, nodes=4, **{"corral.gang.disruption": default})
     s.pod("urgent", app="urgent", queue="root.owner")
     assert s.point(PREEMPTED).running() == {"job": 3, "urgent": 1}
+
+
+@those(lambda it: it.early(Shape("", 3, 1, "", 0)) < 3)
+@pytest.mark.parametrize("has_other_victim", [False, True])
+def test_a_late_members_placeholder_is_preempted_as_a_member_would_be(operator, has_other_victim):
+    s = Stage(tree(queue("owner", guaranteed={"vcore": 4}), queue("default")))
+    s.nodes(3 + has_other_victim)
+    job = Shape("job", 3, 4, "uid", 0, disruption="all")
+    s.declare(*operator.objects(job))
+    for number in range(operator.early(job)):
+        s.submit(operator.pod(job, number, f"job-{number}"))
+    s.wait(5).pods("loose", has_other_victim, cpu=4)
+    s.settle().pod("urgent", app="urgent", queue="root.owner")
+    left = {"job": operator.early(job)} if has_other_victim else {}
+    assert s.wait(PREEMPTED).running() == {"urgent": 1, **left}
+    assert len(s.placeholders()) == (3 - operator.early(job)) * has_other_victim

@@ -5,9 +5,9 @@ import pytest
 from corral.model.policies import DisruptionBudget
 from corral.model.selectors import Selector
 from corral.model.volumes import StorageClass, Volume, VolumeClaim
+from tests.engine.gangs.rig import DIALECTS, HARD, POD_GROUP, PREEMPTED, SOFT, Rig, cores
 from tests.engine.harness import gang, queue, task_group, tree
 from tests.engine.volumes.rig import DRIVER, mounting
-from tests.engine.gangs.rig import DIALECTS, HARD, POD_GROUP, PREEMPTED, SOFT, Rig, cores
 
 any_dialect = pytest.mark.parametrize("dialect", DIALECTS)
 with_restart = pytest.mark.parametrize("restarts", [False, True], ids=["", "restart"])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from corral.engine.state.gangs import Gang, Role
 from corral.engine.state.ledger import Ledger
-from corral.engine.state.pods import BOUND, TrackedPod
+from corral.engine.state.pods import BINDING, BOUND, TrackedPod
 from corral.engine.state.protections import Protections
 
 # A pod's tier is one integer, so that it can be a column. Its priority is the low 32 bits.
@@ -56,8 +56,9 @@ def fixed_tier(protections: Protections, pod: TrackedPod) -> int:
 
 
 def role_of(pod: TrackedPod) -> Role | None:
-    """Return the role whose minimum a pod counts towards."""
-    return pod.role if pod.role and pod.role.minimum and not pod.placeholder else None
+    """Return the role whose minimum a pod counts towards. Task groups can spare placeholders."""
+    role = pod.role
+    return role if role and role.minimum and not (pod.placeholder and role.gang.spec) else None
 
 
 def rank(tier: int, breaks: Role | None) -> tuple[int, int, int]:
@@ -72,6 +73,8 @@ def spare_members(role: Role) -> int:
 
 def falls_whole(pod: TrackedPod) -> bool:
     """Whether a pod's gang asks to be evicted altogether, rather than left below its minimum."""
+    if pod.placeholder and pod.role:
+        pod = pod.role.gang.originator or pod
     asked = pod.submission.disrupts_gang
     if asked is None and pod.role and pod.role.gang.declared:
         asked = pod.role.gang.declared.disrupts_gang
@@ -150,8 +153,9 @@ class Impact:
         role = self.would_break(pod)
         if role is None or not falls_whole(pod):
             return [pod]
-        others = (*role.gang.members(), *role.gang.placeholders())
-        return [pod, *(each for each in others if each is not pod and is_candidate(each))]
+        others = [it for it in (*role.gang.members(), *role.gang.placeholders()) if it is not pod]
+        # One that is being bound cannot be evicted yet, and so shields the rest for a moment.
+        return [pod, *(each for each in others if is_candidate(each) or each.state is BINDING)]
 
     def damage(self, victims: list[TrackedPod]) -> Damage:
         """Return what these victims would cost on top."""

@@ -62,18 +62,28 @@ class Declarations:
 
     def file(self, pod: TrackedPod, now: float) -> None:
         """Note which objects a pod names."""
-        until = self.pods[pod].patient_until if pod in self.pods else now + OWNER_PATIENCE
-        self.forget(pod)
+        until = now + OWNER_PATIENCE
+        if pod in self.pods:
+            until = self.pods[pod].patient_until
+            self.forget(pod)
         names = [name_of(pod.spec.namespace, each) for each in pod.submission.groups]
         self.pods[pod] = _Entry(names, until)
         for name in names:
             self._named_by.setdefault(name, {})[pod] = None
 
     def forget(self, pod: TrackedPod) -> None:
-        for name in self.pods.pop(pod).names if pod in self.pods else ():
+        for name in self.pods.pop(pod).names:
             del self._named_by[name][pod]
             if not self._named_by[name]:
                 del self._named_by[name]
+
+    def is_plain(self, pod: TrackedPod) -> bool:
+        """Whether it is merely the pod of a Job that nothing asks about, as most are."""
+        first, *others = pod.submission.groups
+        if others or self.has_gang_queues or first.dialect is not Dialect.JOB or first.asked:
+            return False
+        job = self.get(pod.spec.namespace, first)
+        return job is not None and not (job.asked or job.ignored)
 
     def awaited(self, pod: TrackedPod, now: float) -> Membership | None:
         """Return a group whose object must be seen before a pod gets its application and queue."""

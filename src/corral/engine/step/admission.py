@@ -216,6 +216,9 @@ class Admission:
     def _id_in_group(self, pod: TrackedPod, app_id: str) -> str:
         """A gang without an ID is its own application. Return nothing if the pod must wait."""
         membership = self.membership
+        if membership.declarations.is_plain(pod):
+            membership.declarations.file(pod, self.timers.now)  # Its Job may yet ask.
+            return app_id
         if membership.waits_for_group(pod):
             return ""
         if _has_own_id(pod.spec):

@@ -106,8 +106,11 @@ class Membership:
         """Add a pod that has just joined its application to its gang, if it has one."""
         if not self.settings.options.gangs or pod.spec.deleted_at is not None:
             return False
+        is_plain = not pod.submission.groups or self.declarations.is_plain(pod)
+        if is_plain and pod.owner.app.gang is None and pod.submission.gang is None:
+            return False
         if (gang := self._gang_for(pod)) is None:
-            if pod.submission.groups and pod.state is not BOUND:
+            if pod.state is not BOUND:
                 for message in self.declarations.ignored(pod):  # Such as a misspelt "true".
                     self._warn(pod, message)
             return False

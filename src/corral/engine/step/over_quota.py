@@ -133,7 +133,7 @@ class QuotaEnforcer:
         spare = laws.spare([each for each in below if each.guaranteed], gaps)
         if any(pod.spec.request.get(name, 0) > most for name, most in spare.items()):
             return False
-        if self.protections.objection(pod, impact.spent):
+        if not is_candidate(pod) or self.protections.objection(pod, impact.spent):
             return False
         impact.add(pod)
         self.ledger.release(pod)
