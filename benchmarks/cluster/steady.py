@@ -11,6 +11,7 @@ import statistics
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +32,8 @@ PACE = 50
 EMPTY_SLOTS = 64
 """When they leave as fast as they can, so many are not yet replaced."""
 _PATIENCE = 120.0
+_WATCH_TIMEOUT = 3600.0
+_BOUND = "spec.nodeName!="
 _AT_REST = 0.05
 
 
@@ -50,7 +53,12 @@ class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
 
 
+class _Metadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+
+
 class _Pod(msgspec.Struct):
+    metadata: _Metadata
     spec: _Spec = msgspec.field(default_factory=_Spec)
 
 
@@ -76,16 +84,32 @@ class _Turnover:
             await refilled
         return time.monotonic() - began
 
-    async def follow(self, batches: AsyncIterator[list[bytes]]) -> None:
-        """Take a watch on bound pods, in which a binding is an addition."""
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        page = await self._client.json("GET", PODS, params={"limit": 1})
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(self._follow(page["metadata"]["resourceVersion"]))
+            yield
+            task.cancel()
+
+    async def _follow(self, version: str) -> None:
+        """Watch the bound pods, among which a binding is an addition."""
         decode = msgspec.json.Decoder(_Change).decode
-        async for lines in batches:
-            for change in map(decode, lines):
-                if change.type == "ADDED":
-                    if not (vacancies := self._vacancies[change.object.spec.node_name]):
-                        raise SandboxError("a pod was bound to a full node")
-                    vacancies.popleft().set_result(None)
-        raise SandboxError("the API server ended the watch on bindings")
+        while True:  # A busy API server ends a watch that has fallen behind.
+            params = {"watch": "true", "fieldSelector": _BOUND, "resourceVersion": version}
+            async with self._client.stream(PODS, params=params, timeout=_WATCH_TIMEOUT) as batches:
+                async for lines in batches:
+                    for change in map(decode, lines):
+                        self._note(change)
+                        version = change.object.metadata.resource_version
+
+    def _note(self, change: _Change) -> None:
+        if change.type == "ERROR":
+            raise SandboxError("the watch on bindings cannot go on")
+        if change.type == "ADDED":
+            if not (vacancies := self._vacancies[change.object.spec.node_name]):
+                raise SandboxError("a pod was bound to a full node")
+            vacancies.popleft().set_result(None)
 
     async def at_a_pace(self, seconds: float) -> list[float]:
         began, tasks = time.monotonic(), []
@@ -124,19 +148,8 @@ async def _measure(
 ) -> Refills:
     async with open_client(control_plane.kubeconfig, qps=0) as client:
         await observer.warm_up(client)
-        version = (await client.json("GET", PODS, params={"limit": 1}))["metadata"]
-        bindings = {"watch": "true", "fieldSelector": "spec.nodeName!="}
-        bindings["resourceVersion"] = version["resourceVersion"]
-        turnover = _Turnover(client, workload)
         with launch(contender, control_plane, workload) as subject:
-            timeout = settle + 2 * (seconds + _PATIENCE)
-            async with (
-                client.stream(PODS, params=bindings, timeout=timeout) as batches,
-                asyncio.TaskGroup() as group,
-            ):
-                following = group.create_task(turnover.follow(batches))
-                found = await _drive(subject, turnover, seconds, settle)
-                following.cancel()
+            found = await _drive(subject, _Turnover(client, workload), seconds, settle)
         pods = (await client.json("GET", PODS, params={"resourceVersion": "0"}))["items"]
     if faults := find_faults(replace(workload, pending=[]), pods):
         raise SandboxError(f"{len(faults)} faults, such as: {faults[0]}")
@@ -144,17 +157,19 @@ async def _measure(
 
 
 async def _drive(subject: Subject, turnover: _Turnover, seconds: float, settle: float) -> Refills:
-    await turnover.replace_one()  # It has read the cluster.
+    async with turnover.following():
+        await turnover.replace_one()  # It has read the cluster.
     settled_after = None
     while settled_after is None and time.monotonic() - subject.launch < settle:
         if await subject.load(min(seconds, 2)) < _AT_REST:
             settled_after = time.monotonic() - subject.launch
 
-    marks = [(time.monotonic(), subject.cpu_seconds())]
-    latencies = await turnover.at_a_pace(seconds)
-    marks.append((time.monotonic(), subject.cpu_seconds()))
-    refills = await turnover.flat_out(seconds)
-    marks.append((time.monotonic(), subject.cpu_seconds()))
+    async with turnover.following():
+        marks = [(time.monotonic(), subject.cpu_seconds())]
+        latencies = await turnover.at_a_pace(seconds)
+        marks.append((time.monotonic(), subject.cpu_seconds()))
+        refills = await turnover.flat_out(seconds)
+        marks.append((time.monotonic(), subject.cpu_seconds()))
     (began, first_cpu), (switched, second_cpu), (ended, last_cpu) = marks
     percentiles = statistics.quantiles(latencies, n=100, method="inclusive")
     return Refills(
