@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import islice
+from itertools import accumulate, islice, takewhile
 
 from corral.config.values import Backfill
 from corral.engine.explain import wording
@@ -115,6 +115,9 @@ class Forecaster:
                 return Forecast(unknown_because="its rules depend on where other pods will run")
         if not reach.any():
             return Forecast(unknown_because="no node suits it")
+        too_far = Forecast(unknown_because="too many requests are ahead of it")
+        if self._is_far_back(lane, request):
+            return too_far
         key = (reach.tobytes(), *lane.account.limited)
         if key not in self._projected:
             known: dict[Request, Forecast] = {}
@@ -122,7 +125,13 @@ class Forecaster:
         known, more = self._projected[key]
         while request not in known and next(more, False) is None:
             pass
-        return known.get(request) or Forecast(unknown_because="too many requests are ahead of it")
+        return known.get(request) or too_far
+
+    def _is_far_back(self, lane: Lane, request: Request) -> bool:
+        """Whether its own lane alone has too many ahead of it. Counting spares a projection."""
+        own = self._evidence.line.cohort_of[request]
+        earlier = takewhile(lambda each: each is not own, lane.cohorts.ascending())
+        return any(ahead > MAX_AHEAD for ahead in accumulate(len(it.requests) for it in earlier))
 
     def _project(self, own: Lane, reach: Mask, known: dict[Request, Forecast]) -> Iterator[None]:
         """Forecast one request after another, of those that compete with a lane."""
@@ -135,6 +144,7 @@ class Forecaster:
             if any(reach[host.row] for host in islice(hold.members.values(), MAX_AHEAD))
         ]
         ahead, why = 0, ""
+        competes: dict[Lane, bool] = {}
         for lane, request in islice(upcoming(evidence.line, evidence.cluster), 2 * MAX_AHEAD):
             if ahead > MAX_AHEAD or projection.steps > _MAX_STEPS:
                 return
@@ -142,7 +152,10 @@ class Forecaster:
                 continue
             if lane.wait and lane.wait.quota and lane.wait.quota not in quotas:
                 continue
-            if quotas.isdisjoint(lane.account.limited) and not (self._reach(request) & reach).any():
+            if lane not in competes:
+                shares_quota = not quotas.isdisjoint(lane.account.limited)
+                competes[lane] = shares_quota or bool((self._reach(request) & reach).any())
+            if not competes[lane]:
                 continue
             waits_for = [f"{each}, which holds room" for each in holders[:_MAX_NAMED]]
             waits_for += [f"{wording.counted(ahead, 'request')} ahead of it"] * bool(ahead)
