@@ -110,7 +110,7 @@ class Search:
                 if (victims := room.victims(moves)) is not None:
                     self.victims = victims
                     return moves
-            elif self.is_long and room.ledger.effort > self._pause_at:
+            elif self._must_pause(len(path)):
                 self._progress.versions = self._versions
                 self.is_paused, self._progress.moves = True, [move for _, move, _, _ in path]
                 return None
@@ -138,6 +138,11 @@ class Search:
                 placed[index] -= 1
             if not can_retry:
                 return None
+
+    def _must_pause(self, placed: int) -> bool:
+        """A search that paused before it had got any further would never end."""
+        before = len(self._progress.moves) if self._is_unchanged else 0
+        return self.is_long and placed > before and self._room.ledger.effort > self._pause_at
 
     def _options(
         self, attempt: _Attempt, placed: list[int], earlier: dict[TrackedPod, Move]
