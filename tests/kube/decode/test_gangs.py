@@ -92,15 +92,15 @@ def test_an_annotation_that_is_no_list_of_groups(source, cause):
 @pytest.mark.parametrize(
     ("parameters", "timeout", "hard", "flaw"),
     [
-        ("", 900, False, None),
+        ("", None, False, None),
         ("placeholderTimeoutInSeconds=30\n gangSchedulingStyle=Hard", 30, True, None),
-        ("placeholderTimeoutInSeconds=0 gangSchedulingStyle=Soft", 900, False, None),
-        ("placeholderTimeoutInSeconds=-4", 900, False, None),
-        ("placeholderTimeoutInSeconds=30s", 900, False, "must be a whole number, not '30s'"),
-        ("gangSchedulingStyle=hard", 900, False, "must be Hard or Soft, not 'hard'"),
-        ("placeholderTimeoutSeconds=30", 900, False, "did you mean placeholderTimeoutInSeconds?"),
-        ("gangschedulingstyle=Hard", 900, False, "did you mean gangSchedulingStyle?"),
-        ("x gangSchedulingStyle=Hard", 900, True, "unknown key 'x' is ignored; the keys are"),
+        ("placeholderTimeoutInSeconds=0 gangSchedulingStyle=Soft", None, False, None),
+        ("placeholderTimeoutInSeconds=-4", None, False, None),
+        ("placeholderTimeoutInSeconds=30s", None, False, "must be a whole number, not '30s'"),
+        ("gangSchedulingStyle=hard", None, False, "must be Hard or Soft, not 'hard'"),
+        ("placeholderTimeoutSeconds=30", None, False, "did you mean placeholderTimeoutInSeconds?"),
+        ("gangschedulingstyle=Hard", None, False, "did you mean gangSchedulingStyle?"),
+        ("x gangSchedulingStyle=Hard", None, True, "unknown key 'x' is ignored; the keys are"),
     ],
 )
 def test_policy_parameters(parameters, timeout, hard, flaw):
