@@ -28,6 +28,13 @@ class QueueProperties:
     jobs_are_gangs: bool = False
     disrupts_gangs: bool = False
     """The default for `corral.io/gang-disruption` is `all`."""
+    required_level: str = ""
+    preferred_level: str = ""
+    """These two are for its gangs that ask for no level themselves."""
+    level_wait: float = 0.0
+    """How long a gang holds out for one domain of its preferred level."""
+    packs: bool = False
+    """Its lone pods go to domains that are already in use."""
     default_runtime: float | None = None
     """How long its pods are expected to run, if nothing better is known."""
 

@@ -168,6 +168,8 @@ class Options:
     honour_budgets: bool = True
     reservations: bool = True
     reservation_timeout: float = 3600.0
+    levels: tuple[str, ...] = ()
+    """The node labels that name blocks and racks, top first."""
     backfill: Backfill = Backfill.PREDICTED
     overrun_margin: float | None = None
     """A borrower that keeps a holder waiting for so long is evicted. None is never."""

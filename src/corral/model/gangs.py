@@ -3,6 +3,7 @@
 from corral.model.constraints import UNCONSTRAINED, Constraints
 from corral.model.dialects import LEADER, Dialect
 from corral.model.resources import Resources
+from corral.model.topology import Locality
 from corral.model.values import EMPTY, Labels, Value
 
 DEFAULT_TIMEOUT = 900.0
@@ -57,6 +58,7 @@ class Role(Value, frozen=True, kw_only=True):
     """Set if its members are created only after others have started, so room is held for them."""
     leaders: int = 0
     """How many of such a role's members are created at once all the same."""
+    locality: Locality | None = None
     follows: str = ""
     """A node label, if its members will be pinned to the domain that their leader is bound in."""
 
@@ -77,6 +79,8 @@ class PodGroup(Value, frozen=True, kw_only=True):
     asked: bool | None = None
     """The object's own answer to whether its pods are a gang."""
     disrupts_gang: bool | None = None
+    locality: Locality | None = None
+    """For the members that ask for none themselves, and whose role does not."""
     flaw: str = ""
     """Names the field that cannot be read, and the cause. Its pods then wait."""
     ignored: tuple[str, ...] = ()

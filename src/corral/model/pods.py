@@ -7,6 +7,7 @@ from corral.model.dialects import JOBS, Membership
 from corral.model.gangs import GangSpec
 from corral.model.resources import Resources
 from corral.model.selectors import parse_int64
+from corral.model.topology import Locality
 from corral.model.values import EMPTY, Labels, Value
 
 NOBODY = "nobody"
@@ -61,6 +62,7 @@ class Submission(Value, frozen=True, kw_only=True):
     """Whether its whole gang goes if preemption takes it. None leaves it to the queue."""
     expected_runtime: float | None = None
     """Its user's hint, in seconds. Nothing enforces it."""
+    locality: Locality | None = None
     image: str = ""
     """That of its first container."""
     service_account: str = "default"
