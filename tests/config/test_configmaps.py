@@ -106,6 +106,7 @@ def test_every_setting():
         "corral.reservations.timeout": ("5m", "reservation_timeout", 300),
         "corral.backfill": ("Declared", "backfill", "declared"),
         "corral.backfill.evictAfter": ("10m", "overrun_margin", 600),
+        "corral.topology.levels": ("block, rack", "levels", ("block", "rack")),
     }
     loaded = load(
         {key: text for key, (text, _, _) in settings.items()} | {"teams.yaml": queues("a")}

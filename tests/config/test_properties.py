@@ -54,6 +54,12 @@ def test_nothing_is_invented():
         ("application.unschedasks.backoff.delay", "5s", {"backoff_delay": 5}),
         ("corral.backfill.runtime", "2h", {"default_runtime": 7200}),
         ("corral.backfill.runtime", "0s", {}),
+        ("corral.topology.required", " rack ", {"required_level": "rack"}),
+        ("corral.topology.required", "None", {}),
+        ("corral.topology.preferred", "a.io/rack", {"preferred_level": "a.io/rack"}),
+        ("corral.topology.wait", "5m", {"level_wait": 300}),
+        ("corral.topology.wait", "-5m", {}),
+        ("corral.topology.packing", "true", {"packs": True}),
         ("team", "data", {}),
     ],
 )

@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
-from corral.config.problems import ConfigError, Problem, refusal
+from corral.config.levels import unknown_levels
+from corral.config.problems import MAX_PROBLEMS, ConfigError, Problem, refusal
 from corral.config.queues import parse_queues
 from corral.config.settings import is_setting, read_options
 from corral.config.text import MAX_BYTES, decode, gunzip
@@ -69,6 +71,8 @@ def load_configuration(
     warnings = (*merged.warnings, *merged.locate(queues.warnings, queues_key))
     if merged.errors:
         raise ConfigError(merged.errors, warnings)
+    unknown = islice(unknown_levels(queues.document, options.levels), MAX_PROBLEMS)
+    warnings += tuple(merged.locate(unknown, queues_key))
     configuration = Configuration(
         partition=queues.partition,
         options=options,

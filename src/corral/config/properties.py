@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from corral.config.durations import parse_duration
+from corral.config.levels import PREFERRED, REQUIRED, parse_level
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,5 +114,9 @@ READERS: Mapping[str, Callable[[str], dict[str, Any]]] = {
         "disrupts_gangs": _keyword(text, "all", "single") == "all"
     },
     "corral.backfill.runtime": lambda text: {"default_runtime": _delay(text)},
+    REQUIRED: lambda text: {"required_level": parse_level(text)},
+    PREFERRED: lambda text: {"preferred_level": parse_level(text)},
+    "corral.topology.wait": lambda text: {"level_wait": _delay(text, zero_is_off=True)},
+    "corral.topology.packing": lambda text: {"packs": _keyword(text, "true", "false") == "true"},
 }
 """For each known key, the fields that a value sets. A bad value raises `ValueError`."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from corral.config.durations import parse_duration
 from corral.config.expressions import Patterns
+from corral.config.levels import parse_levels
 from corral.config.problems import closest, quote
 from corral.config.values import Backfill, Options
 from corral.model.values import FrozenMap
@@ -163,6 +164,7 @@ SETTINGS: Mapping[str, _Setting] = {
     "corral.reservations.timeout": _Setting("reservation_timeout", _positive(parse_duration)),
     "corral.backfill": _Setting("backfill", _backfill),
     "corral.backfill.evictAfter": _Setting("overrun_margin", _margin),
+    "corral.topology.levels": _Setting("levels", parse_levels),
     "admissionController.filtering.generateUniqueAppId": _Setting(
         "unique_application_ids", parse_boolean, policy="unique_ids"
     ),

@@ -1,6 +1,9 @@
 """The labels and annotations that Corral reads, and Kubernetes' rules for such text."""
 
-import re
+from corral.model.names import is_label_key as is_label_key
+from corral.model.names import is_label_value as is_label_value
+from corral.model.names import is_namespace as is_namespace
+from corral.model.names import is_subdomain as is_subdomain
 
 _PREFIX = "yunikorn.apache.org/"
 
@@ -36,25 +39,3 @@ BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 LEGACY_STORAGE_CLASS = "volume.beta.kubernetes.io/storage-class"
 MIGRATED_PLUGINS = "storage.alpha.kubernetes.io/migrated-plugins"
-
-_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
-_DOMAIN = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-
-
-def is_label_value(text: str) -> bool:
-    return not text or _NAME.fullmatch(text) is not None
-
-
-def is_subdomain(text: str) -> bool:
-    return len(text) <= 253 and _DOMAIN.fullmatch(text) is not None
-
-
-def is_namespace(text: str) -> bool:
-    return len(text) <= 63 and "." not in text and is_subdomain(text)
-
-
-def is_label_key(text: str) -> bool:
-    domain, slash, name = text.rpartition("/")
-    if slash and not is_subdomain(domain):
-        return False
-    return _NAME.fullmatch(name) is not None
