@@ -78,6 +78,8 @@ class Disposal:
         self.lifecycle.move(pod, state, cause)
         self.binder.withdraw(pod)
         self.statuses.forget(pod)
+        if self.binder.cluster.ties:
+            self.binder.cluster.tie(pod, None)
         self.holds.stalled.pop(pod, None)
         self.roster.leave(pod)
         if pod.tenant is not None:

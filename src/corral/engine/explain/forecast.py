@@ -109,8 +109,10 @@ class Forecaster:
         fits = [Fit(self._evidence.cluster, batch[0].spec) for batch in request.batches]
         for each in (each for fit in fits for each in fit.others):
             is_apart_from_its_own = any(each.one_per()) and not each.explain(reach)
-            if each.depends_on_order or not (
-                each.eviction_helps is EvictionHelps.NEVER or is_apart_from_its_own
+            if (
+                each.depends_on_order
+                or any(each.all_in_one())
+                or not (each.eviction_helps is EvictionHelps.NEVER or is_apart_from_its_own)
             ):
                 return Forecast(unknown_because="its rules depend on where other pods will run")
         if not reach.any():

@@ -149,6 +149,7 @@ class Line:
             spec.namespace if spec.constraints.claims else None,
             self._cluster.peers.likeness(spec),
             evidence_of_runtime(spec),
+            (tie := self._cluster.ties.get(spec.uid)) and (tie.locality, tie.scope, tie.slices),
         )
 
     def first(self) -> Lane | None:

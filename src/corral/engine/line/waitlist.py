@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from corral.engine.line.lanes import Lane
+from corral.engine.plan.counting import Available
 from corral.engine.plan.lent_room import Loans
-from corral.engine.state.nodes.table import Column, Host, Mask, NodeTable
+from corral.engine.state.nodes.table import Categories, Column, Host, Mask, NodeTable
 from corral.engine.state.nodes.tally import Counts
 from corral.engine.state.queues.guarantees import guarantee_left
 from corral.engine.state.queues.queue import Queue
@@ -41,6 +42,8 @@ class Want(NamedTuple):
     """Room that is taken again counts against the gang, as each node is counted on its own."""
     is_eager: bool = True
     """It is woken as soon as one fits, since it may then hold that room."""
+    together: tuple[Categories, int] | None = None
+    """So many must fit in one of these domains."""
 
 
 class Selection(Collection[Lane]):
@@ -152,7 +155,7 @@ class RoomList(WaitList):
         self._bits: NDArray[np.uint8] = np.zeros((0, 0), dtype=np.uint8)
         self._traits = np.zeros(0, dtype=_TRAITS)
         self._queues: dict[Queue, int] = {}
-        self._counted: dict[Lane, None] = {}
+        self._counted: dict[Lane, tuple[Categories, int] | None] = {}
         self._seen: dict[str, Column] = {}
         """What was free when the counts were last brought up to date."""
 
@@ -160,14 +163,14 @@ class RoomList(WaitList):
         assert want.useful is not None
         if want.lacking:
             self._recount()
-            self._counted[lane] = None
+            self._counted[lane] = want.together
             for name in want.request.keys() - self._seen.keys():
                 self._seen[name] = self._nodes.free(name).copy()
         slot = self.add(lane, want.request)
         self._widen()
         self._bits[slot] = np.packbits(want.useful, bitorder="little")
         code = self._queues.setdefault(lane.queue, len(self._queues))
-        self._traits[slot] = (want.lacking > 0, *want[2:], lane.seconds, rank, code)
+        self._traits[slot] = (want.lacking > 0, *want[2:6], lane.seconds, rank, code)
 
     def remove(self, lane: Lane) -> None:
         self._counted.pop(lane, None)
@@ -183,6 +186,7 @@ class RoomList(WaitList):
     def stop_counting(self) -> None:
         """Have each gang woken by one member's room, until it is counted afresh."""
         self._traits["lacking"] = 0
+        self._counted = dict.fromkeys(self._counted)
 
     def could_borrow(
         self, loans: Loans, now: float, fresh: Iterable[Lane], hosts: Iterable[Host]
@@ -214,7 +218,8 @@ class RoomList(WaitList):
             free = {name: self._nodes.free(name)[loans.rows[at]] for name in idle}
             gains = self._gains(slots, loans.rows[at], free, room)
             lacking = np.maximum(traits["lacking"][slots], 1)
-            found += self.lanes(slots[np.maximum(gains, 0).sum(axis=1) >= lacking])
+            slots = slots[np.maximum(gains, 0).sum(axis=1) >= lacking]
+            found += self.lanes(self._in_one_domain(slots, loans.rows, loans.idle_everywhere))
         return found
 
     def hopeful_on(self, hosts: Iterable[Host]) -> Selection:
@@ -233,7 +238,33 @@ class RoomList(WaitList):
                 for resource, column in self._requests.items():
                     fits &= column[slots, None] <= free[resource]
             slots = slots[fits.any(axis=1)]
+        if self._counted:
+            is_eager = self._traits["is_eager"][slots]
+            roomy = self._in_one_domain(slots[~is_eager], rows, self._nodes.free)
+            slots = np.concatenate((slots[is_eager], roomy))
         return self._keep_hoping(slots)
+
+    def _in_one_domain(self, slots: Slots, rows: Slots, room: Available) -> Slots:
+        """Leave out the gangs that need one domain, if none with these rows has room for them."""
+        tied: dict[int, tuple[Column, list[int], list[int]]] = {}
+        for slot in slots[self._traits["is_counted"][slots]].tolist():
+            together = self._counted[self._lanes[slot]]
+            if together and len(codes := together[0].codes) == self._nodes.size:
+                _, alike, sizes = tied.setdefault(id(codes), (codes, [], []))
+                alike.append(slot)
+                sizes.append(together[1])
+        is_kept = np.ones(len(self), dtype=np.bool_)
+        for codes, alike, sizes in tied.values():
+            is_touched = np.zeros(codes.max() + 1, dtype=np.bool_)
+            is_touched[codes[rows]] = True
+            near = is_touched[codes].nonzero()[0]
+            near = near[codes[near].argsort(kind="stable")]
+            if len(near) * len(alike) <= _MAX_EXACT_PAIRS:
+                free = {name: room(name)[near] for name in self._requests}
+                copies = self._copies(np.array(alike), free) * self._useful(np.array(alike), near)
+                firsts = np.diff(codes[near], prepend=-1).nonzero()[0]
+                is_kept[alike] = np.add.reduceat(copies, firsts, axis=1).max(axis=1) >= sizes
+        return slots[is_kept[slots]]
 
     def above(self, rank: float) -> Mask:
         ranks: Mask = self._traits["rank"][: len(self)] > rank
@@ -303,14 +334,17 @@ class RoomList(WaitList):
 
     def _gains(self, slots: Slots, rows: Slots, before: Room, after: Room) -> Counts:
         """Return, by slot and row, how many more of a lane's requests fit after than before."""
-        copies = [np.minimum(self._traits["per_node"][slots, None], 2**31)] * 2
-        for name in after.keys() & self._requests.keys():
-            amounts = self._requests[name][slots, None]
-            for index, room in enumerate((before, after)):
-                most = np.where(amounts, room[name] // np.maximum(amounts, 1), 2**31)
-                copies[index] = np.minimum(copies[index], most)
-        gains: Counts = np.maximum(copies[1], 0) - np.maximum(copies[0], 0)
+        gains: Counts = self._copies(slots, after) - self._copies(slots, before)
         return gains * self._useful(slots, rows)
+
+    def _copies(self, slots: Slots, room: Room) -> Counts:
+        copies: Counts = np.minimum(self._traits["per_node"][slots, None], 2**31)
+        for name in room.keys() & self._requests.keys():
+            amounts = self._requests[name][slots, None]
+            copies = np.minimum(
+                copies, np.where(amounts, room[name] / np.maximum(amounts, 1), 2**31)
+            )
+        return np.floor(np.maximum(copies, 0))
 
     def _useful(self, slots: Slots, rows: Slots) -> Mask:
         self._widen()

@@ -25,6 +25,7 @@ from corral.engine.state.holds import ON_COURSE_FOR, Holds, is_holding
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.nodes.tally import Counts, NodeSums
+from corral.engine.state.nodes.tree import Level
 from corral.engine.state.pods import SEATED, Request, TrackedPod
 from corral.engine.state.timeline import Timeline
 from corral.model.resources import Resources
@@ -56,7 +57,7 @@ class _Places(NamedTuple):
 class AwaitedRoom(FreeRoom):
     """The room of DaemonSets and other schedulers is never awaited, and a service's last."""
 
-    is_free = False
+    is_free = minds_preferences = False
 
     def __init__(
         self, cluster: Cluster, ledger: Ledger, holds: Holds, request: Request, timeline: Timeline
@@ -123,6 +124,39 @@ class AwaitedRoom(FreeRoom):
         scores[self._held_rows[self._penalties[self._held_rows] < 1]] += 1
         return scores
 
+    def rank_domains(
+        self, batch: Sequence[TrackedPod], fit: Fit, level: Level, among: Mask
+    ) -> list[int]:
+        most = 1 if any(key for each in fit.others for key in each.one_per()) else len(batch)
+        costs = self._costs(self._places(fit, most), level, len(batch))
+        domains = among.nonzero()[0]
+        order: list[int] = domains[costs[domains].argsort(kind="stable")].tolist()
+        return order
+
+    def _costs(self, places: _Places, level: Level, size: int) -> Counts:
+        """Score each domain by when it will be free, or else by how far from that it is."""
+        start, self._start, count = self._start, math.inf, len(level.parents)
+        scores = self._scores(places, has_slack=False)
+        self._start = start
+        rows, columns = places.exists.nonzero()
+        order = np.lexsort((scores[rows, columns], level.codes[rows]))
+        rows, columns = rows[order], columns[order]
+        codes = level.codes[rows]
+        ranks = np.arange(len(codes)) - codes.searchsorted(codes)
+        rows, columns, codes, ranks = (it[ranks < size] for it in (rows, columns, codes, ranks))
+        last = np.full(count, np.inf)
+        last[codes[ranks == size - 1]] = scores[rows, columns][ranks == size - 1]
+        is_known = last < _UNKNOWN
+        gaps = np.bincount(codes, places.gaps[rows, columns], count)
+        if len(self._held_rows):  # As with nodes, an estimate never moves it to a fuller domain.
+            own = level.codes[self._held_rows[0]]
+            is_guess = places.times[rows, columns] >= self._timeline.first_estimate[rows]
+            is_known &= (gaps <= gaps[own]) | (np.bincount(codes, is_guess, count) == 0)
+        penalties = np.bincount(codes, self._penalties[rows], count)
+        services = _NEEDS_A_SERVICE * (last >= _NEEDS_A_SERVICE)
+        costs = np.where(is_known, last, _UNKNOWN + gaps + penalties + services)
+        return np.where(level.is_named & (last < np.inf), costs, np.inf)
+
     def deal(self, batch: Sequence[TrackedPod], fit: Fit) -> list[Move]:
         """Place a request of equal members that only need room, all at once and with no trial.
 
@@ -130,6 +164,13 @@ class AwaitedRoom(FreeRoom):
         """
         held = np.bincount(self._held_rows, minlength=self.cluster.nodes.size).astype(float)
         places = self._places(fit, len(batch), held)
+        if (rule := fit.domains) is not None and rule.required >= 0:
+            places.exists[~fit.passing(EvictionHelps.NEVER)] = False
+            level = rule.tree[rule.required]
+            if len(costs := self._costs(places, level, len(batch))) and costs.min() < np.inf:
+                places.exists[level.codes != costs.argmin()] = False
+            else:
+                return []
         self._start = self._earliest(places, len(batch))
         scores = self._scores(places, has_slack=self._start == self.quota_time).ravel()
         is_lone = len(batch) == 1 and len(scores) > 0
@@ -148,7 +189,7 @@ class AwaitedRoom(FreeRoom):
     ) -> Iterator[Move]:
         nodes = self.cluster.nodes
         if self._start is None:
-            self._start = max(map(self._earliest_for, self.request.batches))
+            self._start = max(self._earliest_for(it, among) for it in self.request.batches)
         places = self._places(fit, 1)
         has_slack = len(self.request.batches) > 1 or self._start == self.quota_time
         usable = fit.passing(EvictionHelps.NEVER)
@@ -241,10 +282,13 @@ class AwaitedRoom(FreeRoom):
         is_guess[rows] = False
         times[is_guess & (gaps > self._closest[request])] = np.inf
 
-    def _earliest_for(self, batch: Sequence[TrackedPod]) -> float:
+    def _earliest_for(self, batch: Sequence[TrackedPod], among: Mask | None) -> float:
         fit = Fit(self.cluster, batch[0].spec)
         most = 1 if any(key for each in fit.others for key in each.one_per()) else len(batch)
-        return self._earliest(self._places(fit, most), len(batch))
+        places = self._places(fit, most)
+        if among is not None:
+            places.exists[~among] = False
+        return self._earliest(places, len(batch))
 
     def _earliest(self, places: _Places, size: int) -> float:
         times = places.times[places.exists & (self._penalties < 1)[:, None]]

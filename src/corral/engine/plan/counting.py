@@ -64,8 +64,8 @@ def placeable(kind: Kind) -> int:
     for key in (key for each in kind.fit.others for key in each.one_per()):
         by_domain = np.bincount(kind.fit.cluster.nodes.label(key).codes, kind.copies, 1)
         most = min(most, int(by_domain[0]) + int(np.count_nonzero(by_domain[1:])))
-    for key in (key for each in kind.fit.others for key in each.all_in_one()):
-        by_domain = np.bincount(kind.fit.cluster.nodes.label(key).codes, kind.copies, 2)
+    for domains in (it for each in kind.fit.others for it in each.all_in_one()):
+        by_domain = np.bincount(domains.codes, kind.copies, 2)
         most = min(most, int(by_domain[1:].max()))
     return min(most, kind.size)
 
@@ -112,7 +112,7 @@ def roomy(kinds: list[Kind]) -> list[Mask | None]:
     """
     tied: dict[AffinityTerm, dict[Amounts, list[Kind]]] = {}
     for kind in kinds:
-        if any(key for each in kind.fit.others for key in each.all_in_one()):
+        if any(any(each.all_in_one()) for each in kind.fit.others if any(each.together())):
             alike = tied.setdefault(_terms(kind)[0], {})
             alike.setdefault(kind.fit.pod.request, []).append(kind)
     masks: dict[Fit, Mask] = {}

@@ -1,12 +1,12 @@
 """Room that a request may take from running pods, under the laws of preemption."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
 from corral.engine.plan import laws
-from corral.engine.plan.counting import Available, Kind, placeable
+from corral.engine.plan.counting import Available, Kind, copies_by_node, placeable
 from corral.engine.plan.free_room import FreeRoom
 from corral.engine.plan.outcomes import Blocked, Move
 from corral.engine.plan.promises import Promise
@@ -22,6 +22,7 @@ from corral.engine.state.gangs import Gang, GangRequest, needs_of
 from corral.engine.state.holds import Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.nodes.tree import Level
 from corral.engine.state.pods import Batches, Request, TrackedPod
 from corral.engine.state.protections import Protections
 from corral.engine.state.queues.queue import Queue
@@ -66,6 +67,27 @@ class EvictedRoom(FreeRoom):
             return self.cluster.nodes.allocatable
         openings = self._search(pod, boundary).openings()
         return lambda name: self.cluster.nodes.free(name) + self._table.evictable(openings, name)
+
+    def rank_domains(
+        self, batch: Sequence[TrackedPod], fit: Fit, level: Level, among: Mask
+    ) -> list[int]:
+        """First by the dearest victim that a domain needs, then by how many members need any."""
+        boundary, nodes = self._boundaries[batch[0].owner.app.queue], self.cluster.nodes
+        openings = (
+            self._search(batch[0], boundary).openings() if isinstance(boundary, Queue) else {}
+        )
+        lacking = [
+            np.maximum(len(batch) - level.sums(copies_by_node(fit, room.__getitem__)), 0)
+            for gains in self._table.by_tier(openings, fit.pod.request)
+            if (room := {name: nodes.free(name) + gain for name, gain in gains.items()})
+        ]
+        domains = among.nonzero()[0]
+        tiers = np.count_nonzero(lacking, axis=0)
+        order: list[int] = domains[np.lexsort((lacking[0][domains], tiers[domains]))].tolist()
+        return order
+
+    def damage(self, victims: list[TrackedPod]) -> tuple[int, ...]:
+        return self._impacts[0].damage(victims) if victims else ()
 
     def moves(
         self, pod: TrackedPod, fit: Fit, among: Mask | None, tightest: bool

@@ -1,6 +1,6 @@
 """Room that a request can have at once: what is free, and what lesser holds have set aside."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from corral.engine.state.holds import Hold, Holds, is_holding
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Column, Host, Mask
 from corral.engine.state.nodes.tally import Counts
+from corral.engine.state.nodes.tree import Level
 from corral.engine.state.pods import Batches, Request, TrackedPod
 
 NO_ROOM = Blocked(NoRoom())
@@ -23,6 +24,8 @@ class FreeRoom:
     """Proposes moves for one search. The ways that evict and that wait extend it."""
 
     is_free = True
+    minds_preferences = True
+    """Whether it looks for one domain of a level that is only preferred."""
     may_err = False
     """Whether a move can spoil a later one, even among members that are all alike."""
 
@@ -63,6 +66,15 @@ class FreeRoom:
     def attraction(self, fit: Fit) -> Counts:
         """Score each node, for the choice between domains."""
         return copies_by_node(fit, self.free).astype(float)
+
+    def rank_domains(
+        self, batch: Sequence[TrackedPod], fit: Fit, level: Level, among: Mask
+    ) -> list[int]:
+        """Order some domains of a level, for members that pods must make way for."""
+        raise NotImplementedError
+
+    def damage(self, victims: list[TrackedPod]) -> tuple[int, ...]:
+        return ()
 
     def moves(
         self, pod: TrackedPod, fit: Fit, among: Mask | None, tightest: bool

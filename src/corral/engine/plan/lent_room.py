@@ -41,9 +41,10 @@ class Loans:
 
     def idle(self, resource: str) -> Counts:
         """Return what a request may use if it ends by `until`."""
-        held = self._ledger.held.column(resource, self._nodes.size)
-        idle: Counts = self._nodes.free(resource)[self.rows] + held[self.rows]
-        return idle
+        return self.idle_everywhere(resource)[self.rows]
+
+    def idle_everywhere(self, resource: str) -> Counts:
+        return self._nodes.free(resource) + self._ledger.held.column(resource, self._nodes.size)
 
     def spare(self, resource: str) -> Counts:
         """Return what will be left even once the holders have started."""

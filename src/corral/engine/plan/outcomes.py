@@ -69,5 +69,8 @@ class Paused:
     moves: list[Move] = field(default_factory=list)
     versions: object = None
     """Those of the ledger and the nodes. While they last, the moves need no second look."""
+    best: tuple[tuple[int, ...], int, list[Move]] | None = None
+    """Of the attempts that are being compared: its damage, its number and its moves."""
+    is_settled: bool = False
     hosts_tried: int = 0
     failure: Blocked | None = None

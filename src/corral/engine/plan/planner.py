@@ -109,7 +109,8 @@ class Planner:
         if len(request.batches) != 1:
             return None
         fit = Fit(self._cluster, request.batches[0][0].spec)
-        return None if fit.others else fit
+        is_whole = fit.domains is not None and not fit.domains.tie.slices
+        return None if len(fit.others) > is_whole else fit
 
     def might_ever_fit(self, request: Request) -> bool:
         """Count as if every pod that can be awaited had ended."""
@@ -148,7 +149,9 @@ class Planner:
         """
         for batch in request.batches:
             rules = batch[0].spec.constraints
-            is_plain = not (rules.unsupported or rules.claims)
+            is_plain = not (
+                rules.unsupported or rules.claims or batch[0].spec.uid in self._cluster.ties
+            )
             if not is_plain and (blocked := limits.obstacle(Fit(self._cluster, batch[0].spec))):
                 return blocked
         return limits.no_slot(request) or limits.no_quota(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from corral.engine.plan import counting
 from corral.engine.plan.counting import Domain, Kind
 from corral.engine.plan.free_room import FreeRoom
+from corral.engine.plan.layouts import MAX_LAYOUTS, Layouts
 from corral.engine.plan.outcomes import Move, Paused
 from corral.engine.rules.fit import Fit
 from corral.engine.state.ledger import Trial
@@ -23,13 +24,16 @@ SMALL_REQUEST = 12
 SMALL_CLUSTER = 16
 MAX_RETRIES = 400
 RETRIES_ON_MANY_NODES = 48
-EFFORT_PER_STEP = 1000
+EFFORT_PER_STEP = 1100
+COMPARED = 4
+"""So many layouts are each given victims, and the least damage wins."""
 
 
 class _Attempt(NamedTuple):
     order: list[int]
     tightest: bool
     domain: Domain | None
+    layout: int | None = None
 
 
 class Search:
@@ -55,6 +59,7 @@ class Search:
         self._is_unchanged = progress.versions == self._versions
         self.kinds: list[Kind] = []
         self._roomy: list[Mask | None] = [None] * len(batches)
+        self._layouts: Layouts | None = None
         self.most_placed = 0
         self.victims: list[TrackedPod] = []
         self.is_paused = False
@@ -75,15 +80,45 @@ class Search:
             if room.is_short_in_all(self._batches, self.kinds):
                 return None
             self._roomy = counting.roomy(self.kinds)
-        for attempt in self._attempts()[progress.attempt :]:
-            moves = self._descend(attempt)
-            if moves is not None or self.is_paused:
+            if room.cluster.ties:
+                self._layouts = Layouts(room, self.kinds) or None
+        attempts = self._attempts()
+        compared = COMPARED if self._layouts and room.may_err and not progress.is_settled else 0
+        while progress.attempt < len(attempts):
+            savepoint = self._trial.savepoint()
+            moves = self._descend(attempts[progress.attempt])
+            if self.is_paused or (moves is not None and progress.attempt >= compared):
                 return moves
+            if moves is not None:
+                self._compare(moves, savepoint)
             progress.attempt, progress.moves = progress.attempt + 1, []
+            if progress.attempt == compared and progress.best:
+                _, progress.attempt, progress.moves = progress.best
+                compared, progress.is_settled, self._is_unchanged = 0, True, False
         return None
+
+    def _compare(self, moves: list[Move], savepoint: int) -> None:
+        """Take a plan back, and remember it if it is the best so far."""
+        assert self._layouts is not None
+        self._trial.rewind(savepoint)
+        for move in reversed(moves):
+            self._room.unmake(move)
+        depth = sum(each.depth for each in self._layouts.chosen.values() if each)
+        cost, progress = (-depth, *self._room.damage(self.victims)), self._progress
+        if progress.best is None or cost < progress.best[0]:
+            progress.best = cost, progress.attempt, moves
 
     def _attempts(self) -> list[_Attempt]:
         order = counting.hardest_first(self._fits)
+        if self._layouts is None:
+            return self._plain_attempts(order)
+        laid_out = self._layouts.in_order(order)
+        attempts = [_Attempt(laid_out, True, None, choice) for choice in range(MAX_LAYOUTS)]
+        # The filters keep to what is required whatever is tried, but only by luck for many members.
+        is_bound = any(fit.domains and fit.domains.bounds for fit in self._fits)
+        return attempts if is_bound and self.is_long else attempts + self._plain_attempts(order)
+
+    def _plain_attempts(self, order: list[int]) -> list[_Attempt]:
         if self._is_uniform or self._size < 2:
             return [_Attempt(order, False, None)]
         inside = [
@@ -103,6 +138,8 @@ class Search:
         seen: set[frozenset[object]] = set()
         earlier = {move.pod: move for move in self._progress.moves}
         retries = self._retries if attempt.tightest or self._is_uniform or not room.is_free else 0
+        if self._layouts and attempt.layout is not None:
+            self._layouts.begin(attempt.layout)
         options = self._options(attempt, placed, earlier)
         while True:
             if len(path) == self._size:
@@ -152,11 +189,15 @@ class Search:
             if placed[index] == len(self._batches[index]):
                 continue
             pod, fit = self._batches[index][placed[index]], self._fits[index]
+            among = domain.nodes if domain and domain.kinds[index] else self._roomy[index]
+            if self._layouts and attempt.layout is not None:
+                among = among if (laid_out := self._layouts.among(index, pod)) is None else laid_out
+                if laid_out is not None and not laid_out.any():
+                    return
             if self._is_unchanged and (move := earlier.pop(pod, None)):
                 yield index, move
             if fit.others or room.cluster.peers.term_counts:
                 fit = Fit(room.cluster, pod.spec)
-            among = domain.nodes if domain and domain.kinds[index] else self._roomy[index]
             again = [move] if (move := earlier.pop(pod, None)) and room.stands(move, fit) else []
             room.ledger.effort += not again
             for move in chain(again, room.moves(pod, fit, among, attempt.tightest)):

@@ -113,6 +113,18 @@ class VictimTable:
         sums = np.bincount(self._rows[slots], self._column(resource)[slots], self._nodes.size)
         return sums.astype(float, copy=False)
 
+    def by_tier(
+        self, openings: dict[Queue, Opening], request: Amounts
+    ) -> Iterator[dict[str, Counts]]:
+        """Yield what could be freed on each node: at no cost, and then with dearer victims."""
+        slots, tiers = self._eligible(openings)
+        for tier in _levels(tiers):
+            rows = self._rows[some := slots[tiers <= tier]]
+            yield {
+                it: np.bincount(rows, self._column(it)[some], self._nodes.size).astype(float)
+                for it in request
+            }
+
     def cheapest(self, openings: dict[Queue, Opening]) -> list[TrackedPod]:
         """Return the candidates on all nodes, in order of tier."""
         slots, tiers = self._eligible(openings)

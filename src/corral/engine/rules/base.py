@@ -8,7 +8,7 @@ import numpy as np
 
 from corral.engine.reasons import Reason
 from corral.engine.state.cluster import Cluster
-from corral.engine.state.nodes.table import Host, Mask, NodeTable
+from corral.engine.state.nodes.table import Categories, Host, Mask, NodeTable
 from corral.engine.state.nodes.tally import Tally
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Topic
@@ -116,8 +116,8 @@ class PodFilter(Filter):
         """Name the node labels in each of whose values only one such pod can run."""
         return ()
 
-    def all_in_one(self) -> Iterable[str]:
-        """Name the node labels of which all such pods that come next must share one value."""
+    def all_in_one(self) -> Iterable[Categories]:
+        """Yield the sets of domains of which all such pods that come next must share one."""
         return ()
 
     def together(self) -> Iterable[AffinityTerm]:

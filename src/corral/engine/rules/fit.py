@@ -5,6 +5,7 @@ from functools import lru_cache
 from itertools import islice
 
 from corral.engine.rules.base import EvictionHelps, Filter, PodFilter
+from corral.engine.rules.domains import Domains
 from corral.engine.rules.preferences import has_soft_taints, most_preferred
 from corral.engine.rules.registry import NODE_FILTERS, POD_FILTERS
 from corral.engine.rules.resources import ResourceFit
@@ -43,7 +44,16 @@ def static_mask(nodes: NodeTable, rules: NodeRules) -> Mask:
 class Fit:
     """Judges nodes for a pod. Pods may come and go between calls, but nodes may not."""
 
-    __slots__ = ("_has_wishes", "cluster", "nodes_version", "others", "pod", "room", "static")
+    __slots__ = (
+        "_has_wishes",
+        "cluster",
+        "domains",
+        "nodes_version",
+        "others",
+        "pod",
+        "room",
+        "static",
+    )
 
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         nodes, rules = cluster.nodes, pod.constraints
@@ -55,6 +65,9 @@ class Fit:
         self.others = [
             each(cluster, pod) for each in _possible_filters(rules) if each.applies(cluster, pod)
         ]
+        self.domains: Domains | None = None
+        if pod.uid in cluster.ties:
+            self.domains = next(each for each in self.others if isinstance(each, Domains))
         self._has_wishes = cluster.preferences and bool(
             rules.preferences
             or has_soft_taints(nodes)
@@ -78,7 +91,8 @@ class Fit:
     def best(self, *, tightest: bool = False, among: Mask | None = None) -> Host | None:
         """Choose among all the feasible nodes."""
         order = self.cluster.order
-        if among is None and not (self._has_wishes or tightest) and self.cluster.nodes.count:
+        has_wishes = self._has_wishes or tightest or self.domains
+        if among is None and not has_wishes and self.cluster.nodes.count:
             # The favourite usually has room, and then no other node needs a look.
             favourite = order.first()
             if self.room.allows(favourite):
@@ -90,6 +104,8 @@ class Fit:
         feasible = self.feasible() if among is None else self.feasible() & among
         if self._has_wishes:
             feasible = most_preferred(self.cluster, self.pod, feasible)
+        if self.domains is not None and feasible.any():
+            feasible, tightest = self.domains.best_of(feasible), True
         return order.first_of(feasible, tightest=tightest)
 
     def _best_of_roomy_nodes(self) -> Host | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from corral.engine.rules.base import EvictionHelps, PodFilter
 from corral.engine.state.cluster import Cluster
-from corral.engine.state.nodes.table import Host, Mask
+from corral.engine.state.nodes.table import Categories, Host, Mask
 from corral.engine.state.nodes.tally import Tally
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Change, Topic, node_label
@@ -45,11 +45,11 @@ class PodAffinity(PodFilter):
                 lonely[0] = False
                 yield term, lonely[topology.codes]
 
-    def all_in_one(self) -> Iterator[str]:
+    def all_in_one(self) -> Iterator[Categories]:
         terms, peers = self.pod.constraints.affinity, self.cluster.peers
         is_first = not peers.count(tuple(term.pods for term in terms)).counts
         if is_first and all(peers.matches(term.pods, self.pod) for term in terms):
-            yield from (term.topology_key for term in terms)
+            yield from (self.nodes.label(term.topology_key) for term in terms)
 
     def together(self) -> tuple[AffinityTerm, ...]:
         return self.pod.constraints.affinity

@@ -1,6 +1,7 @@
 """Every filter. To add one, write its file and list it here. Explanations follow this order."""
 
 from corral.engine.rules.base import NodeFilter, PodFilter
+from corral.engine.rules.domains import Domains
 from corral.engine.rules.maintenance import Maintenance
 from corral.engine.rules.node_affinity import NodeAffinity
 from corral.engine.rules.node_features import NodeFeatures
@@ -20,6 +21,7 @@ NODE_FILTERS: tuple[type[NodeFilter], ...] = (Cordon, Taints, NodeAffinity, Node
 
 POD_FILTERS: tuple[type[PodFilter], ...] = (
     Maintenance,
+    Domains,
     HostPorts,
     VolumeAffinity,
     VolumeZone,

@@ -8,7 +8,10 @@ from corral.engine.state.nodes.order import NodeOrder
 from corral.engine.state.nodes.peers import Peers
 from corral.engine.state.nodes.ports import PortUse
 from corral.engine.state.nodes.table import Host, NodeTable
+from corral.engine.state.nodes.tally import NodeSums
+from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Signals
+from corral.engine.state.ties import Tie
 from corral.engine.state.timers import Timers
 from corral.model.pods import Pod
 
@@ -47,9 +50,33 @@ class Cluster:
         self.peers = Peers(self.signals)
         self.allocators: Sequence[Allocator] = ()
         self.preferences = True
+        self.lasting = NodeSums()
+        """What the pods use that stay for as long as their node does. The ledger keeps it."""
+        self.levels: tuple[str, ...] = ()
+        self.ties: dict[str, Tie] = {}
+        """By uid, for the pods that ask for topology."""
 
     def allocator(self, kind: type[A]) -> A:
         return next(each for each in self.allocators if isinstance(each, kind))
+
+    def tie(self, pod: TrackedPod, tie: Tie | None) -> None:
+        """Give a pod another tie, or none."""
+        for each, sign in ((self.ties.pop(pod.spec.uid, None), -1), (tie, 1)):
+            if each is not None and pod.host is not None and not pod.room_only:
+                self._anchor(each, pod.host, sign)
+            if each is not None and (place := each.place) is not None:
+                each.scope.indexes[place] += sign
+                if not each.scope.indexes[place]:
+                    del each.scope.indexes[place]
+                    each.scope.filled = min(each.scope.filled, place[0])
+        if tie is not None:
+            self.ties[pod.spec.uid] = tie
+
+    def _anchor(self, tie: Tie, host: Host, sign: int) -> None:
+        for scope in (tie.scope, *tie.slices):
+            scope.rows.add(host.row, sign)
+            if not scope.rows.counts:
+                self.signals.fire(scope)  # Those that wait may now choose another domain.
 
     def occupy(
         self, pod: Pod, host: Host, room_only: bool, assumed: Allocations | None
@@ -61,6 +88,8 @@ class Cluster:
         if room_only:
             return None
         self.peers.add(pod, host.row)
+        if self.ties and (tie := self.ties.get(pod.uid)):
+            self._anchor(tie, host, 1)
         given: Allocations = ()
         for index, each in enumerate(self.allocators):
             if each.serves(pod):
@@ -74,6 +103,8 @@ class Cluster:
             self.ports.shift(ports, host.row, -1)
         if not room_only:
             self.peers.remove(pod.uid)
+            if self.ties and (tie := self.ties.get(pod.uid)):
+                self._anchor(tie, host, -1)
             for each in self.allocators:
                 if each.serves(pod):
                     each.vacate(pod, host)

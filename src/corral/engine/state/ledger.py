@@ -29,7 +29,7 @@ class Ledger:
         self.touched: dict[TrackedPod, None] | None = None
         """Pods whose charge may have changed, while the planner keeps a table of them."""
         self.leaving = NodeSums()
-        self.lasting = NodeSums()
+        self.lasting = cluster.lasting
         self.services = NodeSums()
         """What is used on each node by pods that are leaving, are lasting, or are services."""
         self.held = NodeSums()

@@ -33,6 +33,7 @@ class Due(IntEnum):
     QUOTA_ENFORCED = auto()
     GANG_REVIEWED = auto()
     GANG_RETRIED = auto()
+    LEVEL_RELAXED = auto()
     GANG_TIMES_OUT = auto()
     PLACEHOLDER_OVERDUE = auto()
     VOLUMES_OVERDUE = auto()

@@ -361,6 +361,7 @@ class Admission:
         pod.notice = ""
         self.lifecycle.enrol(pod, tenant)
         has_gang = self.membership.join(pod)
+        self.membership.gangs.requests.tying.follow(pod)
         if is_bound:
             self.unbilled.discard(pod)
             pod.state = NEW

@@ -55,6 +55,7 @@ from corral.engine.step.replacement import Replacement
 from corral.engine.step.reserving import Reserving
 from corral.engine.step.runs import Runs
 from corral.engine.step.turns import Turns
+from corral.engine.step.tying import Tying
 from corral.engine.step.vacancies import Vacancies
 from corral.engine.step.waiting import Waiting
 from corral.model.pods import Pod
@@ -119,6 +120,7 @@ class Core:
         )  # fmt: skip
 
         # Deciding.
+        tying = Tying(cluster)
         waiting = Waiting(cluster, holds, self.runtimes, line)
         self.pod_groups, runs = PodGroups(declarations, roster), Runs()
         lending = Lending(
@@ -145,8 +147,8 @@ class Core:
         self.nominations = Nominations(nodes, holds, lifecycle, timers)
         self.gangs = Gangs(
             lifecycle, roster, settings, timers, binder, disposal, placeholders, self.pod_groups,
-            runs, GangRequests(cluster, holds, timers, line, binder), self.turns,
-            Vacancies(lifecycle, timers, binder, disposal),
+            runs, GangRequests(cluster, holds, timers, line, binder, tying), self.turns,
+            Vacancies(lifecycle, timers, binder, disposal, tying),
         )  # fmt: skip
         self.dispatcher = Dispatcher(
             cluster, ledger, holds, planner, line, parking, self.overtaking, binder, waiting,
@@ -281,6 +283,7 @@ class Core:
             Due.QUOTA_ENFORCED: lambda _: None,  # The enforcer looks at every step.
             Due.GANG_REVIEWED: self.roster.mark,
             Due.GANG_RETRIED: lambda gang: self.line.wake([gang.request]),
+            Due.LEVEL_RELAXED: self.roster.mark,
             Due.GANG_TIMES_OUT: self.gangs.time_out,
             Due.PLACEHOLDER_OVERDUE: self.placeholders.create,
             Due.VOLUMES_OVERDUE: provisioner.remind,

@@ -12,6 +12,7 @@ from corral.engine.state.gangs import Gang, GangRequest, Role
 from corral.engine.state.holds import PROMISED, SOFT, Holds
 from corral.engine.state.pods import SEATED, TrackedPod
 from corral.engine.state.timers import Due, Timers
+from corral.engine.step.tying import Tying
 from corral.model.selectors import Selector
 from corral.model.values import Labels
 
@@ -25,6 +26,7 @@ class GangRequests:
     timers: Timers
     line: Line
     binder: Binder
+    tying: Tying
 
     def lacking(self, gang: Gang) -> list[TrackedPod]:
         """Return the members and placeholders that a gang's minimum needs and that lack room."""
@@ -59,6 +61,7 @@ class GangRequests:
             request = gang.request = GangRequest(gang, lead)
             # What an earlier scheduler began is finished first.
             request.urgent = any(pod.spec.nominated_node for pod in members)
+        self.tying.follow_gang(gang)
         lacking, hold = self.lacking(gang), request.hold
         if hold is not None and hold.strength is PROMISED and hold.members.keys() != set(lacking):
             self.binder.end_hold(request)
@@ -83,6 +86,7 @@ class GangRequests:
     def withdraw(self, gang: Gang) -> None:
         gang.obstacle, gang.condition = None, None
         self.timers.cancel(Due.GANG_RETRIED, gang)
+        self.timers.cancel(Due.LEVEL_RELAXED, gang)
         if (request := gang.request) is not None:
             self.line.remove(request)
             self.binder.end_hold(request)
@@ -111,8 +115,13 @@ class GangRequests:
             spec = pod.spec
             likeness = self.cluster.peers.likeness(spec), matches(spec.labels)
             times = spec.limit, pod.submission.expected_runtime
-            kind = (spec.request, spec.constraints, pod.owner.account, likeness, times)
+            near = (tie := self.cluster.ties.get(spec.uid)) and tie.likeness
+            kind = (spec.request, spec.constraints, pod.owner.account, likeness, times, near)
             batches.setdefault(kind, []).append(pod)
+        ties = self.cluster.ties
+        for batch in batches.values() if ties else ():
+            if (first := ties.get(batch[0].spec.uid)) and first.slices:
+                batch.sort(key=lambda pod: ties[pod.spec.uid].place or ())
         return list(batches.values())
 
     def _by_ease(self, gang: Gang, waiting: list[TrackedPod], wanted: int) -> list[TrackedPod]:

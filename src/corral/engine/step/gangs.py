@@ -297,6 +297,7 @@ class Gangs:
         gang.phase, gang.has_run, gang.has_held_back = Phase.RUNNING, True, False
         gang.unready.clear()
         self.timers.cancel(Due.GANG_REVIEWED, gang)
+        self.requests.tying.follow_gang(gang)
         self.placeholders.trim(gang)
         self._keep_clock(gang)
         if had_placeholders:

@@ -46,6 +46,14 @@ def check(core: Core) -> None:
 
     placed = [(pod.spec, pod.host.row) for pod in pods if pod.host and not pod.room_only]
     core.cluster.peers.check_invariants(placed)
+    ties = core.cluster.ties
+    assert ties.keys() <= {pod.spec.uid for pod in pods}
+    scopes = {uid: (tie.scope, *tie.slices) for uid, tie in ties.items()}
+    assert Counter((it, row) for pod, row in placed for it in scopes.get(pod.uid, ())) == {
+        (scope, row): count
+        for scope in {each for own in scopes.values() for each in own}
+        for row, count in scope.rows.counts.items()
+    }
     for allocator in core.cluster.allocators:
         allocator.check_invariants(placed)
     ports = Counter(

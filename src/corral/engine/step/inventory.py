@@ -46,6 +46,7 @@ class Inventory:
         partition = configuration.partition
         self.settings.set(configuration)
         self.cluster.preferences = configuration.options.preferences
+        self.cluster.levels = configuration.options.levels
         self.cluster.order.configure(binpacking=partition.binpacking, weights=partition.weights)
         self.line.refresh()
         self.tree.configure(partition.root)
@@ -53,6 +54,9 @@ class Inventory:
         self.recovery.review(self.holds.now)
         self.admission.reconsider()
         self._try_all_again()
+        for lane in self.line.lanes.values():
+            if isinstance(request := lane.head, GangRequest):
+                self.binder.roster.mark(request.gang)  # Its queue may ask for other levels.
 
     def set_node(self, name: str, node: Node | None) -> None:
         nodes = self.cluster.nodes

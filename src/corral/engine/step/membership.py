@@ -79,6 +79,7 @@ class Membership:
         self.roster.leave(pod)
         pod.claim, pod.urgent = None, False
         self.join(pod)
+        self.gangs.requests.tying.follow(pod)
         self.binder.ledger.touch(pod)
         if is_unbound:
             self.binder.enqueue(pod)
@@ -142,6 +143,8 @@ class Membership:
     def leave(self, pod: TrackedPod, *, has_failed: bool = False) -> None:
         """Follow a pod that has failed or is being deleted. Its gang may keep its place."""
         role = pod.role
+        if self.binder.cluster.ties:
+            self.binder.cluster.tie(pod, None)
         if role is None or pod.state is not BOUND or not role.gang.has_run:
             self.roster.leave(pod)
             return

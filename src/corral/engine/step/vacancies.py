@@ -15,6 +15,7 @@ from corral.engine.state.holds import SOFT
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import SEATED, WAITING, TrackedPod
 from corral.engine.state.timers import Due, Timers
+from corral.engine.step.tying import Tying
 from corral.model.resources import total
 
 VACANCY_LASTS = 300.0
@@ -27,6 +28,7 @@ class Vacancies:
     timers: Timers
     binder: Binder
     disposal: Disposal
+    tying: Tying
 
     def open(self, lost: TrackedPod) -> None:
         """Follow a member that is about to leave its gang, if the minimum needs it."""
@@ -79,6 +81,7 @@ class Vacancies:
         role.vacancies[vacancy] = None
         self.lifecycle.enrol(vacancy, lost.owner)
         self.lifecycle.move(vacancy, WAITING, role.gang.title)
+        self.tying.follow(vacancy)
         self.binder.enqueue(vacancy)
         self.timers.set(Due.VACANCY_EXPIRES, vacancy, self.timers.now + VACANCY_LASTS)
         return vacancy

@@ -112,7 +112,10 @@ class Waiting:
     def _gang_topics(self, request: GangRequest, blocked: Blocked) -> list[Topic]:
         if isinstance(blocked.reason, NoSlot):  # Any of its applications can gain a slot.
             return [pod.owner.app for batch in request.batches for pod in batch]
-        return [Change.NODES, Change.NODE_LABELS] if request.hold else []
+        is_tied = any(batch[0].spec.uid in self.cluster.ties for batch in request.batches)
+        return (
+            [Change.NODES, Change.NODE_LABELS] if request.hold else [Change.NODE_LABELS] * is_tied
+        )
 
 
 def _counted(kind: counting.Kind, lacking: int, is_eager: bool) -> Want:
@@ -122,7 +125,9 @@ def _counted(kind: counting.Kind, lacking: int, is_eager: bool) -> Want:
     is_confined = any(each.eviction_helps is EvictionHelps.NEVER for each in fit.others)
     is_exact = (is_one_per_node or not keys) and not is_confined
     per_node = 1 if is_one_per_node else math.inf
-    return Want(fit.pod.request, fit.passing(), lacking, per_node, is_exact, is_eager)
+    domains = next((it for each in fit.others for it in each.all_in_one()), None)
+    together = None if domains is None else (domains, kind.size)
+    return Want(fit.pod.request, fit.passing(), lacking, per_node, is_exact, is_eager, together)
 
 
 def _smallest(batches: Batches) -> Amounts:

@@ -1,0 +1,119 @@
+"""Working out what topology each pod asks for: itself, through its group, or through its queue."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from itertools import count
+from weakref import WeakValueDictionary
+
+from corral.engine.state.cluster import Cluster
+from corral.engine.state.gangs import Gang, Role, Vacancy
+from corral.engine.state.pods import TrackedPod
+from corral.engine.state.ties import Scope, Tie
+from corral.engine.state.timers import Due
+from corral.model.topology import HOSTNAME, Locality
+
+_FILLS_GAPS = Locality(source="queue property corral.topology.packing")
+_OWN_AFFINITY = "its preferred pod affinity"
+
+
+@dataclass(eq=False)
+class Tying:
+    cluster: Cluster
+    _scopes: WeakValueDictionary[Hashable, Scope] = field(default_factory=WeakValueDictionary)
+
+    def follow_gang(self, gang: Gang) -> None:
+        """Tie all of a gang's pods anew, and count those of each scope."""
+        pods = [*gang.members(), *gang.placeholders()]
+        tied = [(pod, tie) for pod in pods if (tie := self.follow(pod))]
+        for scope, size in () if gang.has_run else Counter(it.scope for _, it in tied).items():
+            scope.size = size
+        sliced = [(pod, tie) for pod, tie in tied if tie.slices]
+        for pod, tie in sliced:
+            tie.scope.width = max(tie.scope.width, 1 + (_rank(pod) or (0,))[-1])
+        for pod, _ in sliced:
+            self.follow(pod)
+        until = max((tie.strict_until for _, tie in tied), default=-math.inf)
+        if gang.request is not None and until > self.cluster.timers.now:
+            self.cluster.timers.set(Due.LEVEL_RELAXED, gang, until)
+
+    def follow(self, pod: TrackedPod) -> Tie | None:
+        """Bring a pod's tie up to date. A pod that is being deleted no longer anchors others."""
+        role = pod.of if isinstance(pod, Vacancy) else pod.role
+        locality = self._locality(pod, role) if pod.spec.deleted_at is None else None
+        if locality is None and not self.cluster.ties:
+            return None
+        old = self.cluster.ties.get(pod.spec.uid)
+        self.cluster.tie(pod, None)
+        if locality is not None:
+            self.cluster.tie(pod, self._tie(pod, role, locality, old))
+        return self.cluster.ties.get(pod.spec.uid)
+
+    def _locality(self, pod: TrackedPod, role: Role | None) -> Locality | None:
+        if (own := pod.submission.locality) is not None or pod.is_daemon:
+            return own
+        properties = pod.owner.app.queue.properties
+        if role is None:
+            return _FILLS_GAPS if properties.packs else None
+        if pod.placeholder and role.members:
+            return self._locality(next(iter(role.members)), role)
+        if (declared := role.gang.declared) is not None:
+            part = declared.role(role.name)
+            if asked := (part and part.locality) or declared.locality:
+                return asked
+        wishes = pod.spec.constraints.preferences if self.cluster.preferences else None
+        wanted = ""
+        for weight, term in sorted(wishes.pods, key=lambda it: it[0]) if wishes else ():
+            if weight > 0 and self.cluster.peers.matches(term.pods, pod.spec):
+                wanted = term.topology_key
+        if properties.required_level or (properties.preferred_level and not wanted):
+            kind = "required" if properties.required_level else "preferred"
+            return Locality(
+                required=properties.required_level,
+                preferred=properties.preferred_level,
+                source=f"property corral.topology.{kind} of {pod.owner.app.queue.title}",
+            )
+        return Locality(preferred=wanted, scope=wanted, source=_OWN_AFFINITY) if wanted else None
+
+    def _tie(self, pod: TrackedPod, role: Role | None, locality: Locality, old: Tie | None) -> Tie:
+        app, gang = pod.owner.app, role.gang if role else None
+        owner = (gang or (app, pod.submission.controller)) if locality.levels else None
+        scope = self._scope(owner, locality.scope)
+        index = None
+        slices: tuple[Scope, ...] = ()
+        if locality.slices and not locality.flaw:
+            index = _index(pod, scope, old.place if old and old.scope is scope else None)
+            sizes = (each.size for each in locality.slices)
+            slices = tuple(self._scope(scope, (size, index[0] // size)) for size in sizes)
+        is_own = locality.source == _OWN_AFFINITY
+        is_listed = locality.preferred in (HOSTNAME, *self.cluster.levels)
+        levels = (locality.preferred,) if is_own and not is_listed else None
+        wait = app.queue.properties.level_wait
+        is_strict = gang is not None and wait and locality.preferred and not gang.has_run
+        until = gang.seniority[0] + wait if gang and is_strict else -math.inf
+        return Tie(locality, levels, scope, slices, index, until)
+
+    def _scope(self, owner: Hashable, name: Hashable) -> Scope:
+        return self._scopes.get((owner, name)) or self._scopes.setdefault((owner, name), Scope())
+
+
+def _rank(pod: TrackedPod) -> tuple[int, ...]:
+    role = pod.of if isinstance(pod, Vacancy) else pod.role
+    has_ranks = role is not None and role.gang.membership is not None
+    return pod.spec.rank(role.gang.part_of(pod)) if role and has_ranks else ()
+
+
+def _index(pod: TrackedPod, scope: Scope, old: tuple[int, bool] | None) -> tuple[int, bool]:
+    """A pod without a rank takes the first vacant place, which a stand-in may be keeping."""
+    if rank := _rank(pod):
+        return (rank[0] * scope.width if len(rank) > 1 else 0) + rank[-1], pod.placeholder
+    taken = scope.indexes
+    while (scope.filled, False) in taken:
+        scope.filled += 1
+    vacant = (
+        each
+        for each in count(scope.filled)
+        if (each, False) not in taken and not (pod.placeholder and (each, True) in taken)
+    )
+    return old or (next(vacant), pod.placeholder)
