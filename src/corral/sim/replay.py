@@ -171,8 +171,9 @@ class _Stage(SimulatedCluster):
         scenario = self._scenario
         implied = {each.pod.namespace: None for each in scenario.arrivals}
         namespaces = {name: _bare_namespace(name) for name in implied} | scenario.namespaces
+        options = dataclasses.replace(scenario.configuration.options, levels=scenario.levels)
         furniture: list[Event] = [
-            events.Configured(scenario.configuration),
+            events.Configured(dataclasses.replace(scenario.configuration, options=options)),
             *map(events.NamespaceChanged, namespaces.values()),
             *map(events.PriorityClassChanged, scenario.priority_classes),
             *map(events.PodGroupChanged, scenario.pod_groups),

@@ -53,6 +53,8 @@ class ApplicationResult(Struct, kw_only=True, gc=False):
     started: float | None
     ended: float | None
     preemptions: int
+    span: dict[str, int]
+    """By level, top first: how many domains the last nodes of its pods are in."""
 
 
 class Waits(Struct, frozen=True):

@@ -68,6 +68,8 @@ class Budget:
 class Scenario:
     configuration: Configuration = field(default_factory=Configuration)
     nodes: dict[str, Node] = field(default_factory=dict)
+    table_levels: tuple[str, ...] = ()
+    """The levels that tables of nodes name, top first."""
     namespaces: dict[str, Namespace] = field(default_factory=dict)
     priority_classes: list[PriorityClass] = field(default_factory=list)
     budgets: list[Budget] = field(default_factory=list)
@@ -79,6 +81,10 @@ class Scenario:
     at_once: bool = False
     notes: list[str] = field(default_factory=list)
     """Whatever was ignored or assumed."""
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return self.configuration.options.levels or self.table_levels
 
     def guarantee_warnings(self) -> list[str]:
         guaranteed = promised(self.configuration.partition, self.namespaces.values())

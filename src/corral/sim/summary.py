@@ -10,6 +10,7 @@ from statistics import median
 from corral.engine.views import application_id
 from corral.model.pods import Phase
 from corral.model.resources import Totals, total
+from corral.model.spans import span_of
 from corral.sim.recorder import Life, Stay
 from corral.sim.replay import Run
 from corral.sim.results import (
@@ -22,6 +23,7 @@ from corral.sim.results import (
     Utilisation,
     Waits,
 )
+from corral.sim.scenario import Scenario
 from corral.sim.usage import Curve, curves
 from corral.sim.waits import job_figures
 
@@ -95,7 +97,7 @@ def summarise(run: Run) -> Summary:
         ],
         jobs=job_figures(pods, sizes, busiest),
         notes=[*run.scenario.notes, *filter(None, [run.note])],
-        applications=list(_applications(pods)),
+        applications=list(_applications(pods, run.scenario)),
         pods=pods,
     )
     for path, waits in _with_descendants(run.recorder.waits.items(), paths).items():
@@ -253,7 +255,7 @@ def _queue(path: str, pods: list[PodResult], usage: dict[str, Usage], *, leaf: b
     )
 
 
-def _applications(pods: Iterable[PodResult]) -> Iterator[ApplicationResult]:
+def _applications(pods: Iterable[PodResult], scenario: Scenario) -> Iterator[ApplicationResult]:
     grouped: dict[tuple[str, str, str | None], list[PodResult]] = {}
     for pod in pods:
         if pod.application is not None:
@@ -264,6 +266,7 @@ def _applications(pods: Iterable[PodResult]) -> Iterator[ApplicationResult]:
         statuses = {pod.status for pod in members}
         ends = [pod.ended for pod in members if pod.ended is not None]
         is_live = Status.RUNNING in statuses or Status.WAITING in statuses
+        nodes = [scenario.nodes[pod.node] for pod in members if pod.node in scenario.nodes]
         yield ApplicationResult(
             namespace=namespace,
             id=name,
@@ -274,4 +277,5 @@ def _applications(pods: Iterable[PodResult]) -> Iterator[ApplicationResult]:
             started=min((pod.started for pod in members if pod.started is not None), default=None),
             ended=None if is_live else max(ends, default=None),
             preemptions=sum(pod.preemptions for pod in members),
+            span=span_of(nodes, scenario.levels),
         )

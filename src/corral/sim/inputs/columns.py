@@ -23,12 +23,15 @@ _SYNONYMS = {
     "pods": "pods replicas",
     "priority": "priority",
     "gang": "gang",
+    "required level": "requiredlevel requiredtopology",
+    "preferred level": "preferredlevel preferredtopology",
     "selector": "selector nodeselector",
     "tolerations": "tolerations tolerates",
     "pool": "pool nodepool poolname node nodename sn",
     "nodes": "nodes count nodecount",
     "max pods": "maxpods",
     "labels": "labels",
+    "levels": "levels",
     "taints": "taints",
     "cpu": "cpu cpus vcore vcores vcpu vcpus cores",
     "memory": "memory mem ram",
@@ -54,7 +57,7 @@ _WORD = re.compile(r"[^\W_]+")
 
 JOBS_ONLY = frozenset(
     {*TIMES, "job", "namespace", "queue", "user", "groups", "priority", "gang", "selector"}
-    | {"tolerations", "gpu_milli", "gpu_spec"}
+    | {"tolerations", "gpu_milli", "gpu_spec", "required level", "preferred level"}
 )
 NODES_ONLY = frozenset({"pool", "nodes", "max pods", "labels", "taints", "model"})
 
@@ -95,4 +98,6 @@ def probably_meant(header: str) -> str:
     words = _WORD.findall(header.lower())
     if words and (key := _KEYS.get(words[0])) in ("arrival", "duration", "cpu", "memory", GPU):
         return str(key)  # Perhaps with a unit that we do not know.
-    return _KEYS.get(closest("".join(words), [name for name in _KEYS if len(name) > 3], 0.8), "")
+    # A column named "level" is more often a priority or a log's, so it is only ignored.
+    names = [name for name in _KEYS if len(name) > 3 and name != "levels"]
+    return _KEYS.get(closest("".join(words), names, 0.8), "")

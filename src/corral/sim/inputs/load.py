@@ -56,6 +56,8 @@ def load(
     for each in scenario.arrivals:
         if each.pod.node and each.pod.node not in scenario.nodes and not each.is_over:
             notes.count("some pods are bound to nodes that are not in the input", "pod")
+    if scenario.table_levels not in ((), scenario.levels):
+        notes.add("corral.topology.levels is set, so a table's levels are only labels")
     for what, found in (("nodes", scenario.nodes), ("pods", scenario.arrivals)):
         if not found:
             notes.add(f"the input has no {what}")
@@ -99,9 +101,11 @@ class _Loader:
         elif not content.rows:
             raise InputError(content.place, "the table has a header and no rows")
         elif holds_nodes(content):
-            for place, node in NodeTable(content, self._allowance).nodes():
+            table = NodeTable(content, self._allowance, self.scenario.table_levels)
+            for place, node in table.nodes():
                 self._claim("Node", "", node.name, place)
                 self.scenario.nodes[node.name] = node
+            self.scenario.table_levels = table.levels
         else:
             self.makers.append(content)
             self.names_queues |= "queue" in content.columns

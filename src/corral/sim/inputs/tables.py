@@ -16,10 +16,12 @@ from corral.model.nodes import Effect, Node, Taint, Toleration
 from corral.model.pods import NOBODY, Identity, Pod, Submission
 from corral.model.resources import Resources
 from corral.model.selectors import Operator, Requirement, Selector
+from corral.model.topology import Locality
 from corral.model.values import FrozenMap
 from corral.sim.cluster import Behaviour
 from corral.sim.inputs.columns import GPU, JOBS_ONLY, NODES_ONLY, TIMES
 from corral.sim.inputs.dates import Calendar
+from corral.sim.inputs.levels import Level, merged, read_levels
 from corral.sim.inputs.numbers import CellError, Numerals
 from corral.sim.inputs.problems import MAX_SECONDS, Allowance, InputError
 from corral.sim.inputs.sheet import Row, Sheet
@@ -113,6 +115,11 @@ class _Table:
 
 
 class NodeTable(_Table):
+    def __init__(self, sheet: Sheet, allowance: Allowance, levels: tuple[str, ...]) -> None:
+        super().__init__(sheet, allowance)
+        self.levels = levels
+        """Those of earlier tables, and of the rows that have been read."""
+
     def nodes(self) -> Iterator[tuple[str, Node]]:
         """Yield each node with its place."""
         has_counts = "nodes" in self.sheet.columns
@@ -128,9 +135,17 @@ class NodeTable(_Table):
                 labels[GPU_MODEL_LABEL] = model
             labels |= _labels_in(row, "labels")
             taints = row.read("taints", _taints, ())
-            for name in (f"{pool}-{n}" for n in range(count)) if has_counts else [pool]:
-                own = FrozenMap({"kubernetes.io/hostname": name} | labels)
+            levels = row.read("levels", self._levels, ())
+            for number in range(count):
+                name = f"{pool}-{number}" if has_counts else pool
+                domains = {level.key: level.domain_of(pool, number) for level in levels}
+                own = FrozenMap({"kubernetes.io/hostname": name} | labels | domains)
                 yield row.place, Node(name=name, allocatable=allocatable, labels=own, taints=taints)
+
+    def _levels(self, text: str) -> tuple[Level, ...]:
+        levels = read_levels(_words(text))
+        self.levels = merged(self.levels, [level.key for level in levels])
+        return levels
 
 
 class JobTable(_Table):
@@ -142,6 +157,9 @@ class JobTable(_Table):
         self._calendar = Calendar(sheet.column(self._when))
         self._is_dated: bool | None = None
         self._refuse_day_numbers()
+        if "levels" in sheet.indexes:
+            title = sheet.titles[sheet.indexes["levels"]]
+            sheet.notes.add(f"{sheet.file}: ignored the column {quote(title)}")
 
     def arrivals(self) -> Iterator[tuple[str, Arrival]]:
         """Yield each pod with its place."""
@@ -243,8 +261,11 @@ def _shared(constraints: Constraints) -> Constraints:
 def _submission(
     row: Row, name: str, count: int, request: Resources, constraints: Constraints
 ) -> Submission:
-    gang = None
-    if (hard := row.read("gang", _gang_style, None)) is not None:
+    gang, locality = None, _locality(row)
+    hard = row.read("gang", _gang_style, False if locality else None)
+    if hard is None and locality and count > 1:
+        raise row.error("gang", "a job that asks for a level must be a gang")
+    if hard is not None:
         if count > MAX_MEMBERS:
             raise row.error("pods", f"a gang has at most {MAX_MEMBERS:,} members")
         group = TaskGroup(name="pods", min_member=count, request=request, constraints=constraints)
@@ -255,7 +276,16 @@ def _submission(
         identity=Identity(row.text("user") or NOBODY, row.read("groups", _words, ())),
         gang=gang,
         task_group="pods" if gang else "",
+        locality=locality,
     )
+
+
+def _locality(row: Row) -> Locality | None:
+    asked = {key: row.read(key, str, "") for key in ("required level", "preferred level")}
+    if not (source := " or ".join(quote(key) for key, level in asked.items() if level)):
+        return None
+    required, preferred = asked.values()
+    return Locality(required=required, preferred=preferred, source=f"the column {source}")
 
 
 def _gang_style(text: str) -> bool | None:

@@ -297,7 +297,8 @@ class _Page:
 
     def figures(self) -> Iterator[Content]:
         for run, summary in self._runs.items():
-            grids = [_titled(make(summary.result)) for make in tables.FIGURES]
+            made = (make(summary.result) for make in tables.FIGURES)
+            grids = [_titled(table) for table in made if table.rows or table.title != tables.SPANS]
             yield tag("details", "", tag("summary", "", run), grids) if run else grids
 
     def notes(self) -> Content:

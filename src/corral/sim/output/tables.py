@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from statistics import fmean
 from typing import TypeVar
 
 from corral.engine.views import counted
 from corral.sim.output.figures import NOTHING, amount, percent, span
-from corral.sim.results import PodResult, QueueResult, Result, Status, Waits
+from corral.sim.results import ApplicationResult, PodResult, QueueResult, Result, Status, Waits
 from corral.sim.what_if import Change, ChangedPod, Changes, QueueSide
 
 T = TypeVar("T")
@@ -18,6 +19,7 @@ _VERDICTS = {
     Change.SPARED: "are preempted less",
 }
 _UNHAPPY = (Status.WAITING, Status.REJECTED, Status.FAILED, Status.PREEMPTED)
+SPANS = "Domains spanned"
 _NAMED = 3
 _FORECAST_HEADER = ("Jobs", "Median error", "95th", "Late", "Latest by")
 _JOB_HEADER = ("Size", "Jobs", "Mean wait", "Worst", "Bounded slowdown")
@@ -151,7 +153,30 @@ def _job_rows(result: Result, resource: str = "") -> dict[str, tuple[str, ...]]:
     }
 
 
-FIGURES = (queue_table, job_table, forecast_table, usage_table, cluster_table)
+def _spread(result: Result) -> list[ApplicationResult]:
+    """Return the applications that could span several domains, the widest first."""
+    apps = (app for app in result.applications if app.span and app.pods > 1)
+    return sorted(apps, key=lambda app: [-count for count in app.span.values()])
+
+
+def span_table(result: Result) -> Table:
+    apps = _spread(result)
+    rows = [
+        (f"{app.namespace}/{app.id}", *(f"{count:,}" for count in (app.pods, *app.span.values())))
+        for app in apps
+    ]
+    return Table(SPANS, ("Application", "Pods", *(apps[0].span if apps else ())), rows)
+
+
+def _mean_spans(result: Result) -> dict[str, str]:
+    apps = _spread(result)
+    return {
+        f"Mean {level} span": f"{fmean(app.span[level] for app in apps):,.2f}"
+        for level in (apps[0].span if apps else ())
+    }
+
+
+FIGURES = (queue_table, job_table, forecast_table, usage_table, cluster_table, span_table)
 
 
 def leftovers(result: Result) -> list[Leftover]:
@@ -185,6 +210,7 @@ def change_tables(before: Result, after: Result, changes: Changes, arrow: str) -
             "Nodes": f"{result.nodes:,}",
             "Makespan": span(result.makespan),
             **{f"Mean {name} used": percent(u.mean) for name, u in result.utilisation.items()},
+            **_mean_spans(result),
         }
 
     shown = {queue.name for result in (before, after) for queue in shown_queues(result)}
