@@ -1,0 +1,1 @@
+"""Placement by topology: its quality beside a peer, and its speed."""
