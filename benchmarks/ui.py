@@ -36,6 +36,8 @@ PAGES = [
     "nodes?group=zone&resource=memory",
     "nodes?group=rack",
     "nodes/node-0",
+    "topology",
+    "topology?namespace=team&application=app-0",
     "users",
     "groups",
     "events",

@@ -22,7 +22,7 @@ from msgspec.structs import replace
 
 from benchmarks.harness import collect_as_in_production
 from corral.config.queues import parse_queues
-from corral.config.values import Configuration
+from corral.config.values import Configuration, Options
 from corral.engine.engine import Engine
 from corral.engine.events import Configured
 from corral.model.nodes import Node
@@ -91,6 +91,7 @@ ROUTES = [
     Route("/api/v1/holds"),
     Route("/api/v1/nodes?groupBy=zone"),
     Route("/api/v1/nodes/node-0"),
+    Route("/api/v1/topology?namespace=team&application=app-0"),
     Route("/api/v1/users"),
     Route("/api/v1/groups"),
     Route("/api/v1/events"),
@@ -109,7 +110,10 @@ def build_cluster(options: argparse.Namespace, *, running: float) -> SimulatedCl
     """With a share of the pods `running` from the start. If any are, the rest fit no node."""
     cluster = SimulatedCluster(START)
     parsed = parse_queues(queues_yaml(options.queues))
-    configuration = Configuration(partition=parsed.partition, document=parsed.document)
+    levels = Options(levels=("zone", "rack"))
+    configuration = Configuration(
+        partition=parsed.partition, document=parsed.document, options=levels
+    )
     cluster.put(Configuration, Configured(configuration))
     size = FrozenMap({"cpu": 32_000, "memory": 256 * GI, "pods": 110})
     for n in range(options.nodes):

@@ -61,7 +61,7 @@ async def test_every_route_conforms_to_the_openapi_document(sim):
             Draft202012Validator.check_schema(schema)
             if name != "Failure":
                 schema["additionalProperties"] = False
-        assert len(document["paths"]) == 13
+        assert len(document["paths"]) == 14
         for template, item in document["paths"].items():
             route = template.removeprefix(API)
             parameters = item["get"]["parameters"]

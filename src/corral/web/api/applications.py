@@ -22,6 +22,7 @@ from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
 from corral.web.api.pods import pods
 from corral.web.api.queues import subtree
 from corral.web.api.replies import AppDetail, AppInfo, AppPage
+from corral.web.api.topology import whereabouts
 from corral.web.context import Context
 from corral.web.pacing import Pacer
 
@@ -72,6 +73,7 @@ async def application(context: Context, query: AppQuery) -> AppDetail:
     return AppDetail(
         time=context.clock(),
         application=_info(app, _forecast(context, app, advise=True)),
+        span=(await whereabouts(app)).span(context.view) if context.view.options.levels else {},
         groups=list(app.identity.groups),
         placed_by=app.placed_by,
         peak=context.recorder.chargeback.peak(app),

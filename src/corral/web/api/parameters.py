@@ -103,6 +103,13 @@ class NodeQuery(Record):
     name: str
 
 
+class TopologyQuery(Record):
+    resource: Annotated[str, Meta(description="By default a GPU, or else `cpu`.")] = ""
+    namespace: str = ""
+    application: Annotated[str, Meta(description="An ID. It needs `namespace`.")] = ""
+    key: AppKey | None = None
+
+
 class MembersQuery(Record):
     search: Search = ""
     limit: Annotated[int, Meta(ge=1, le=500)] = 100

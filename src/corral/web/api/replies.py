@@ -163,10 +163,14 @@ class AppPage(Page):
 
 
 class AppDetail(Record, kw_only=True):
-    """`pods` is the first page of its pods, with those that ended lately."""
+    """`pods` is the first page of its pods, with those that ended lately.
+
+    `span` counts, by level, the domains that its bound pods are in. A node in none counts as one.
+    """
 
     time: float
     application: AppInfo
+    span: dict[str, int] = {}  # noqa: RUF012 - msgspec copies it
     groups: list[str]
     placed_by: str
     peak: Figures
@@ -245,6 +249,53 @@ class NodeDetail(Record, kw_only=True):
     allocatable: Figures
     used: Figures
     pods: PodPage
+
+
+class Domain(Record, kw_only=True):
+    """`path` has a label's value for each level down to its own, and is empty for the cluster.
+
+    Figures include the domains below. Room that is held, or on a cordoned node, is not `free`, and
+    `idleNodes` have all of the resource free. `pods` counts the application's bound pods, and
+    `held` its placeholders and the others that have room set aside.
+    """
+
+    path: list[str]
+    nodes: int = 0
+    idle_nodes: int = 0
+    allocatable: int = 0
+    free: int = 0
+    pods: int = 0
+    held: int = 0
+
+
+class DomainNodes(Record):
+    """Columns with a value for each of `names`. `domains` has the index of its lowest domain.
+
+    A node that lacks the label of a level is in no domain of that level, or of those below.
+    """
+
+    names: list[str]
+    domains: list[int]
+    cordoned: list[bool]
+    allocatable: list[int]
+    free: list[int]
+    pods: list[int]
+    held: list[int]
+
+
+class Topology(Record, kw_only=True):
+    """Each domain comes before its children, and siblings by name. Amounts are of `resource`.
+
+    `levels` are label keys, top first. `span` is that of the application, if one was asked about.
+    """
+
+    time: float
+    levels: list[str]
+    resource: str
+    resources: list[str]
+    span: dict[str, int]
+    domains: list[Domain]
+    nodes: DomainNodes
 
 
 class MemberLimit(Record):

@@ -4,7 +4,17 @@ import re
 
 from aiohttp import web
 
-from corral.web.api import applications, events, holds, members, nodes, overview, pods, queues
+from corral.web.api import (
+    applications,
+    events,
+    holds,
+    members,
+    nodes,
+    overview,
+    pods,
+    queues,
+    topology,
+)
 from corral.web.api.openapi import Endpoint, document
 from corral.web.api.parameters import read
 from corral.web.api.unknown import unknown
@@ -21,6 +31,7 @@ ENDPOINTS = [
     Endpoint("/api/v1/holds", holds.holds),
     Endpoint("/api/v1/nodes", nodes.nodes),
     Endpoint("/api/v1/nodes/{name}", nodes.node),
+    Endpoint("/api/v1/topology", topology.topology),
     Endpoint("/api/v1/users", members.users),
     Endpoint("/api/v1/groups", members.groups),
     Endpoint("/api/v1/events", events.events),

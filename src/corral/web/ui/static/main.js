@@ -19,6 +19,7 @@ import { nodes } from "./pages/nodes.js";
 import { overview } from "./pages/overview.js";
 import { pods } from "./pages/pods.js";
 import { queue, queues } from "./pages/queues.js";
+import { topology } from "./pages/topology.js";
 import { SECTIONS, notFound, shell, showKeys, toggleTheme } from "./parts/shell.js";
 
 // By the path's first segment, with a * for each name after it.
@@ -33,6 +34,7 @@ const PAGES = new Map([
   ["holds", holds],
   ["nodes", nodes],
   ["nodes/*", node],
+  ["topology", topology],
   ["users", users],
   ["groups", groups],
   ["events", events],

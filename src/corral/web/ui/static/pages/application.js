@@ -1,6 +1,7 @@
 import { h } from "../core/dom.js";
 import { amounts, count, duration, number, sentence } from "../core/format.js";
 import { route } from "../core/route.js";
+import { spanText } from "../parts/domain-tree.js";
 import { forecastDetail } from "../parts/forecast.js";
 import { card, empty, facts, heading, notice, pill, since, story } from "../parts/layout.js";
 import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js";
@@ -18,7 +19,8 @@ export const application = {
       throw error;
     }
   },
-  view({ application: app, time, groups, placedBy, peak, timeline, pods }) {
+  view({ application: app, time, groups, placedBy, peak, span, timeline, pods }) {
+    const onTree = { namespace: app.namespace, application: app.id, key: app.key };
     const everyPod = { namespace: app.namespace, application: app.id, state: "all" };
     const noPods = empty("No pods", "The scheduler remembers only the pods that ended last.");
     return [
@@ -56,6 +58,7 @@ export const application = {
         ],
         ["Using", [amounts(app.used), h("div.minor", `peak ${amounts(peak)}`)]],
         ["Pending", amounts(app.pending)],
+        ["Span", link(spanText(span), ["topology"], onTree)],
       ]),
       h(
         "div.columns.level",

@@ -14,14 +14,14 @@ const MARGIN = 110; // Of the page and the card, on both sides.
 // The name of the square that the pointer or the arrow keys are on.
 let pointed = null;
 
-export const heatLegend = () =>
-  legend([
-    ["heat-0", "Idle"],
-    ...["<25%", "<50%", "<75%", "<100%", "Full"].map((text, index) => [`heat-${index + 1}`, text]),
-    ["heat-cordoned", "Cordoned"],
-  ]);
+export const heatKinds = () => [
+  ["heat-0", "Idle"],
+  ...["<25%", "<50%", "<75%", "<100%", "Full"].map((text, index) => [`heat-${index + 1}`, text]),
+  ["heat-cordoned", "Cordoned"],
+];
+export const heatLegend = () => legend(heatKinds());
 
-function heat({ used, whole, status }) {
+export function heat({ used, whole, status }) {
   if (status === "cordoned") return "heat-cordoned";
   return `heat-${used <= 0 ? 0 : Math.min(5, 1 + Math.floor((4 * used) / whole))}`;
 }

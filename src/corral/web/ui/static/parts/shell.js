@@ -16,6 +16,7 @@ export const SECTIONS = [
   { title: "Pods", path: ["pods"], key: "p", badge: waitingBadge },
   { title: "Holds", path: ["holds"], key: "h" },
   { title: "Nodes", path: ["nodes"], key: "n" },
+  { title: "Topology", path: ["topology"], key: "t" },
   { title: "Users and groups", path: ["users"], key: "u", also: "groups" },
   { title: "Events", path: ["events"], key: "e" },
   { title: "Configuration", path: ["configuration"], key: "c", badge: troubleBadge },
