@@ -1,6 +1,7 @@
 """From a pod's state to what is in its way, by asking what the dispatcher would ask."""
 
 from corral.engine.explain import wording
+from corral.engine.explain.domains import unusable
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding, obstructed
 from corral.engine.explain.gangs import held_back, undeclared
@@ -135,7 +136,9 @@ def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
     with evidence.what_if(without=[pod, placeholder] if placeholder else [pod]):
         barred = evidence.planner.barred(pod, behind_holds=placeholder is None)
         match barred and barred.reason:
-            case Unsupported() | VolumeProblem() as reason:
+            case Unsupported() as reason:
+                return unusable(evidence, pod, obstructed(reason))
+            case VolumeProblem() as reason:
                 return obstructed(reason)
             case NoSlot() if barred and barred.quota:
                 return no_slot(barred.quota)

@@ -4,6 +4,7 @@ from itertools import islice
 
 from corral.engine import reasons
 from corral.engine.explain import conditions, wording
+from corral.engine.explain.domains import no_domain, unusable
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding, obstructed
 from corral.engine.explain.holders import by_priority, held_quota, held_room
@@ -71,6 +72,8 @@ def held_back(evidence: Evidence, gang: Gang) -> Finding:
     match barred and barred.reason:
         case reasons.Unsupported() | reasons.VolumeProblem() as reason:
             finding = obstructed(reason)
+            for batch in request.batches[:MAX_TRIED] if finding.cause is Cause.UNSUPPORTED else ():
+                unusable(evidence, batch[0], finding)
             finding.summary = f"A member of its gang cannot be placed. {finding.summary}"
             return finding
         case reasons.NoSlot() if barred and barred.quota:
@@ -127,6 +130,8 @@ def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
     gang, hold = request.gang, request.hold
     minimum = gang_progress(gang).minimum
     finding = no_quota(request, "its gang")
+    apart = None if finding else no_domain(evidence, request)
+    finding = finding or apart
     if finding is None:
         finding = _first_misfit(evidence, request)
         if finding is None:
@@ -140,11 +145,13 @@ def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
         finding.remedies = _for_all_members(finding, need)
         finding.cause = Cause.GANG
     finding.seeks_room = True
-    if hold is not None and hold.awaited:
+    if hold is not None and hold.awaited and not apart:
         names = [host.name for host in hold.awaited[:3]]
         nodes = f"node{'s' * (len(hold.awaited) > 1)} {wording.listing(names, len(hold.awaited))}"
         finding.summary += f" It holds its place, and waits for pods to end on {nodes}."
-    if gang.obstacle is not None and (clause := conditions.gang_obstacle(gang.obstacle)):
+    if apart:
+        finding.summary = f"Its gang {with_obstacle(gang, apart)}."
+    elif gang.obstacle is not None and (clause := conditions.gang_obstacle(gang.obstacle)):
         finding.summary = f"Its gang {clause}."
     if isinstance(gang.obstacle, reasons.BehindGang):
         rivals = (it for it in evidence.holds.of_gangs if _is_rival(request, it))
@@ -157,6 +164,13 @@ def _short_of_room(evidence: Evidence, request: GangRequest) -> Finding:
         finding.remedies.append("Make the gang smaller: fewer members, or smaller ones.")
         finding.hopeless = conditions.is_impossible(gang.obstacle)
     return finding
+
+
+def with_obstacle(gang: Gang, apart: Finding) -> str:
+    """Add what the planner found to the lack of a domain, unless that says it already."""
+    clause = conditions.gang_obstacle(gang.obstacle) if gang.obstacle else ""
+    is_said = apart.hopeless and isinstance(gang.obstacle, reasons.NeverFits)
+    return f"{clause}. It {apart.summary}" if clause and not is_said else apart.summary
 
 
 def _is_rival(request: GangRequest, hold: Hold) -> bool:

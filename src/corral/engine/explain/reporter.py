@@ -16,8 +16,15 @@ from corral.engine import reasons
 from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.statuses import SKIPPED, UNSCHEDULABLE, Statuses, cause_of
 from corral.engine.explain import conditions
+from corral.engine.explain.domains import no_domain
 from corral.engine.explain.evidence import Evidence
-from corral.engine.explain.gangs import MAX_TRIED, gang_progress, misfit, ready_members
+from corral.engine.explain.gangs import (
+    MAX_TRIED,
+    gang_progress,
+    misfit,
+    ready_members,
+    with_obstacle,
+)
 from corral.engine.explain.holders import HeldRoom
 from corral.engine.line.lanes import Cohort, Lane
 from corral.engine.line.parking import Parking
@@ -251,9 +258,12 @@ class Reporter:
 
     def _diagnose_gang(self, request: GangRequest) -> str:
         gang, evidence = request.gang, self._evidence
+        shortage = _quota_shortage(request)
+        if not shortage and (apart := no_domain(evidence, request)):
+            return f"{gang.title} {with_obstacle(gang, apart)}"
         if gang.obstacle and (clause := conditions.gang_obstacle(gang.obstacle)):
             return f"{gang.title} {clause}"
-        if shortage := _quota_shortage(request):
+        if shortage:
             return shortage
         short, size = request.size - len(ready_members(request)), gang_progress(gang).minimum
         message = f"{gang.title} waits for room for {short} of its {size} members"

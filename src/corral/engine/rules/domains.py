@@ -22,7 +22,7 @@ class Domains(PodFilter):
 
     __slots__ = ("bounds", "labels", "required", "tie")
     is_quick_on_one_node = True
-    remedy = "Prefer the level instead of requiring it, or require a higher one."
+    remedy = "Prefer the level instead of requiring it, or require a higher one"
 
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         super().__init__(cluster, pod)

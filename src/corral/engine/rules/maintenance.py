@@ -14,7 +14,7 @@ class Maintenance(PodFilter):
     """A DaemonSet's pod is exempt, as it comes and goes with its node."""
 
     __slots__ = ()
-    remedy = "Give it an activeDeadlineSeconds that ends before the maintenance begins."
+    remedy = "Give it an activeDeadlineSeconds that ends before the maintenance begins"
 
     @staticmethod
     def may_apply(rules: Constraints) -> bool:
