@@ -31,6 +31,13 @@ async def test_a_domain_is_its_whole_path_and_counts_only_usable_room():
     assert (figures(cores, "free", "pods")["a"], cores["span"]) == ([7000, 0], {})
 
 
+async def test_an_application_without_gpus_is_shown_among_cores():
+    sim = racked_cluster()
+    sim.pod("etl", app="etl")
+    async with open_site(sim.settle()) as site:
+        assert (await site.get(f"{ROUTE}?namespace=team&application=etl"))["resource"] == "cpu"
+
+
 async def test_the_tree_follows_a_label_that_changes():
     sim = racked_cluster()
     sim.node("no-rack", gpu=8, labels={BLOCK: "b", RACK: "r1"})

@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from corral.model.topology import Locality
+from tests.engine.harness import gang, task_group
 from tests.support.racks import racked_cluster
 from tests.support.web import WebHarness
 
@@ -24,6 +26,20 @@ def test_an_applications_span_leads_to_its_pods_on_the_tree(visit):
     expect(tree.locator(".lowest .caption")).to_have_text(["r18 free", "r20 free"])
     tree.locator("a:has(path.job)").click()
     tab.expect_title("no-rack")
+
+
+def test_a_waiting_gang_leads_to_the_rack_that_it_holds(visit):
+    sim = WebHarness(levels=("rack",))
+    for number in range(3):
+        sim.node(f"n{number}", labels={"rack": f"r{number // 2}"})
+    sim.pod("etl", cpu=4, node="n0")
+    spec, asked = gang(task_group("all", 2, cpu=4)), Locality(required="rack")
+    sim.pods("train", 2, cpu=4, gang=spec, task_group="all", locality=asked)
+    tab = visit(sim.wait(5)).go("applications/team/train")
+    tab.link("None yet").click()
+    tab.link("rack r0").click()
+    expect(tab.card("Domains")).to_contain_text("Whole cluster / rack r0")
+    expect(tab.page.locator("path.job-held")).to_have_count(2)
 
 
 def test_the_tree_is_drawn_when_the_job_is_gone(visit):

@@ -104,7 +104,9 @@ class NodeQuery(Record):
 
 
 class TopologyQuery(Record):
-    resource: Annotated[str, Meta(description="By default a GPU, or else `cpu`.")] = ""
+    resource: Annotated[
+        str, Meta(description="By default a GPU, unless the application has none, or else `cpu`.")
+    ] = ""
     namespace: str = ""
     application: Annotated[str, Meta(description="An ID. It needs `namespace`.")] = ""
     key: AppKey | None = None

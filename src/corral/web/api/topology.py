@@ -43,10 +43,11 @@ async def topology(context: Context, query: TopologyQuery) -> Topology:
         raise RequestError(400, "application and namespace go together")
     if query.application:
         app = await find_application(view, query.namespace, query.application, query.key)
-    resources = sorted(view.nodes.capacity, key=_scarcest_first)
+    resources = sorted(view.nodes.capacity, key=_gpus_first)
     if query.resource and query.resource not in resources:
         raise await unknown("resource", query.resource, resources, "no node has it")
-    resource = query.resource or next(iter(resources), "cpu")
+    wanted = [it for it in resources if app and (app.used.get(it) or app.pending.get(it))]
+    resource = query.resource or next(iter(wanted or resources), "cpu")
     levels, pods = view.options.levels, await whereabouts(app)
     located = []
     for host, node in list(view.nodes):
@@ -67,7 +68,7 @@ async def topology(context: Context, query: TopologyQuery) -> Topology:
     )
 
 
-def _scarcest_first(resource: str) -> tuple[bool, bool, str]:
+def _gpus_first(resource: str) -> tuple[bool, bool, str]:
     return not resource.endswith("/gpu"), resource != "cpu", resource
 
 

@@ -20,6 +20,7 @@ export const application = {
     }
   },
   view({ application: app, time, groups, placedBy, peak, span, timeline, pods }) {
+    const spread = spanText(span) || (app.gang && app.waitingPods > 0 && "None yet");
     const onTree = { namespace: app.namespace, application: app.id, key: app.key };
     const everyPod = { namespace: app.namespace, application: app.id, state: "all" };
     const noPods = empty("No pods", "The scheduler remembers only the pods that ended last.");
@@ -58,7 +59,7 @@ export const application = {
         ],
         ["Using", [amounts(app.used), h("div.minor", `peak ${amounts(peak)}`)]],
         ["Pending", amounts(app.pending)],
-        ["Span", link(spanText(span), ["topology"], onTree)],
+        ["Span", link(spread, ["topology"], onTree)],
       ]),
       h(
         "div.columns.level",

@@ -35,10 +35,12 @@ export const topology = {
     const titles = levelTitles(levels);
     const { namespace, application, key } = route.query;
     const hasJob = application && !missing;
+    const size = (domain) => domain.pods + domain.held;
+    const home = domains.findLast((each) => each.parent && size(each) && size(each) === size(root));
     const offered = resourcesOf(Object.fromEntries(resources.map((name) => [name, 1])));
     const census = titles.map((title, depth) => {
-      const all = domains.filter((each) => each.path.length === depth + 1 && each.allocatable);
-      const idle = all.filter((each) => each.free === each.allocatable).length;
+      const all = domains.filter((each) => each.path.length === depth + 1);
+      const idle = all.filter((each) => each.free > 0 && each.free === each.allocatable).length;
       return [title, [number(all.length), h("div.minor", `${number(idle)} wholly free`)]];
     });
     return [
@@ -63,6 +65,7 @@ export const topology = {
               [
                 appLink(namespace, application, key),
                 h("div.minor", root.pods ? spanText(span) : "no pod is bound"),
+                home && h("div.minor", "all in ", domainLink(home, titles)),
               ],
             ]
           : ["Application", h("span.minor", "To draw one here, follow the Span on its page")],
@@ -75,7 +78,7 @@ export const topology = {
               "div.stack",
               h(
                 "div.spread",
-                h("nav.trail", { "aria-label": "Domains above" }, trail(focus, titles)),
+                h("div.trail", trail(focus, titles)),
                 h("span.muted", `${freeRoom(focus, resource)} on ${count(focus.nodes, "node")}`),
               ),
               domainTree(focus, { titles, resource }),
@@ -110,9 +113,12 @@ function linked({ domains, nodes }) {
   return all;
 }
 
+const titleOf = ({ path }, titles) =>
+  path.length ? `${titles[path.length - 1]} ${path.at(-1)}` : "Whole cluster";
+const domainLink = (domain, titles) =>
+  h("a", { href: hrefWith({ within: domain.id }) }, titleOf(domain, titles));
+
 function trail(domain, titles, isLast = true) {
-  const { path, parent, id } = domain;
-  const text = parent ? `${titles[path.length - 1]} ${path.at(-1)}` : "Whole cluster";
-  const step = isLast ? h("strong", text) : h("a", { href: hrefWith({ within: id }) }, text);
-  return [parent && [trail(parent, titles, false), " / "], step];
+  const step = isLast ? h("strong", titleOf(domain, titles)) : domainLink(domain, titles);
+  return [domain.parent && [trail(domain.parent, titles, false), " / "], step];
 }

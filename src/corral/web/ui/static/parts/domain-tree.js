@@ -15,6 +15,7 @@ const natural = new Intl.Collator("en", { numeric: true }).compare;
 export const treeLegend = (hasJob) =>
   legend([
     ...heatKinds(),
+    ["lacking", "Has none"],
     ...(hasJob ? Object.entries({ job: "Its pods", "job-held": "Held for it" }) : []),
   ]);
 
@@ -72,14 +73,16 @@ function box(domain, look) {
   const { id, path, pods, held, free, nodes, idleNodes } = domain;
   const level = look.titles[path.length - 1];
   const isLowest = path.length >= look.depth;
-  const room = `${freeRoom(domain, look.resource)}, ${number(idleNodes)} of ${count(nodes, "node")} idle`;
+  const prefix = !isLowest && h("span.muted", level, " ");
+  const idle = `${number(idleNodes)} of ${count(nodes, "node")} idle`;
+  const room = `${freeRoom(domain, look.resource)}, ${idle}`;
   return h(
     "li.domain",
     { key: id, class: `${isLowest ? "lowest" : "upper"} ${pods + held ? "has-job" : ""}` },
     h(
       "div.caption",
       { title: `${level} ${path.join(" / ")}: ${room}` },
-      h("a", { href: hrefWith({ within: id }) }, !isLowest && h("span.muted", level, " "), path.at(-1)),
+      h("a", { href: hrefWith({ within: id }) }, prefix, path.at(-1)),
       h("span.minor", isLowest ? `${amount(look.resource, free)} free` : room),
     ),
     contents(domain, look),
@@ -90,12 +93,16 @@ function box(domain, look) {
 const shareOfJob = ({ pods, held }) =>
   [pods && count(pods, "pod"), held && `${number(held)} held`].filter(Boolean).join(", ");
 
+function kind(node) {
+  if (node.pods || node.held) return node.pods ? "job" : "job-held";
+  return node.whole ? heat(node) : "lacking";
+}
+
 function squares(unsorted, { pitch, links, resource }) {
   const nodes = unsorted.toSorted((a, b) => natural(a.name, b.name));
   const wanted = Math.max(links ? 8 : 10, Math.ceil(Math.sqrt(nodes.length)));
   const columns = Math.min(nodes.length, wanted);
   const side = pitch - GAP;
-  const kind = (node) => (node.pods ? "job" : node.held ? "job-held" : heat(node));
   const outline = (index) =>
     `M${(index % columns) * pitch} ${Math.floor(index / columns) * pitch}h${side}v${side}h-${side}z`;
   const link = (node, index) => {
