@@ -75,6 +75,18 @@ def test_a_job_that_asks_for_a_level_is_a_gang():
     assert "did you mean" in refusal("j.csv", "job,gpu,requried level\nx,8,rack")
 
 
+def test_a_required_level_is_kept_and_an_unknown_one_is_named():
+    jobs = "job,pods,gpu,duration,required level\na,2,8,1h,rack\nb,4,8,1h,block\nc,3,8,1h,rack\n"
+    result = simulate(NODES, jobs + "d,2,8,1h,row\n")
+    assert spans(result)["a"] == {"block": 1, "rack": 1}
+    assert spans(result)["b"] == {"block": 1, "rack": 2}
+    assert spans(result)["c"] == {}
+    assert "can hold only 2 of 3" in result.pods[6].reason
+    reason = result.pods[-1].reason
+    assert """the column "required level" names level 'row'""" in reason
+    assert "The levels are block, rack" in reason
+
+
 def test_columns_that_only_resemble_these_are_still_ignored():
     scenario = scenario_of(
         "pool,gpu,rack,level\nn,8,r1,2\n", "job,gpu,levels,required,preferred\nx,1,3,yes,no\n"

@@ -262,14 +262,15 @@ def _submission(
     row: Row, name: str, count: int, request: Resources, constraints: Constraints
 ) -> Submission:
     gang, locality = None, _locality(row)
-    hard = row.read("gang", _gang_style, False if locality else None)
+    is_implied = locality is not None and row.is_empty("gang")
+    hard = row.read("gang", _gang_style, True if is_implied else None)
     if hard is None and locality and count > 1:
         raise row.error("gang", "a job that asks for a level must be a gang")
     if hard is not None:
         if count > MAX_MEMBERS:
             raise row.error("pods", f"a gang has at most {MAX_MEMBERS:,} members")
         group = TaskGroup(name="pods", min_member=count, request=request, constraints=constraints)
-        gang = GangSpec(groups=(group,), hard=hard)
+        gang = GangSpec(groups=(group,), hard=hard, timeout=MAX_SECONDS if is_implied else None)
     return Submission(
         application=name,
         queue=row.read("queue", str, ""),
