@@ -1,7 +1,7 @@
 """Why a gang that needs one rack or block has none: how near the best is, and who is in it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
@@ -21,6 +21,8 @@ from corral.engine.state.pods import TrackedPod
 from corral.engine.state.ties import Scope
 
 _MOST_TRIED = 100
+"""How many members are placed on trial for one figure."""
+_MOST_KINDS = 16
 _DOMAINS_TRIED = 3
 _MOST_PODS_SEEN = 1000
 _NAMED = 3
@@ -31,11 +33,11 @@ def no_domain(evidence: Evidence, request: GangRequest) -> Finding | None:
 
     The summary finishes a sentence that starts with the gang, as a pod's condition has it too.
     """
-    scopes: dict[Scope, list[list[TrackedPod]]] = {}
-    for batch in request.batches[:_MOST_TRIED]:
+    scopes: dict[Scope, list[Sequence[TrackedPod]]] = {}
+    for batch in request.batches:
         if tie := evidence.cluster.ties.get(batch[0].spec.uid):
-            scopes.setdefault(tie.scope, []).append([*batch])
-    for batches in scopes.values():
+            scopes.setdefault(tie.scope, []).append(batch)
+    for batches in islice((it for it in scopes.values() if len(it) <= _MOST_KINDS), _MOST_KINDS):
         if (rule := Domains(evidence.cluster, batches[0][0].spec)).bounds and not rule.obstacle():
             with evidence.what_if(without=request.hold.members if request.hold else ()):
                 # Where members have room already, the domain is settled and its nodes tell why.
@@ -65,7 +67,7 @@ class _Shortage:
         evidence: Evidence,
         request: GangRequest,
         rule: Domains,
-        batches: list[list[TrackedPod]],
+        batches: list[Sequence[TrackedPod]],
     ) -> None:
         self._evidence, self._request, self._rule = evidence, request, rule
         self._nodes, self._batches = evidence.cluster.nodes, batches
@@ -175,12 +177,14 @@ class _Shortage:
             self._slices = slices
 
     def _has_room(self, depth: int) -> bool:
-        return self._best(depth, self._room(depth, self._now) >= 0)[1] >= self._size
+        is_roomy = self._room(depth, self._now) >= self._size
+        return bool(is_roomy.any()) and self._best(depth, is_roomy)[1] >= self._size
 
     def _best(self, depth: int, among: Mask) -> tuple[int, int]:
         """Return the domain with room for the most members, and how many."""
         room = np.where(among, self._room(depth, self._now), -1)
-        order = (-room).argsort(kind="stable")[:_DOMAINS_TRIED].tolist()
+        most = min(_DOMAINS_TRIED, max(_MOST_TRIED // self._size, 1), np.count_nonzero(among))
+        order = (-room).argsort(kind="stable")[:most].tolist()
         is_plain = len(self._fits) == 1 and not self._fits[0].others
         if is_plain or self._size > _MOST_TRIED or room[order[0]] <= 0:
             return order[0], int(room[order[0]])
@@ -203,7 +207,10 @@ class _Shortage:
         room = []
         for batch, each in zip(self._batches, copies, strict=True):
             slices = {at: size for at, size in self._slices.items() if len(batch) % size == 0}
-            by_domain = self._rule.spans(each, slices).room[max(depth, 0)]
+            if slices:
+                by_domain = self._rule.spans(each, slices).room[max(depth, 0)]
+            else:
+                by_domain = self._rule.tree[max(depth, 0)].sums(each)
             if depth >= 0:
                 by_domain = by_domain * self._rule.tree[depth].is_named
             else:
