@@ -55,7 +55,7 @@ class VictimTable:
         self._rows: NDArray[np.intp] = np.zeros(0, dtype=np.intp)
         self._tiers: Column = np.zeros(0, dtype=np.int64)
         self._requests: dict[str, Counts] = {}
-        self._class_limit = 1024
+        self._class_limit = 16
 
     @property
     def leaves(self) -> list[Queue]:
@@ -231,7 +231,7 @@ class VictimTable:
         self._class_codes = {
             key: int(renumbered[code]) for key, code in self._class_codes.items() if in_use[code]
         }
-        self._class_limit = 2 * len(self._class_codes) + 1024
+        self._class_limit = 2 * len(self._class_codes) + 16
 
 
 def _levels(tiers: Column) -> list[int]:

@@ -39,6 +39,7 @@ _LARGE = 200
 _REST_PER_MEMBER = 1e-3
 _REST_PER_SEARCHED = 0.5
 """Seconds for each member, before a large gang that needs a search looks for better nodes."""
+_REST_PER_CONFINED = 0.05
 _FEW_WAITING = 16
 _ANOTHER_GANG = "another gang"
 """Naming it to many gangs would have all their pods' conditions rewritten at each turn."""
@@ -178,8 +179,12 @@ class Turns:
         return BehindGang(_ANOTHER_GANG if is_crowded else holder.gang.title)
 
     def _rest(self, request: GangRequest) -> float:
-        if (size := request.size) > SMALL_REQUEST and not self.planner.plain_fit(request):
+        if (size := request.size) <= SMALL_REQUEST:
+            return 0
+        if (fit := self.planner.plain_fit(request)) is None:
             return size * _REST_PER_SEARCHED
+        if fit.domains and fit.domains.required >= 0:  # Most departures are in other domains.
+            return size * _REST_PER_CONFINED
         return size * _REST_PER_MEMBER if size > _LARGE else 0
 
     def _without_plan(self, request: GangRequest, blocked: Blocked, failure: Blocked) -> Blocked:
