@@ -21,6 +21,7 @@ class TaskGroup(Value, frozen=True, kw_only=True):
     """Of one member, with `pods: 1`."""
     labels: Labels = EMPTY
     constraints: Constraints = UNCONSTRAINED
+    locality: Locality | None = None
 
 
 class GangSpec(Value, frozen=True, kw_only=True, cache_hash=True):
@@ -80,7 +81,7 @@ class PodGroup(Value, frozen=True, kw_only=True):
     """The object's own answer to whether its pods are a gang."""
     disrupts_gang: bool | None = None
     locality: Locality | None = None
-    """For the members that ask for none themselves, and whose role does not."""
+    """For all its pods, beside what they or their roles ask."""
     flaw: str = ""
     """Names the field that cannot be read, and the cause. Its pods then wait."""
     ignored: tuple[str, ...] = ()

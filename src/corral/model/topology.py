@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from corral.model.values import Value
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -35,6 +37,31 @@ class Locality(Value, frozen=True, kw_only=True, cache_hash=True):
     def levels(self) -> list[str]:
         names = (self.required, self.preferred, *(each.level for each in self.slices))
         return [name for name in names if name]
+
+    @property
+    def needs_gang(self) -> bool:
+        """Whether it can be met only if its pods are placed at once. A flawed one might."""
+        return bool(self.levels or self.flaw)
+
+    def within(self, outer: "Locality | None") -> "Locality":
+        """Add what is asked for the whole gang to what is asked for some of its members."""
+        if outer is None or self.flaw or not outer.needs_gang:
+            return self
+        if outer.flaw:
+            return outer
+        if (self.required or self.preferred) and not (outer.required or outer.slices):
+            return self  # A preference for the whole gang gives way.
+        clashes = self.required not in ("", outer.required) or (
+            self.slices and outer.slices and self.slices != outer.slices
+        )
+        if clashes:
+            return replace(self, flaw=f"{self.source} cannot be combined with {outer.source}")
+        return replace(
+            outer,
+            preferred=self.preferred or outer.preferred,
+            slices=self.slices or outer.slices,
+            source=" and ".join(dict.fromkeys((outer.source, self.source))),
+        )
 
 
 def depth_of(name: str, levels: Sequence[str]) -> int | None:

@@ -11,6 +11,7 @@ from corral.engine.reasons import GroupAbsent
 from corral.engine.state.pods import TrackedPod
 from corral.model.dialects import JOBS, Dialect, Membership
 from corral.model.gangs import PodGroup
+from corral.model.topology import Locality
 
 OWNER_PATIENCE = 2.0
 """How long a pod that was seen before its owner waits for it."""
@@ -106,6 +107,19 @@ class Declarations:
         groups = (self.get(pod.spec.namespace, each) for each in pod.submission.groups)
         return pod.submission.queue or next((it.queue for it in groups if it and it.queue), "")
 
+    def locality_of(self, pod: TrackedPod) -> Locality | None:
+        """Return all that is asked for a pod: by itself or its role, and by its objects."""
+        asked, submission = pod.submission.locality, pod.submission
+        if asked is None and pod.role and pod.role.group:
+            return pod.role.group.locality
+        for each in reversed(submission.groups):
+            if group := self.get(pod.spec.namespace, each):
+                role = group.role(each.role)
+                for outer in (role.locality if role else None, group.locality):
+                    if outer is not None and outer != asked:
+                        asked = asked.within(outer) if asked else outer
+        return asked
+
     def ignored(self, pod: TrackedPod) -> list[str]:
         """Return a warning for each thing that a pod's objects ask, and that Corral does not do."""
         return [
@@ -125,7 +139,8 @@ class Declarations:
         if first.dialect in JOBS:
             if True in answers:
                 return groups[answers.index(True)]
-            return first if jobs_are_gangs and False not in answers else None
+            asks_level = (locality := pod.submission.locality) is not None and locality.needs_gang
+            return first if (jobs_are_gangs or asks_level) and False not in answers else None
         if answers[0] is False:
             return None
         for each, owner in zip(owners, objects[1:], strict=True):

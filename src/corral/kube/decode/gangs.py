@@ -9,6 +9,7 @@ import msgspec
 from corral.kube.decode import bounds, names
 from corral.kube.decode.constraints import PlacementReader, WirePlacement
 from corral.kube.decode.requests import Quantities, read_resources
+from corral.kube.decode.topology import read_locality
 from corral.kube.decode.wire import DecodeError, Parser, freeze_labels, quote
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.pods import Remark
@@ -119,6 +120,7 @@ def _read_group(wire: WireTaskGroup, namespace: str, own_labels: Mapping[str, st
         request=_member_request(wire.min_resource or {}),
         labels=freeze_labels(labels),
         constraints=constraints,
+        locality=read_locality(wire.annotations or {}, wire.name),
     )
 
 

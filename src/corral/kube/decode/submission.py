@@ -7,11 +7,13 @@ from typing import Any
 from msgspec import field
 
 from corral.config.durations import parse_duration
-from corral.kube.decode import bounds, dialects, names
+from corral.kube.decode import bounds, dialects, names, topology
 from corral.kube.decode.dialects.base import DISRUPTIONS, GangAnnotations, Marks, References
 from corral.kube.decode.gangs import read_gang
 from corral.kube.decode.wire import DecodeError, Parser, quote
+from corral.model.dialects import Dialect, Membership
 from corral.model.pods import NOBODY, Identity, Remark, Submission
+from corral.model.topology import Locality
 
 LABELS = (
     names.APP_ID,
@@ -95,6 +97,7 @@ def read_submission(
     groups, ignored = dialects.read_groups(marks, placeholder=placeholder)
     if not (annotations.task_groups or annotations.task_group_name):  # Those take precedence.
         remarks += ignored
+    locality = _locality(annotations, groups, remarks)
     return Submission(
         application=application or None,
         queue=queue,
@@ -107,8 +110,36 @@ def read_submission(
         placeholder=placeholder,
         disrupts_gang=disrupts_gang,
         expected_runtime=expected_runtime,
+        locality=locality,
         remarks=() if placeholder else tuple(remarks),  # Its originator has had them.
     )
+
+
+def _locality(
+    annotations: WireAnnotations, groups: tuple[Membership, ...], remarks: list[Remark]
+) -> Locality | None:
+    if not (given := topology.given_in(annotations)):
+        return None
+    locality = topology.read_locality(given, _template_name(annotations, groups))
+    unmet = topology.ignored(given)
+    is_alone = not (groups or annotations.task_groups or annotations.task_group_name)
+    if locality and locality.levels and is_alone:
+        unmet.append(f"{locality.source}: the pod is in no gang, so it is placed by itself")
+    remarks += (Remark("GangScheduling", "GangMarkerIgnored", f"Ignoring {it}") for it in unmet)
+    return locality
+
+
+def _template_name(annotations: WireAnnotations, groups: tuple[Membership, ...]) -> str:
+    """Tell a pod's template from the others of its gang, by the name that its owner uses."""
+    if annotations.task_group_name:
+        return annotations.task_group_name
+    for each in reversed(groups):
+        if each.dialect is Dialect.LEADER_WORKER_SET:
+            return ""  # A leader often has its workers' template, and its pod does not say.
+        if each.role:
+            return each.role.partition("/")[0]
+    job = groups[-1].name if len(groups) > 1 and groups[-1].dialect is Dialect.JOB else ""
+    return annotations.kueue_role or job
 
 
 def _hint(text: str, remarks: list[Remark]) -> float | None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw, field
 
-from corral.kube.decode import bounds, names
+from corral.kube.decode import bounds, names, topology
 from corral.kube.decode.wire import DecodeError, Wire, quote
 from corral.kube.listing import Metadata
 from corral.model.dialects import Dialect, Membership
@@ -20,7 +20,7 @@ EMPTY_OBJECT = Raw(b"{}")
 DISRUPTIONS = {"all": True, "single": False}
 
 
-class _Annotations(msgspec.Struct, frozen=True, gc=False):
+class _Annotations(topology.TopologyAnnotations, frozen=True):
     gang: str = field(default="", name=names.GANG)
     disruption: str = field(default="", name=names.GANG_DISRUPTION)
     lws_exclusive: str = field(default="", name="leaderworkerset.sigs.k8s.io/exclusive-topology")
@@ -40,7 +40,7 @@ class WireGroup(Wire):
     status: Raw = EMPTY_OBJECT
 
 
-class GangAnnotations(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
+class GangAnnotations(topology.TopologyAnnotations, frozen=True):
     """The annotations of a pod that some dialect reads."""
 
     gang: str = field(default="", name=names.GANG)
@@ -53,6 +53,7 @@ class GangAnnotations(msgspec.Struct, frozen=True, gc=False, omit_defaults=True)
     kueue_size: str = field(default="", name="kueue.x-k8s.io/pod-group-total-count")
     kueue_index_label: str = field(default="", name="kueue.x-k8s.io/pod-group-pod-index-label")
     kueue_fast: str = field(default="", name="kueue.x-k8s.io/pod-group-fast-admission")
+    kueue_role: str = field(default="", name="kueue.x-k8s.io/role-hash")
     lws_size: str = field(default="", name="leaderworkerset.sigs.k8s.io/size")
     job_exclusive: str = field(default="", name="alpha.jobset.sigs.k8s.io/exclusive-topology")
     job_selector: str | None = field(default=None, name="alpha.jobset.sigs.k8s.io/node-selector")
@@ -143,6 +144,14 @@ class Reader:
                 raise DecodeError(f"spec: the limit is {MAX_ROLES} kinds of member")
         except DecodeError as error:
             fields = {"flaw": str(error)}
+        # Kueue's annotations belong on a template. Whoever puts them here means all the pods.
+        given = topology.given_in(wire.metadata.annotations)
+        if annotated := topology.read_locality(given, ""):
+            fields["locality"] = annotated.within(fields.get("locality"))
+        localities = [fields.get("locality"), *(each.locality for each in fields.get("roles", ()))]
+        if asked is None and any(each and each.needs_gang for each in localities):
+            asked = True
+        ignored += tuple(topology.ignored(given))
         fields["ignored"] = ignored + fields.get("ignored", ())
         if disrupts is not None:
             fields["disrupts_gang"] = disrupts

@@ -20,7 +20,7 @@ from corral.kube.decode.dialects.base import (
     WireGroup,
 )
 from corral.kube.decode.dialects.job import COMPLETION_INDEX, JobSize
-from corral.kube.decode.dialects.templates import read_template
+from corral.kube.decode.dialects.templates import read_template, template_locality
 from corral.kube.decode.wire import NULL, DecodeError, Parser, Wire, quote
 from corral.model.dialects import Dialect, Membership
 from corral.model.gangs import MAX_ROLES, Role
@@ -94,9 +94,10 @@ def _roles(metadata: GroupMetadata, spec: _Spec) -> Iterator[Role]:
         gangs[job.name] = gang
         is_late = is_late or (in_order and index > 0)
         size, domain = job.template.spec.size, _exclusive(job.template.metadata, metadata)
-        role = Role(name=job.name, min_member=job.replicas * size, gang=gang)
+        raw, where = job.template.spec.template, f"{path}.template.spec.template"
+        locality = template_locality(raw, job.name, where)
+        role = Role(name=job.name, min_member=job.replicas * size, gang=gang, locality=locality)
         if is_late or domain:
-            raw, where = job.template.spec.template, f"{path}.template.spec.template"
             role = replace(role, template=read_template(raw, metadata.namespace, where))
         if not domain:
             yield role

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw, field
 
 from corral.kube.decode.dialects.base import Count, Marks, Reader, Source, WireGroup
-from corral.kube.decode.dialects.templates import read_template
+from corral.kube.decode.dialects.templates import read_template, template_locality
 from corral.kube.decode.wire import NULL, Parser, Wire
 from corral.model.dialects import Dialect, Membership
 from corral.model.gangs import Role
@@ -69,7 +69,16 @@ def _read_pytorch(wire: WireGroup) -> dict[str, Any]:
         sizes = {name: min(n, minimum) if name == "master" else 0 for name, n in sizes.items()}
     elif spec.elastic_policy.min_replicas is not None and "worker" in sizes:
         sizes["worker"] = min(sizes["worker"], spec.elastic_policy.min_replicas)
-    roles = tuple(Role(name=name, min_member=size) for name, size in sorted(sizes.items()))
+    localities = {
+        name.lower(): template_locality(
+            each.template, name.lower(), f"spec.pytorchReplicaSpecs.{name[:80]}.template"
+        )
+        for name, each in spec.pytorch_replica_specs.items()
+    }
+    roles = tuple(
+        Role(name=name, min_member=size, locality=localities[name])
+        for name, size in sorted(sizes.items())
+    )
     return {"min_member": minimum or 0, "roles": roles}
 
 
@@ -84,11 +93,13 @@ def _mpi_member(marks: Marks) -> Membership | None:
 def _read_mpi(wire: WireGroup) -> dict[str, Any]:
     spec, roles = _parse_mpi(wire.spec, "spec"), []
     for name, each in sorted(spec.mpi_replica_specs.items()):
-        template = None
+        template, path = None, f"spec.mpiReplicaSpecs.{name[:80]}.template"
         if name == "Launcher" and spec.launcher_creation_policy == "WaitForWorkersReady":
-            path = "spec.mpiReplicaSpecs.Launcher.template"
             template = read_template(each.template, wire.metadata.namespace, path)
-        roles.append(Role(name=name.lower(), min_member=each.replicas, template=template))
+        locality = template_locality(each.template, name.lower(), path)
+        roles.append(
+            Role(name=name.lower(), min_member=each.replicas, template=template, locality=locality)
+        )
     return {"roles": tuple(roles)}
 
 

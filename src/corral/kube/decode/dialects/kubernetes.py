@@ -8,6 +8,7 @@ from corral.kube.decode.dialects.base import Count, Marks, Reader, Source, WireG
 from corral.kube.decode.wire import DecodeError, Parser, Wire
 from corral.model.dialects import Dialect, Membership
 from corral.model.gangs import Role
+from corral.model.topology import Locality
 
 _API_GROUP = "scheduling.k8s.io"
 
@@ -30,8 +31,12 @@ class _WorkloadSpec(Wire):
     pod_groups: tuple[_Entry, ...]
 
 
+class _Topology(Wire):
+    key: str = ""
+
+
 class _Constraints(Wire):
-    topology: tuple[Wire, ...] = ()
+    topology: tuple[_Topology, ...] = ()
 
 
 class _Mode(Wire):
@@ -84,16 +89,23 @@ def _read_group(wire: WireGroup) -> dict[str, Any]:
     spec = _parse_group(wire.spec, "spec")
     mode = spec.disruption_mode
     as_one = mode.all is not None if isinstance(mode, _Mode) else mode == "PodGroup"
-    extras = {
-        "spec.schedulingConstraints.topology": spec.scheduling_constraints.topology,
-        "spec.parentCompositePodGroupName": spec.parent_composite_pod_group_name,
-    }
+    has_parent = bool(spec.parent_composite_pod_group_name)
     return {
         "min_member": _minimum(spec.scheduling_policy, "spec.schedulingPolicy"),
         # The API server fills in the other mode, which must not override the queue's.
         "disrupts_gang": as_one or None,
-        "ignored": tuple(name for name, given in extras.items() if given),
+        "locality": _locality(spec.scheduling_constraints.topology),
+        "ignored": ("spec.parentCompositePodGroupName",) if has_parent else (),
     }
+
+
+def _locality(constraints: tuple[_Topology, ...]) -> Locality | None:
+    if not constraints:
+        return None
+    source = "spec.schedulingConstraints.topology"
+    if len(constraints) > 1 or not constraints[0].key:
+        return Locality(source=source, flaw=f"{source} must have exactly one key")
+    return Locality(required=constraints[0].key, source=source)
 
 
 WORKLOAD = Reader(

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Raw
 
 from corral.kube.decode.dialects.base import Marks, Reader, Source, WireGroup, read_size
-from corral.kube.decode.dialects.templates import read_template
+from corral.kube.decode.dialects.templates import read_template, template_locality
 from corral.kube.decode.wire import NULL, Parser, Wire
 from corral.model.dialects import LEADER, SIZE_FIELDS, WORKER, Dialect, Membership
 from corral.model.gangs import LEADER_ROLE, Role
@@ -48,13 +48,13 @@ def _member(marks: Marks) -> Membership | None:
 
 def _read(wire: WireGroup) -> dict[str, Any]:
     spec, domain = _parse_spec(wire.spec, "spec"), wire.metadata.annotations.lws_exclusive
-    template = None
+    raw, template = spec.leader_worker_template.worker_template, None
+    path = "spec.leaderWorkerTemplate.workerTemplate"
+    locality = template_locality(raw, "", path)
     if domain or spec.startup_policy == "LeaderReady":
-        raw = spec.leader_worker_template.worker_template
-        path = "spec.leaderWorkerTemplate.workerTemplate"
         template = read_template(raw, wire.metadata.namespace, path)
     # During a rolling update the groups differ in size, so that is left to the pods.
-    workers = Role(name=WORKER, min_member=0, template=template, follows=domain)
+    workers = Role(name=WORKER, min_member=0, template=template, follows=domain, locality=locality)
     return {"roles": (LEADER_ROLE, workers)}
 
 

@@ -3,11 +3,12 @@
 import msgspec
 from msgspec import Raw, field
 
-from corral.kube.decode import bounds, names
+from corral.kube.decode import bounds, names, topology
 from corral.kube.decode.constraints import PlacementReader, WirePlacement
 from corral.kube.decode.requests import RequestReader, WireContainer
 from corral.kube.decode.wire import NULL, DecodeError, Parser, Wire, freeze_labels
 from corral.model.gangs import Template
+from corral.model.topology import Locality
 
 
 class _Metadata(Wire):
@@ -26,7 +27,24 @@ class _Template(Wire):
     metadata: _Metadata = field(default_factory=_Metadata)
 
 
+class _Annotations(Wire):
+    annotations: topology.TopologyAnnotations = topology.TopologyAnnotations()
+
+
+class _Annotated(Wire):
+    metadata: _Annotations = field(default_factory=_Annotations)
+
+
 _parse = Parser(_Template)
+_parse_annotated = Parser(_Annotated)
+
+
+def template_locality(raw: Raw, name: str, path: str) -> Locality | None:
+    """Return what the pods of a template will ask for."""
+    if raw == NULL:
+        return None
+    given = topology.given_in(_parse_annotated(raw, path).metadata.annotations)
+    return topology.read_locality(given, name)
 
 
 def read_template(raw: Raw, namespace: str, path: str) -> Template:

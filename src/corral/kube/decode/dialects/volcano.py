@@ -12,7 +12,13 @@ from corral.kube.decode.dialects.base import (
     Source,
     WireGroup,
 )
-from corral.kube.decode.dialects.templates import read_template
+from corral.kube.decode.dialects.templates import read_template, template_locality
+from corral.kube.decode.dialects.volcano_topology import (
+    NetworkTopology,
+    SubGroupPolicy,
+    read_network,
+    read_sub_groups,
+)
 from corral.kube.decode.requests import Quantities, read_resources
 from corral.kube.decode.wire import NULL, Parser, Wire
 from corral.model.dialects import Dialect, Membership
@@ -27,8 +33,8 @@ class _GroupSpec(Wire):
     min_task_member: dict[str, Count] = field(default_factory=dict)
     min_resources: Quantities | None = None
     queue: str = ""
-    network_topology: Wire | None = None
-    sub_group_policy: tuple[Wire, ...] = ()
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[SubGroupPolicy, ...] = ()
 
 
 class _Dependency(Wire):
@@ -75,16 +81,21 @@ def _read_group(wire: WireGroup) -> dict[str, Any]:
     spec = _parse_group(wire.spec, "spec")
     # A Job fills in every task's replicas, so Volcano heeds them only if minMember covers them.
     tasks = spec.min_task_member if sum(spec.min_task_member.values()) <= spec.min_member else {}
-    extras = {
-        "spec.networkTopology": spec.network_topology,
-        "spec.subGroupPolicy": spec.sub_group_policy,
-    }
+    locality = read_network(spec.network_topology, "spec.networkTopology")
+    by_task, ignored = read_sub_groups(spec.sub_group_policy)
+    if for_all := by_task.pop("", None):
+        locality = for_all.within(locality)
+    names = sorted({name for name, minimum in tasks.items() if minimum} | by_task.keys())
     return {
         "min_member": spec.min_member,
-        "roles": tuple(Role(name=name, min_member=n) for name, n in sorted(tasks.items()) if n),
+        "roles": tuple(
+            Role(name=name, min_member=tasks.get(name, 0), locality=by_task.get(name))
+            for name in names
+        ),
+        "locality": locality,
         "min_resources": read_resources(spec.min_resources, "spec.minResources"),
         "queue": _queue(spec.queue),
-        "ignored": tuple(name for name, given in extras.items() if given),
+        "ignored": ignored,
     }
 
 
@@ -104,11 +115,11 @@ def _read_job(wire: WireGroup) -> dict[str, Any]:
     spec, roles = _parse_job(wire.spec, "spec"), []
     for index, task in enumerate(spec.tasks):
         minimum = task.replicas if task.min_available is None else task.min_available
-        template = None
+        template, path = None, f"spec.tasks[{index}].template"
+        locality = template_locality(task.template, task.name, path)
         if task.depends_on.name:
-            path = f"spec.tasks[{index}].template"
             template = read_template(task.template, wire.metadata.namespace, path)
-        roles.append(Role(name=task.name, min_member=minimum, template=template))
+        roles.append(Role(name=task.name, min_member=minimum, template=template, locality=locality))
     return {"roles": tuple(roles), "queue": _queue(spec.queue)}
 
 
