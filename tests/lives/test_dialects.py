@@ -322,10 +322,10 @@ def test_a_dialect_that_cannot_be_read_earns_a_warning(dialect, marks):
 
 def test_what_a_group_asks_in_vain_earns_one_warning():
     s = stage()
-    s.declare(d.volcano_group("g", 2, networkTopology={"mode": "hard"}))
+    s.declare(d.volcano_group("g", 2, subGroupPolicy=[{"name": "a"}]))
     submit(s, "g", 2, d.volcano_marks("g"))
     assert s.wait(5).running() == {"g": 2}
-    assert ["spec.networkTopology" in each for each in warnings(s)] == [True]
+    assert ["spec.subGroupPolicy" in each for each in warnings(s)] == [True]
 
 
 def test_a_job_without_an_id_is_its_own_application_in_a_queue_of_gangs():

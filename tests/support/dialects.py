@@ -86,7 +86,8 @@ def owned_by(owner):
 
 def template(**options):
     pod = manifests.pod("template", **options)
-    return {"metadata": {"labels": pod["metadata"].get("labels", {})}, "spec": pod["spec"]}
+    metadata = {key: pod["metadata"].get(key, {}) for key in ("labels", "annotations")}
+    return {"metadata": metadata, "spec": pod["spec"]}
 
 
 def pod_group(name, size, **spec):

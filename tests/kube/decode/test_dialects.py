@@ -114,10 +114,10 @@ def test_volcano_heeds_its_tasks_only_if_the_minimum_covers_them():
 
 
 def test_volcanos_other_fields():
-    spec = {"queue": "ml", "minResources": {"cpu": 2}, "networkTopology": {"mode": "hard"}}
+    spec = {"queue": "ml", "minResources": {"cpu": 2}, "subGroupPolicy": [{"name": "a"}]}
     group = decode_group(d.volcano_group("g", 2, **spec))
     assert (group.min_member, group.queue, group.min_resources) == (2, "ml", {"cpu": 2000})
-    assert group.ignored == ("spec.networkTopology",)
+    assert group.ignored == ("spec.subGroupPolicy[0]",)
     assert decode_group(d.volcano_group("g", 2, queue="default")).queue == ""
 
 

@@ -56,7 +56,7 @@ class Domains(PodFilter):
         return (*self.labels, HOSTNAME)[depth]
 
     def obstacle(self) -> tuple[Reason, tuple[Topic, ...]] | None:
-        locality, size = self.tie.locality, self.tie.scope.size
+        locality, size = self.tie.locality, self.tie.series.size
         levels = ", ".join(dict.fromkeys((*self.labels, HOSTNAME)))
         exist = f"The levels are {levels}" + ("" if self.labels else ": set corral.topology.levels")
         depths = [self.depth(it) for it in (locality.required, locality.preferred)]

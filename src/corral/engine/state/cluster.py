@@ -65,10 +65,10 @@ class Cluster:
             if each is not None and pod.host is not None and not pod.room_only:
                 self._anchor(each, pod.host, sign)
             if each is not None and (place := each.place) is not None:
-                each.scope.indexes[place] += sign
-                if not each.scope.indexes[place]:
-                    del each.scope.indexes[place]
-                    each.scope.filled = min(each.scope.filled, place[0])
+                each.series.indexes[place] += sign
+                if not each.series.indexes[place]:
+                    del each.series.indexes[place]
+                    each.series.filled = min(each.series.filled, place[0])
         if tie is not None:
             self.ties[pod.spec.uid] = tie
 

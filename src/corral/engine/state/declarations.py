@@ -7,6 +7,8 @@ for pods that the owner creates only once others have started.
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from corral.engine.reasons import GroupAbsent
 from corral.engine.state.pods import TrackedPod
 from corral.model.dialects import JOBS, Dialect, Membership
@@ -109,15 +111,17 @@ class Declarations:
 
     def locality_of(self, pod: TrackedPod) -> Locality | None:
         """Return all that is asked for a pod: by itself or its role, and by its objects."""
-        asked, submission = pod.submission.locality, pod.submission
-        if asked is None and pod.role and pod.role.group:
-            return pod.role.group.locality
-        for each in reversed(submission.groups):
-            if group := self.get(pod.spec.namespace, each):
-                role = group.role(each.role)
-                for outer in (role.locality if role else None, group.locality):
-                    if outer is not None and outer != asked:
-                        asked = asked.within(outer) if asked else outer
+        asked, groups = pod.submission.locality, pod.submission.groups
+        for each in reversed(groups):
+            if (group := self.get(pod.spec.namespace, each)) is None:
+                continue
+            # Only in Volcano's PodGroup does a role say more than its pods do themselves.
+            role = group.role(each.role) if not asked or each.dialect is Dialect.VOLCANO else None
+            whole = group.locality
+            if whole and each.dialect is Dialect.JOB and groups[0].dialect is Dialect.JOB_SET:
+                whole = replace(whole, scope=each.name)
+            for outer in filter(None, (role.locality if role else None, whole)):
+                asked = asked.within(outer) if asked else outer
         return asked
 
     def ignored(self, pod: TrackedPod) -> list[str]:
@@ -152,7 +156,7 @@ class Declarations:
 
 
 def _outline(group: PodGroup) -> object:
-    return group.uid, group.asked, group.min_member, group.roles
+    return group.uid, group.asked, group.min_member, group.roles, group.locality
 
 
 def _would_hang(named: PodGroup, role: str, owner: PodGroup) -> bool:

@@ -30,6 +30,8 @@ class Tie(NamedTuple):
     levels: tuple[str, ...] | None
     """A tree of its own, for an affinity whose label is not one of the levels."""
     scope: Scope
+    series: Scope
+    """The pods among which it is numbered, to be cut into slices."""
     slices: tuple[Scope, ...]
     place: tuple[int, bool] | None
     strict_until: float

@@ -120,7 +120,7 @@ class Core:
         )  # fmt: skip
 
         # Deciding.
-        tying = Tying(cluster)
+        tying = Tying(cluster, declarations)
         waiting = Waiting(cluster, holds, self.runtimes, line)
         self.pod_groups, runs = PodGroups(declarations, roster), Runs()
         lending = Lending(

@@ -72,6 +72,7 @@ class Membership:
             if old is None or old.membership is None:
                 return
         elif old is not None and old is self.gang_of(pod):
+            self.roster.mark(old)  # An owner may have changed the topology that it asks for.
             return
         if is_unbound := pod.state not in (BINDING, BOUND):
             self.binder.withdraw(pod)

@@ -8,10 +8,12 @@ from itertools import count
 from weakref import WeakValueDictionary
 
 from corral.engine.state.cluster import Cluster
+from corral.engine.state.declarations import Declarations
 from corral.engine.state.gangs import Gang, Role, Vacancy
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.ties import Scope, Tie
 from corral.engine.state.timers import Due
+from corral.model.dialects import Dialect
 from corral.model.topology import HOSTNAME, Locality
 
 _FILLS_GAPS = Locality(source="queue property corral.topology.packing")
@@ -21,17 +23,19 @@ _OWN_AFFINITY = "its preferred pod affinity"
 @dataclass(eq=False)
 class Tying:
     cluster: Cluster
+    declarations: Declarations
     _scopes: WeakValueDictionary[Hashable, Scope] = field(default_factory=WeakValueDictionary)
 
     def follow_gang(self, gang: Gang) -> None:
         """Tie all of a gang's pods anew, and count those of each scope."""
         pods = [*gang.members(), *gang.placeholders()]
         tied = [(pod, tie) for pod in pods if (tie := self.follow(pod))]
-        for scope, size in () if gang.has_run else Counter(it.scope for _, it in tied).items():
+        scopes = Counter(each for _, it in tied for each in dict.fromkeys((it.scope, it.series)))
+        for scope, size in () if gang.has_run else scopes.items():
             scope.size = size
         sliced = [(pod, tie) for pod, tie in tied if tie.slices]
         for pod, tie in sliced:
-            tie.scope.width = max(tie.scope.width, 1 + (_rank(pod) or (0,))[-1])
+            tie.series.width = max(tie.series.width, 1 + (_rank(pod) or (0,))[-1])
         for pod, _ in sliced:
             self.follow(pod)
         until = max((tie.strict_until for _, tie in tied), default=-math.inf)
@@ -51,17 +55,16 @@ class Tying:
         return self.cluster.ties.get(pod.spec.uid)
 
     def _locality(self, pod: TrackedPod, role: Role | None) -> Locality | None:
-        if (own := pod.submission.locality) is not None or pod.is_daemon:
+        if pod.placeholder and role and role.members:
+            return self._locality(next(iter(role.members)), role)
+        if (own := self.declarations.locality_of(pod)) is not None or pod.is_daemon:
             return own
         properties = pod.owner.app.queue.properties
         if role is None:
             return _FILLS_GAPS if properties.packs else None
-        if pod.placeholder and role.members:
-            return self._locality(next(iter(role.members)), role)
-        if (declared := role.gang.declared) is not None:
-            part = declared.role(role.name)
-            if asked := (part and part.locality) or declared.locality:
-                return asked
+        named = role.gang.roles.get(pod.submission.task_group) if role.gang.spec else None
+        if named and named.group and named.group.locality:
+            return named.group.locality
         wishes = pod.spec.constraints.preferences if self.cluster.preferences else None
         wanted = ""
         for weight, term in sorted(wishes.pods, key=lambda it: it[0]) if wishes else ():
@@ -79,23 +82,32 @@ class Tying:
     def _tie(self, pod: TrackedPod, role: Role | None, locality: Locality, old: Tie | None) -> Tie:
         app, gang = pod.owner.app, role.gang if role else None
         owner = (gang or (app, pod.submission.controller)) if locality.levels else None
-        scope = self._scope(owner, locality.scope)
+        scope = series = self._scope(owner, (locality.scope, locality.required))
         index = None
         slices: tuple[Scope, ...] = ()
         if locality.slices and not locality.flaw:
-            index = _index(pod, scope, old.place if old and old.scope is scope else None)
+            series = self._scope(scope, (locality.slices, _template(pod, gang)))
+            index = _index(pod, series, old.place if old and old.series is series else None)
             sizes = (each.size for each in locality.slices)
-            slices = tuple(self._scope(scope, (size, index[0] // size)) for size in sizes)
+            slices = tuple(self._scope(series, (size, index[0] // size)) for size in sizes)
         is_own = locality.source == _OWN_AFFINITY
         is_listed = locality.preferred in (HOSTNAME, *self.cluster.levels)
         levels = (locality.preferred,) if is_own and not is_listed else None
         wait = app.queue.properties.level_wait
         is_strict = gang is not None and wait and locality.preferred and not gang.has_run
         until = gang.seniority[0] + wait if gang and is_strict else -math.inf
-        return Tie(locality, levels, scope, slices, index, until)
+        return Tie(locality, levels, scope, series, slices, index, until)
 
     def _scope(self, owner: Hashable, name: Hashable) -> Scope:
         return self._scopes.get((owner, name)) or self._scopes.setdefault((owner, name), Scope())
+
+
+def _template(pod: TrackedPod, gang: Gang | None) -> str:
+    """Ranks start afresh in each template, except that a leader is rank 0 of its workers."""
+    if gang is None or gang.membership is None:
+        return pod.submission.task_group
+    part = gang.part_of(pod)
+    return "" if part.dialect is Dialect.LEADER_WORKER_SET else part.role.partition("/")[0]
 
 
 def _rank(pod: TrackedPod) -> tuple[int, ...]:

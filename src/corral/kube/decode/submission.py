@@ -120,13 +120,9 @@ def _locality(
 ) -> Locality | None:
     if not (given := topology.given_in(annotations)):
         return None
-    locality = topology.read_locality(given, _template_name(annotations, groups))
-    unmet = topology.ignored(given)
-    is_alone = not (groups or annotations.task_groups or annotations.task_group_name)
-    if locality and locality.levels and is_alone:
-        unmet.append(f"{locality.source}: the pod is in no gang, so it is placed by itself")
-    remarks += (Remark("GangScheduling", "GangMarkerIgnored", f"Ignoring {it}") for it in unmet)
-    return locality
+    for each in topology.ignored(given):
+        remarks.append(Remark("GangScheduling", "GangMarkerIgnored", f"Ignoring {each}"))
+    return topology.read_locality(given, _template_name(annotations, groups))
 
 
 def _template_name(annotations: WireAnnotations, groups: tuple[Membership, ...]) -> str:
