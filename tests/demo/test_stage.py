@@ -44,9 +44,10 @@ def visit(forgetful):
 
 def test_the_first_minute_shows_every_kind_of_moment(visit):
     _, moments = visit
-    kinds = {"Backfill", "Fair sharing", "Gang", "Preemption", "Waiting"}
+    kinds = {"Backfill", "Fair sharing", "Gang", "Preemption", "Topology", "Waiting"}
     assert {moment.kind for moment in moments} == kinds
     assert any(moment.kind == "Gang" and "torch-train" in moment.text for moment in moments)
+    assert any(moment.kind == "Topology" and "room for 2 of 3" in moment.text for moment in moments)
 
 
 def test_no_pod_fails_and_only_the_notebook_is_stuck(visit):

@@ -11,6 +11,8 @@ from corral.sim.cluster import SimulatedCluster
 GPU = "nvidia.com/gpu"
 FABRIC = "example.com/fabric"
 GPU_MODEL = "nvidia.com/gpu.product"
+LINK = "example.com/link"
+BLOCK, RACK = "example.com/block", "example.com/rack"
 
 QUEUES = """\
 partitions:
@@ -55,6 +57,7 @@ partitions:
                   guaranteed: {vcore: 32, memory: 256Gi, nvidia.com/gpu: 8}
                   max: {nvidia.com/gpu: 28}
           - name: science
+          - name: vision
 """
 
 
@@ -65,15 +68,19 @@ def amounts(*, cpu: int, gibibytes: int, gpus: int = 0, pods: int = 1) -> Resour
 
 def build(cluster: SimulatedCluster) -> None:
     keys = {"queues.yaml": QUEUES, "service.clusterId": "demo"}
+    keys["corral.topology.levels"] = f"{BLOCK},{RACK}"
     loaded = load_configuration(None, ConfigMapData(keys))
     cluster.put(Configuration, Configured(loaded.configuration))
     for number in range(1, 17):
         room = amounts(cpu=16, gibibytes=64, pods=110)
-        name, labels = f"cpu-{number:02}", _labels(number, "general-16")
+        name, labels = (
+            f"cpu-{number:02}",
+            _labels(number, "general-16", "east", 1 + (number - 1) // 8),
+        )
         cluster.put_node(Node(name=name, allocatable=room, labels=labels, cordoned=number == 16))
     for number in range(1, 5):
         room = amounts(cpu=32, gibibytes=256, gpus=8, pods=110)
-        labels = FrozenMap({**_labels(number, "accelerated-32"), GPU_MODEL: "A100"})
+        labels = FrozenMap({**_labels(number, "accelerated-32", "east", 3), GPU_MODEL: "A100"})
         taints = (Taint(GPU, "present"),)
         cluster.put_node(
             Node(name=f"gpu-{number:02}", allocatable=room, labels=labels, taints=taints)
@@ -81,16 +88,22 @@ def build(cluster: SimulatedCluster) -> None:
     for number in range(1, 4):
         room = amounts(cpu=8, gibibytes=32, pods=110)
         labels, taints = (
-            FrozenMap({**_labels(number, "coupled-8"), FABRIC: "fast"}),
+            FrozenMap({**_labels(number, "coupled-8", "east", 4), FABRIC: "fast"}),
             (Taint(FABRIC),),
         )
         cluster.put_node(
             Node(name=f"mpi-{number:02}", allocatable=room, labels=labels, taints=taints)
         )
+    for number in range(1, 9):
+        room = amounts(cpu=4, gibibytes=16, pods=110)
+        place = _labels(number, "linked-4", "west", 1 + (number - 1) // 4)
+        labels, taints = FrozenMap({**place, LINK: "rack"}), (Taint(LINK),)
+        cluster.put_node(
+            Node(name=f"link-{number:02}", allocatable=room, labels=labels, taints=taints)
+        )
 
 
-def _labels(number: int, instance_type: str) -> FrozenMap[str, str]:
+def _labels(number: int, instance_type: str, block: str, rack: int) -> FrozenMap[str, str]:
     zone = f"zone-{'abc'[number % 3]}"
-    return FrozenMap(
-        {"topology.kubernetes.io/zone": zone, "node.kubernetes.io/instance-type": instance_type}
-    )
+    labels = {"topology.kubernetes.io/zone": zone, BLOCK: block, RACK: f"r{rack}"}
+    return FrozenMap(labels | {"node.kubernetes.io/instance-type": instance_type})

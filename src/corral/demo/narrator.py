@@ -11,6 +11,8 @@ QUIET_SECONDS = 30
 """Between two moments of one kind."""
 
 _RIVALS = ("root.analytics", "root.product")
+_RACK_USERS = "root.vision"
+"""Its gangs have a moment of their own."""
 _NOTABLE_WAIT_SECONDS = 5
 
 
@@ -37,6 +39,7 @@ class Narrator:
             "Preemption": self._preemption,
             "Gang": self._gang,
             "Backfill": self._backfill,
+            "Topology": self._topology,
         }
         for kind, find in finders.items():
             if now - self._told.get(kind, 0) >= QUIET_SECONDS and (text := find()):
@@ -93,11 +96,20 @@ class Narrator:
                     )
         return None
 
+    def _topology(self) -> str | None:
+        for hold in self._view.holds():
+            pod = next(iter(hold.members), None)
+            if pod and pod.submission.locality:
+                app = hold.owner.owner.app
+                return f"{app.namespace}/{app.id}: {self._view.diagnose(pod).summary}"
+        return None
+
     def _gang(self) -> str | None:
         for queue in self._view.queues.values():
             for app in queue.applications:
                 time, state, _ = app.log[-1]
-                if app.gang and state is AppState.RUNNING and time > self._last_look:
+                is_new = state is AppState.RUNNING and time > self._last_look
+                if app.gang and is_new and queue.path != _RACK_USERS:
                     size = sum(role.minimum for role in app.gang.roles.values())
                     name = f"{app.namespace}/{app.id}"
                     return f"{name} starts, with room for all its {size} pods at once."

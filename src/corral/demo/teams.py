@@ -12,13 +12,14 @@ from random import Random
 
 from msgspec.structs import replace
 
-from corral.demo.company import FABRIC, GPU, GPU_MODEL, amounts
+from corral.demo.company import FABRIC, GPU, GPU_MODEL, LINK, RACK, amounts
 from corral.model.constraints import UNCONSTRAINED, Constraints, NodeRules
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.nodes import Toleration
 from corral.model.pods import Identity, Pod, Submission
 from corral.model.resources import Resources
 from corral.model.selectors import Selector
+from corral.model.topology import Locality
 from corral.sim.cluster import Behaviour, SimulatedCluster
 
 STUCK_POD = "research/notebook-grace"
@@ -26,11 +27,15 @@ STUCK_POD = "research/notebook-grace"
 
 _GRACE_SECONDS = 2.0
 _ON_GPU_NODES = Constraints(node_rules=NodeRules(tolerations=(Toleration(GPU, "Exists"),)))
-_ON_THE_FABRIC = Constraints(
-    node_rules=NodeRules(
-        selector=Selector.of({FABRIC: "fast"}), tolerations=(Toleration(FABRIC, "Exists"),)
+_POOLS = {
+    key: Constraints(
+        node_rules=NodeRules(
+            selector=Selector.of({key: value}), tolerations=(Toleration(key, "Exists"),)
+        )
     )
-)
+    for key, value in ((FABRIC, "fast"), (LINK, "rack"))
+}
+_ONE_RACK = Locality(required=RACK, source="annotation kueue.x-k8s.io/podset-required-topology")
 _SMALL = amounts(cpu=2, gibibytes=8)
 _LARGE = amounts(cpu=4, gibibytes=16)
 
@@ -43,12 +48,13 @@ class Role:
     seconds: tuple[int, int] | None = None
     """The least and the most that a pod runs. None is until the job's other pods have ended."""
     limit: int | None = None
-    needs_fabric: bool = False
+    pool: str = ""
+    """The label and taint of the nodes that it must run on."""
 
     @property
     def constraints(self) -> Constraints:
-        if self.needs_fabric:
-            return _ON_THE_FABRIC
+        if self.pool:
+            return _POOLS[self.pool]
         return _ON_GPU_NODES if GPU in self.request else UNCONSTRAINED
 
 
@@ -58,6 +64,7 @@ class Plan:
     """A Spark driver or a Ray head, which asks for its workers once it runs."""
     workers: Role
     gang: bool = False
+    locality: Locality | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,9 +108,15 @@ def _simulation(dice: Random, pods: int, cores: int, limit: int) -> Plan:
         count=pods,
         seconds=(seconds, seconds),
         limit=limit,
-        needs_fabric=True,
+        pool=FABRIC,
     )
     return Plan(workers=ranks, gang=pods > 1)
+
+
+def _in_one_rack(dice: Random, pods: int, seconds: tuple[int, int]) -> Plan:
+    request, length = amounts(cpu=4, gibibytes=16), dice.randint(*seconds)
+    ranks = Role(name="rank", request=request, count=pods, seconds=(length, length), pool=LINK)
+    return Plan(workers=ranks, gang=True, locality=_ONE_RACK)
 
 
 HABITS = (
@@ -170,6 +183,22 @@ HABITS = (
             ("plot", "lena", 6, 2, 1, 4, 12),
         )
     ),
+    # The first two cannot share a rack, and leave the third enough nodes only across both.
+    *(
+        Habit(
+            name=name,
+            queue="root.vision",
+            users=(user,),
+            every=45,
+            most_jobs=1,
+            plan=partial(_in_one_rack, pods=pods, seconds=seconds),
+        )
+        for name, user, pods, seconds in (
+            ("detect", "mona", 3, (30, 40)),
+            ("track", "nils", 2, (15, 20)),
+            ("segment", "omar", 3, (15, 20)),
+        )
+    ),
 )
 
 
@@ -229,6 +258,7 @@ class Teams:
             queue=habit.queue,
             identity=Identity(self._dice.choice(habit.users), (habit.team,)),
             gang=_gang(plan) if plan.gang else None,
+            locality=plan.locality,
         )
         job = self._jobs[submission.application] = _Job(habit, plan, submission)
         if plan.leader:
