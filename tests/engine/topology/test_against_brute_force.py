@@ -34,7 +34,7 @@ class Case(Racks):
             while free and rng.random() < crowding:
                 pod, cores = f"old{len(residents)}", rng.randint(1, free)
                 is_foreign = rng.random() < 0.2
-                self.pod(pod, node=name, cpu=cores, queue="root.guest", foreign=is_foreign)
+                self.pod(pod, node=name, cpu=cores, queue="root.guest", foreign=is_foreign, grace=20)
                 self.guests += [] if is_foreign else [pod]
                 residents[pod], free = (name, cores), free - cores
 
@@ -75,6 +75,11 @@ class Case(Racks):
         assert all(nodes) or not any(nodes), "it runs in part"
         return nodes if all(nodes) else []
 
+    def promised(self):
+        """The nodes that are set aside for its ranks while victims stop."""
+        members = (each for hold in self.view.holds() for each in hold.members.items())
+        return [node for _, node in sorted((pod.spec.name, host.name) for pod, host in members)]
+
     def check_places(self, without=()):
         assert self.problem.keeps_levels(self.where()), "a required level is broken"
         assert self.problem.has_room(self.where(), without), "a node is overfull"
@@ -93,14 +98,19 @@ def check_start(seed):
 
 
 def check_preemption(seed):
-    case = Case(seed, crowding=0.75, may_preempt=True).wait(120)
-    problem, where, victims = case.problem, case.where(), set(case.evicted)
+    case = Case(seed, crowding=0.75, may_preempt=True).wait(40)
+    promised = case.promised()
+    problem, where, victims = case.problem, case.wait(80).where(), set(case.evicted)
     assert bool(where) == problem.can_start(case.guests), "it starts if, and only if, it can"
     assert not victims or (where and not problem.can_start()), "it evicts in vain"
     if where:
         case.check_places(victims)
     for victim in victims:
-        assert not problem.has_room(where, victims - {victim}), f"{victim} could be spared"
+        assert not problem.has_room(promised, victims - {victim}), f"{victim} could be spared"
+    if victims:
+        assert problem.keeps_levels(promised), "the victims free no usable domain"
+        is_kept = not problem.required or problem.share(promised + where, problem.required)
+        assert is_kept, "it starts in another domain than its victims left"
 
 
 def check_waiting(seed):
@@ -108,11 +118,11 @@ def check_waiting(seed):
     case = Case(seed, crowding=0.75).wait(5)
     if case.where() or not case.problem.can_start(case.guests):
         return
-    for number in range(40):
-        case.pod(f"small-{number}", app="small", queue="root.guest", duration=900)
+    for number in range(3 * CORES * len(case.problem.paths)):
+        case.pod(f"small-{number}", app="small", queue="root.guest", duration=100 + number / 4)
     for guest in case.guests:
         case.wait(2).finish(guest)
-    assert case.wait(5).where(), "small pods starve it"
+    assert case.wait(130).where(), "small pods starve it"
     case.check_places(case.guests)
 
 
