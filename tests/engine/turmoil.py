@@ -79,6 +79,8 @@ def random_constraints(rng):
 
 
 class Turmoil(Harness):
+    rest = Rest
+
     def __init__(self, seed=0):
         self._dice = random.Random(seed)
         self._names = count()
@@ -264,7 +266,7 @@ class Turmoil(Harness):
         self.check_rest()
 
     def check_rest(self):
-        Rest(self.cluster, self.engine).check()
+        self.rest(self.cluster, self.engine).check()
 
     def drain(self):
         """End every pod, and require that the engine is left with nothing."""

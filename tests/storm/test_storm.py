@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.storm import racked
 from tests.storm.timed import play
 
 
@@ -9,6 +10,11 @@ from tests.storm.timed import play
 @pytest.mark.parametrize("seed", [*range(150), 384, 866, 908, 1016, 6875, 9379])
 def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
     assert not play(seed).live()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_required_levels_hold_through_a_storm(seed):
+    assert not racked.play(seed).live()
 
 
 def test_a_seed_gives_the_same_actions_every_time():

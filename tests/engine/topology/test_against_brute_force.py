@@ -34,7 +34,9 @@ class Case(Racks):
             while free and rng.random() < crowding:
                 pod, cores = f"old{len(residents)}", rng.randint(1, free)
                 is_foreign = rng.random() < 0.2
-                self.pod(pod, node=name, cpu=cores, queue="root.guest", foreign=is_foreign, grace=20)
+                self.pod(
+                    pod, node=name, cpu=cores, queue="root.guest", foreign=is_foreign, grace=20
+                )
                 self.guests += [] if is_foreign else [pod]
                 residents[pod], free = (name, cores), free - cores
 
@@ -152,3 +154,8 @@ def test_small_trees(check, batch):
         except AssertionError as error:
             failures[seed] = str(error).splitlines()[0]
     assert not failures
+
+
+@pytest.mark.parametrize("seed", [1232])
+def test_cases_that_once_found_a_fault(seed):
+    check_preemption(seed)

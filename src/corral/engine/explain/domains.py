@@ -102,6 +102,8 @@ class _Shortage:
             best = "the best" if is_roomiest else "the best that is large enough"
             finding.summary += f", and {best}, {self._path(depth, domain)}, has room for {share}"
             self._add_wait(finding, domain)
+        elif not ever.max():
+            finding.summary += f", and no {self._level(depth)} can hold any of them"
         else:
             finding.summary += f", and the largest, {self._path(depth, domain)}, can hold only "
             finding.summary += f"{int(ever.max()):,} of {size:,}"
