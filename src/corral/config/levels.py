@@ -64,9 +64,9 @@ def _unknown_below(queue: QueueSpec, path: str, levels: Sequence[str]) -> Iterat
         for key in (REQUIRED, PREFERRED):
             name = parse_level(properties.get(key, ""))
             if name and depth_of(name, levels) is None:
-                outcome = ", so its gangs wait" if key == REQUIRED else ""
+                outcome = "its gangs wait" if key == REQUIRED else "it has no effect"
                 yield Problem(
-                    message=f"{key}: {quote(name)} is not a level{outcome}; "
+                    message=f"{key}: {quote(name)} is not a level, so {outcome}; "
                     + (known if levels else f"{SETTING} is not set"),
                     line=properties.lines[key],
                     queue=path,

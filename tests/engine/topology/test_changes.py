@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from corral.model.dialects import Dialect, Membership
 from corral.model.topology import Slice
 from corral.model.values import FrozenMap
+from tests.engine.harness import queue, tree
 from tests.engine.topology.racks import LEVELS, Racks, near
 
 RACK = near(required="rack")
@@ -114,3 +115,17 @@ def test_a_level_that_is_removed_is_not_dropped_from_those_that_wait():
     sim.configure(levels=("block",))
     assert (sim.wait(5).nodes_of("job"), sim.held_nodes()) == ([], [])
     assert "names level 'rack', which is unknown" in sim.why("job-0a")
+
+
+def test_a_preference_needs_no_levels():
+    assert ranks(Racks((1, 2), levels=()), 2, locality=near(preferred="rack")).racks_of("job") == [
+        "b0-r1"
+    ]
+    assert len(ranks(Racks((1, 1), levels=()), 2, locality=near(preferred="tier 1")).placed()) == 2
+
+
+@pytest.mark.parametrize(("kind", "started"), [("preferred", 2), ("required", 0)])
+def test_a_queues_unknown_level_stops_its_gangs_only_if_required(kind, started):
+    team = queue("team", properties={f"corral.topology.{kind}": "row"})
+    sim = Racks((2,), queues=tree(team)).job("job", 2, queue="root.team")
+    assert len(sim.nodes_of("job")) == started

@@ -14,7 +14,7 @@ from corral.engine.state.pods import TrackedPod
 from corral.engine.state.ties import Scope, Tie
 from corral.engine.state.timers import Due
 from corral.model.dialects import Dialect
-from corral.model.topology import HOSTNAME, Locality
+from corral.model.topology import HOSTNAME, Locality, depth_of
 
 _FILLS_GAPS = Locality(source="queue property corral.topology.packing")
 _OWN_AFFINITY = "its preferred pod affinity"
@@ -70,11 +70,14 @@ class Tying:
         for weight, term in sorted(wishes.pods, key=lambda it: it[0]) if wishes else ():
             if weight > 0 and self.cluster.peers.matches(term.pods, pod.spec):
                 wanted = term.topology_key
-        if properties.required_level or (properties.preferred_level and not wanted):
+        preferred = properties.preferred_level
+        if preferred and depth_of(preferred, self.cluster.levels) is None:
+            preferred = ""  # The configuration has had its warning, and the queue must not stop.
+        if properties.required_level or (preferred and not wanted):
             kind = "required" if properties.required_level else "preferred"
             return Locality(
                 required=properties.required_level,
-                preferred=properties.preferred_level,
+                preferred=preferred,
                 source=f"property corral.topology.{kind} of {pod.owner.app.queue.title}",
             )
         return Locality(preferred=wanted, scope=wanted, source=_OWN_AFFINITY) if wanted else None
@@ -90,7 +93,9 @@ class Tying:
             index = _index(pod, series, old.place if old and old.series is series else None)
             sizes = (each.size for each in locality.slices)
             slices = tuple(self._scope(series, (size, index[0] // size)) for size in sizes)
-        is_own = locality.source == _OWN_AFFINITY
+        # A mere preference needs no configuration: its label is then the only level.
+        is_wish = locality.preferred and not (locality.required or locality.slices)
+        is_own = locality.source == _OWN_AFFINITY or (is_wish and not self.cluster.levels)
         is_listed = locality.preferred in (HOSTNAME, *self.cluster.levels)
         levels = (locality.preferred,) if is_own and not is_listed else None
         wait = app.queue.properties.level_wait
