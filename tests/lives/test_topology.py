@@ -135,6 +135,18 @@ def test_room_for_workers_that_come_later_is_held_in_the_leaders_rack():
     assert racks(s.wait(5)) == ["b0-r2"] * 3
 
 
+@pytest.mark.parametrize("policy", ["LeaderCreated", "LeaderReady"])
+def test_slices_of_a_leaders_workers_begin_at_rank_one(policy):
+    s, sliced = stage((2, 1, 2)), {SLICE: "rack", SLICE_SIZE: "2"}
+    owner = d.leader_worker_set("g", 5, policy=policy, cpu=4)
+    owner["spec"]["leaderWorkerTemplate"]["workerTemplate"]["metadata"]["annotations"] = sliced
+    s.declare(owner)
+    marks = partial(d.leader_worker_marks, "g", 5)
+    submit(s, "g", 1, marks, cpu=4)
+    submit(s.wait(5), "g", 4, marks, first=1, annotations=sliced, cpu=4)
+    assert racks(s.wait(5)) == ["b0-r1", "b0-r0", "b0-r0", "b0-r2", "b0-r2"]
+
+
 def test_a_task_groups_annotations_bind_its_placeholders_and_its_members():
     s = stage((2, 1, 3))
     groups = [

@@ -97,6 +97,8 @@ def check_start(seed):
     if where and is_labelled and len(set(problem.members)) == 1:
         least = min(map(problem.span, problem.placements()))
         assert problem.span(where)[:2] == least[:2], "it could span fewer domains"
+        paths = [problem.paths[node] for node in where]
+        assert paths == sorted(paths), "neighbouring ranks are apart"
 
 
 def check_preemption(seed):

@@ -90,7 +90,8 @@ class Tying:
         slices: tuple[Scope, ...] = ()
         if locality.slices and not locality.flaw:
             series = self._scope(scope, (locality.slices, _template(pod, gang)))
-            index = _index(pod, series, old.place if old and old.series is series else None)
+            place = old.place if old and old.series is series else None
+            index = _index(pod, series, place, _first_rank(gang, locality))
             sizes = (each.size for each in locality.slices)
             slices = tuple(self._scope(series, (size, index[0] // size)) for size in sizes)
         # A mere preference needs no configuration: its label is then the only level.
@@ -121,10 +122,20 @@ def _rank(pod: TrackedPod) -> tuple[int, ...]:
     return pod.spec.rank(role.gang.part_of(pod)) if role and has_ranks else ()
 
 
-def _index(pod: TrackedPod, scope: Scope, old: tuple[int, bool] | None) -> tuple[int, bool]:
+def _first_rank(gang: Gang | None, locality: Locality) -> int:
+    """Where only a leader's workers make whole slices, those begin at rank 1."""
+    if gang is None or gang.membership is None or not gang.size:
+        return 0
+    has_leader = gang.membership.dialect is Dialect.LEADER_WORKER_SET
+    return int(has_leader and gang.size % locality.slices[0].size == 1)
+
+
+def _index(
+    pod: TrackedPod, scope: Scope, old: tuple[int, bool] | None, first: int
+) -> tuple[int, bool]:
     """A pod without a rank takes the first vacant place, which a stand-in may be keeping."""
     if rank := _rank(pod):
-        return (rank[0] * scope.width if len(rank) > 1 else 0) + rank[-1], pod.placeholder
+        return (rank[0] * scope.width if len(rank) > 1 else 0) + rank[-1] - first, pod.placeholder
     taken = scope.indexes
     while (scope.filled, False) in taken:
         scope.filled += 1
