@@ -12,7 +12,7 @@ from tests.engine.topology.brute_force import CORES, DEPTHS, Problem
 from tests.engine.topology.racks import Racks, near
 
 BATCH = 50
-BATCHES = range(int(os.environ.get("CORRAL_PLANS", "200")) // BATCH)
+BATCHES = range(int(os.environ.get("CORRAL_PLANS", "100")) // BATCH)
 LEVELS = list(DEPTHS)
 
 

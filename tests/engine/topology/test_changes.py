@@ -12,12 +12,12 @@ from tests.engine.topology.racks import LEVELS, Racks, near
 RACK = near(required="rack")
 
 
-def ranks(sim, size, *numbers, locality=RACK, attempt="a"):
+def ranks(sim, size, *numbers, locality=RACK, attempt="a", cpu=4, **settings):
     """Create some ranks of a gang, or all of them."""
     group = Membership(dialect=Dialect.KUEUE, name="job", size=size, rank_labels=("rank",))
     for rank in numbers or range(size):
         marks = {"labels": {"rank": str(rank)}, "member_of": (group,), "locality": locality}
-        sim.pod(f"job-{rank}{attempt}", app="job", cpu=4, **marks)
+        sim.pod(f"job-{rank}{attempt}", app="job", cpu=cpu, **marks, **settings)
     return sim.wait(2)
 
 

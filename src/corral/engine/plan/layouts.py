@@ -40,10 +40,16 @@ class Layouts:
         self._scopes: dict[int, Scope] = {}
         self._batches: dict[Scope, list[int]] = {}
         """Those of each scope. The one that needs most comes first, and is laid out."""
+        self._anchors: dict[int, int] = {}
+        """How many of each batch's slices have a domain already. Those must not lose its room."""
         for index, kind in sorted(enumerate(kinds), key=lambda it: -_share(it[1])):
-            if (rule := kind.fit.domains) is not None and not _follows_others(rule):
-                self._scopes[index] = rule.tie.scope
-                self._batches.setdefault(rule.tie.scope, []).append(index)
+            if (rule := kind.fit.domains) is None:
+                continue
+            anchored = [each for each in rule.tie.slices if each.rows.counts]
+            self._anchors[index] = len(anchored)
+            if not _follows_others(rule):
+                scope = self._scopes[index] = anchored[-1] if anchored else rule.tie.scope
+                self._batches.setdefault(scope, []).append(index)
         self._first: list[Layout] | None = None
         self._choice = 0
         self.chosen: dict[Scope, Layout | None] = {}
@@ -53,7 +59,7 @@ class Layouts:
 
     def in_order(self, order: list[int]) -> list[int]:
         leading = [batches[0] for batches in self._batches.values()]
-        return sorted(order, key=lambda index: index not in leading)
+        return sorted(order, key=lambda it: (-self._anchors.get(it, 0), it not in leading))
 
     def begin(self, choice: int) -> None:
         self._choice, self.chosen = choice, {}
@@ -90,8 +96,8 @@ class Layouts:
         rule, size = fits[0].domains, len(batches[0])
         assert rule is not None
         locality, tree = rule.tie.locality, rule.tree
-        is_sliced = not any(each.rows.counts for each in rule.tie.slices)
-        slices = {rule.depth(it.level): it.size for it in locality.slices if is_sliced}
+        cuts = zip(locality.slices, rule.tie.slices, strict=False)
+        slices = {rule.depth(it.level): it.size for it, run in cuts if not run.rows.counts}
         slices = {depth: each for depth, each in slices.items() if size % each == 0}
         spans = rule.spans(copies[0], slices)
         asked = max(rule.required, rule.depth(locality.preferred))
@@ -156,4 +162,4 @@ def _share(kind: Kind) -> float:
 def _follows_others(rule: Domains) -> bool:
     """Those that join members which have their room need no layout: they go as near as they can."""
     tie = rule.tie
-    return not tie.locality.levels or (bool(tie.scope.rows.counts) and not tie.slices)
+    return not tie.locality.levels or bool((tie.scope, *tie.slices)[-1].rows.counts)
