@@ -22,8 +22,14 @@ def _at_rest(subject: Subject, until: float) -> None:
 
 
 def plan_large_gang(required: str, preferred: str, *, has_levels: bool = True) -> str:
-    """Half of the nodes are taken, at random. The time is from the pods' intake to a binding."""
-    subject, chance = Subject(NODES, LEVELS if has_levels else {}, {}), random.Random(1)
+    times = sorted(_plan(required, preferred, has_levels, seed) for seed in range(3))
+    return "{1:.0f} ms, the median of three, from {0:.0f} to {2:.0f}".format(*times)
+
+
+def _plan(required: str, preferred: str, has_levels: bool, seed: int) -> float:
+    """Half of the nodes are taken, at random. Return the ms from the pods' arrival to a binding."""
+    gc.unfreeze()
+    subject, chance = Subject(NODES, LEVELS if has_levels else {}, {}), random.Random(seed)
     for node in chance.sample(range(NODES), NODES // 2):
         subject.submit(Job(f"old{node}", 0, 0, 0, 1, GPUS), node)
     _at_rest(subject, 1)
@@ -31,17 +37,13 @@ def plan_large_gang(required: str, preferred: str, *, has_levels: bool = True) -
     cluster, engine = subject.cluster, subject.engine
     began = time.process_time()
     engine.apply(cluster.watch, cluster.now)
-    taken_in = time.process_time()
     actions = []
     while not any(isinstance(action, BindPod) for action in actions):
         if engine.deadline is None or engine.deadline > cluster.now + 1:
-            return "it did not start"
+            raise SystemExit("the large gang did not start")
         cluster.now = max(engine.deadline, cluster.now)
         actions = engine.decide(cluster.now)
-    planned = time.process_time()
-    return (
-        f"{1000 * (planned - taken_in):.0f} ms, after {1000 * (taken_in - began):.0f} ms of intake"
-    )
+    return 1000 * (time.process_time() - began)
 
 
 def keep_blocked(gangs: int) -> str:
