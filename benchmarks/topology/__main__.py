@@ -107,6 +107,9 @@ def main() -> None:
     if runs.keys() & chosen:
         pods, hours = sum(job.pods for job in jobs), jobs[-1].arrival / 3600
         print(f"{len(jobs):,} jobs of {pods:,} pods over {hours:.0f} h, on {NODES:,} nodes")
+        sizes = [job.pods for job in jobs[len(jobs) // 5 :] if job.preferred]
+        fewest = fmean(math.ceil(size / LEVELS["rack"]) for size in sizes)
+        print(f"On an empty cluster, the preferred gangs would span {fewest:.3f} racks")
         print(LEGEND, ROW.format("", *HEADINGS), sep="\n\n", flush=True)
     for name, (title, run) in runs.items():
         if name in chosen:

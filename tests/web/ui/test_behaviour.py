@@ -14,6 +14,7 @@ SECTIONS = {
     "a": "Applications",
     "p": "Pods",
     "n": "Nodes",
+    "t": "Topology",
     "u": "Users and groups",
     "e": "Events",
     "c": "Configuration",
