@@ -30,7 +30,8 @@ async def test_a_job_preempts_for_one_rack_and_keeps_it_across_a_restart(control
             assert len(await cluster.list("Event", fields="reason=Preempted")) == 3
 
         await cluster.kubectl("cordon", "east-a-2")
-        await cluster.kubectl("delete", "pods", "--field-selector", "spec.nodeName=east-a-2")
+        [lost] = await cluster.list("Pod", labels="job-name=train", fields="spec.nodeName=east-a-2")
+        await cluster.delete(lost)
         async with scheduler_for(cluster):
             pod = await eventually(replacement)
             await cluster.kubectl("label", "--overwrite", "node/west-a-2", "example.com/block=east")

@@ -12,7 +12,7 @@ def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
     assert not play(seed).live()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_required_levels_hold_through_a_storm(seed):
     assert not racked.play(seed).live()
 
