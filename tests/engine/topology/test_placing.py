@@ -83,6 +83,19 @@ def test_a_preferred_level_is_waited_for_as_long_as_the_queue_says():
     assert sim.until(601).racks_of("job") == ["b0-r0", "b0-r1"]
 
 
+def test_a_gang_that_no_rack_could_hold_waits_only_for_a_block():
+    team = queue("team", properties={"corral.topology.wait": "10m"})
+    sim = Racks((2, 2), queues=tree(team)).job("job", 3, locality=CLOSE, queue="root.team")
+    assert sim.racks_of("job") == ["b0-r0", "b0-r1"]
+
+
+def test_a_lone_pod_leaves_a_whole_node_whole_even_in_the_fullest_rack():
+    team = queue("team", properties={"corral.topology.packing": "true"})
+    sim = Racks((2, 2), queues=tree(team)).fill("b0-r0-n0", queue="root.team")
+    sim.fill("b0-r1-n1", cpu=1, queue="root.team").pods("small", 1, queue="root.team")
+    assert sim.settle().nodes_of("small") == ["b0-r1-n1"]
+
+
 def guests(*blocks):
     return Racks(*blocks, queues=tree(queue("guest"), queue("owner", guaranteed={"vcore": 99})))
 

@@ -28,10 +28,13 @@ class Domains(PodFilter):
         super().__init__(cluster, pod)
         self.tie = tie = cluster.ties[pod.uid]
         self.labels = tie.levels or cluster.levels
-        locality, is_strict = tie.locality, cluster.timers.now < tie.strict_until
-        names = (locality.required, locality.preferred if is_strict else "")
-        self.required = max(map(self.depth, names))
+        locality = tie.locality
+        self.required = self.depth(locality.required)
         """The depth of the level of which its scope must share one domain. -1 is the cluster."""
+        if cluster.timers.now < tie.strict_until:
+            self.required = max(
+                self.required, min(self.depth(locality.preferred), tie.scope.lowest)
+            )
         self.bounds: list[tuple[int, Scope]] = [(self.required, tie.scope)] * (self.required >= 0)
         for each, scope in zip(locality.slices, tie.slices, strict=False):
             self.bounds += [(depth, scope)] if (depth := self.depth(each.level)) >= 0 else []
@@ -105,12 +108,15 @@ class Domains(PodFilter):
         return Change.NODE_LABELS, *(scope for _, scope in self.bounds)
 
     def spans(self, copies: Column, slices: dict[int, int]) -> Spans:
-        """A node counts as used if it lacks some of what the pod asks for, and may get it back."""
+        return Spans(self.tree, copies, self._used(), slices)
+
+    def _used(self) -> Mask:
+        """Return the nodes that lack some of what the pod asks for, and may get it back."""
         is_used = np.zeros(self.nodes.size, dtype=np.bool_)
         for name in self.pod.request:
             lasting = self.cluster.lasting.column(name, self.nodes.size)
             is_used |= self.nodes.free(name) + lasting < self.nodes.allocatable(name)
-        return Spans(self.tree, copies, is_used, slices)
+        return is_used
 
     def best_of(self, feasible: Mask) -> Mask:
         """Return the feasible nodes nearest to the rest of its scope, or in a broken domain."""
@@ -122,6 +128,8 @@ class Domains(PodFilter):
                 if (near := feasible & is_near[level.codes]).any():
                     return near
             return feasible
+        if (begun := feasible & self._used()).any():  # A whole node is the smallest whole domain.
+            feasible = begun
         copies = np.where(feasible, 2.0**20, 0)
         for name, amount in self.pod.request.items():
             np.minimum(copies, np.maximum(self.nodes.free(name) / float(amount), 1), out=copies)

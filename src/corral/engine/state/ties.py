@@ -11,7 +11,7 @@ from corral.model.topology import Locality
 class Scope:
     """Pods that are placed together: the members of a gang, of one template, or of one slice."""
 
-    __slots__ = ("__weakref__", "filled", "indexes", "rows", "size", "width")
+    __slots__ = ("__weakref__", "filled", "indexes", "lowest", "rows", "size", "width")
 
     def __init__(self) -> None:
         self.rows = Tally()
@@ -21,6 +21,8 @@ class Scope:
         """No place before this one is vacant."""
         self.size = 0
         """How many pods it had when its gang last stood in line to start."""
+        self.lowest = -1
+        """The depth of the lowest level that has a domain large enough for them."""
         self.width = 1
         """Ranks of two numbers count so many to each value of the first."""
 

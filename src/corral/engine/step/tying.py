@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 from itertools import count
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.declarations import Declarations
 from corral.engine.state.gangs import Gang, Role, Vacancy
+from corral.engine.state.nodes.tree import tree_of
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.ties import Scope, Tie
 from corral.engine.state.timers import Due
 from corral.model.dialects import Dialect
+from corral.model.resources import total
 from corral.model.topology import HOSTNAME, Locality, depth_of
 
 _FILLS_GAPS = Locality(source="queue property corral.topology.packing")
@@ -41,6 +45,20 @@ class Tying:
         until = max((tie.strict_until for _, tie in tied), default=-math.inf)
         if gang.request is not None and until > self.cluster.timers.now:
             self.cluster.timers.set(Due.LEVEL_RELAXED, gang, until)
+            for scope in dict.fromkeys(tie.scope for _, tie in tied):
+                scope.lowest = self._lowest([pod for pod, tie in tied if tie.scope is scope])
+
+    def _lowest(self, pods: list[TrackedPod]) -> int:
+        """A gang that no rack could hold waits for a block instead."""
+        nodes, need = self.cluster.nodes, total(pod.spec.request for pod in pods)
+        labels = self.cluster.ties[pods[0].spec.uid].levels or self.cluster.levels
+        for depth, level in reversed(list(enumerate(tree_of(nodes, labels)))):
+            is_large = level.is_named.copy()
+            for name, amount in need.items():
+                is_large &= np.bincount(level.codes, nodes.allocatable(name)) >= amount
+            if is_large.any():
+                return depth
+        return -1
 
     def follow(self, pod: TrackedPod) -> Tie | None:
         """Bring a pod's tie up to date. A pod that is being deleted no longer anchors others."""
