@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 from corral.engine.rules.base import Filter
+from corral.engine.rules.domains import Domains
 from corral.engine.rules.maintenance import Maintenance
 from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.volume_drivers import RequiredDrivers
@@ -20,7 +21,7 @@ CLUSTERS, CASES = 4, 120
 LEAST_DECISIVE = 3
 TOO_NEW = (NodeFeatures, RequiredDrivers)
 """The API servers that are tested drop the fields that these filters read."""
-OUR_OWN = (Maintenance,)
+OUR_OWN = (Maintenance, Domains)
 
 
 @pytest.fixture(scope="module")

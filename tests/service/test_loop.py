@@ -159,7 +159,7 @@ async def test_kubernetes_events_wait_for_bindings_but_not_for_other_writes():
 @pytest.mark.parametrize(("level", "count"), [(logging.INFO, 0), (logging.DEBUG, 1)])
 async def test_bindings_are_logged_at_debug_only(caplog, monkeypatch, level, count):
     monkeypatch.setattr(write_log, "log", get_logger())  # A used one keeps its first set-up.
-    caplog.set_level(level, logger="corral")
+    caplog.set_level(level, logger=write_log.__name__)
     engine, world = ScriptedEngine([BindPod(1, POD, "n1")]), SlowWorld()
     with capture_logs() as logs:
         async with running(Loop(engine), world):

@@ -86,7 +86,7 @@ class Declarations:
         if others or self.has_gang_queues or first.dialect is not Dialect.JOB or first.asked:
             return False
         job = self.get(pod.spec.namespace, first)
-        return job is not None and not (job.asked or job.ignored)
+        return job is not None and not (job.asked or job.ignored or pod.submission.locality)
 
     def awaited(self, pod: TrackedPod, now: float) -> Membership | None:
         """Return a group whose object must be seen before a pod gets its application and queue."""
