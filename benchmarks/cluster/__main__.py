@@ -1,6 +1,7 @@
 """`python -m benchmarks.cluster`: time each contender from its launch to the last binding."""
 
 import argparse
+import json
 import sys
 import time
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from benchmarks.cluster.steady import Refills, refill
 from corral.kube.errors import KubeError
 from corral.sandbox.errors import SandboxError
 from corral.sandbox.processes import open_process_group
+from corral.sandbox.programs import Programs
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -39,17 +41,31 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for shape, contender, workload, state in races * options.repeats:
             try:
                 if shape == "steady":
-                    found = refill(contender, workload, state, options.seconds, options.settle)
+                    found = refill(
+                        contender,
+                        workload,
+                        state,
+                        options.seconds,
+                        options.settle,
+                        options.programs,
+                    )
                     _say(f"{shape}: {contender} refilled {found.per_second:,.0f} a second")
                     refills.setdefault(contender, []).append(found)
                 else:
-                    result = race(contender, workload, state, options.timeout)
+                    result = race(contender, workload, state, options.timeout, options.programs)
                     _say(f"{shape}: {contender} took {result.last_binding.seconds:.2f} s")
                     runs.setdefault((shape, contender), []).append(result)
             except (SandboxError, KubeError) as error:
                 _say(f"{shape}: FAILED: {error}")
                 failed = True
     print(render(runs, options.size, options.format, refills))
+    results = render(runs, options.size, "json", refills)
+    if options.save:
+        options.save.write_text(results)
+    if options.chart and (runs or refills):
+        from benchmarks.cluster.plot import draw_chart  # Matplotlib is slow to import.
+
+        draw_chart(json.loads(results), options.chart)
     return int(failed)
 
 
@@ -62,8 +78,12 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES), help="default: all")
+    add("--contenders", nargs="+", choices=CONTENDERS, help="default: all")
     add(
-        "--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="default: all"
+        "--yunikorn",
+        type=Path,
+        metavar="BINARY",
+        help="YuniKorn 1.9's scheduler, which listens on port 9080 of every interface",
     )
     add("--nodes", type=int, default=5000, help="default: %(default)s")
     add("--pods", type=int, default=10_000, help="default: %(default)s")
@@ -72,15 +92,32 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--seconds", type=float, default=20, help="of each steady phase; default: %(default)s")
     add("--settle", type=float, default=120, help="the most seconds to wait for rest before those")
     add("--format", choices=["table", "markdown", "json"], default="table")
+    add("--save", type=Path, metavar="FILE", help="also write the report there, as JSON")
+    add("--chart", type=Path, metavar="FILE", help="also draw it there, as .svg or .png")
     add("--state-dir", type=Path, help="keep the built clusters here, and reuse them next time")
     options = parser.parse_args(arguments)
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
+    if options.chart and options.chart.suffix not in (".svg", ".png"):
+        parser.error(f"--chart must end in .svg or .png, and {options.chart} does not")
+    for output in filter(None, (options.save, options.chart)):
+        if output.is_dir() or not output.parent.is_dir():
+            parser.error(f"cannot write {output}: it must be a file in a directory that exists")
+    options.programs = Programs(named={"yunikorn": options.yunikorn} if options.yunikorn else {})
+    if not options.yunikorn and "yunikorn" in (options.contenders or ()):
+        parser.error("the contender yunikorn needs --yunikorn BINARY")
+    if not options.contenders:
+        options.contenders = list(CONTENDERS)
+        if not options.yunikorn:
+            options.contenders.remove("yunikorn")
+            _say("YuniKorn is left out, as no --yunikorn BINARY was given")
     try:
+        if options.yunikorn:
+            options.programs.find("yunikorn")
         options.size = Size(options.nodes, options.pods)
         if options.state_dir:
             options.state_dir.mkdir(parents=True, exist_ok=True)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, SandboxError) as error:
         parser.error(str(error))
     return options
 

@@ -46,6 +46,16 @@ def kube_scheduler_elected(control_plane: ControlPlane, workload: Workload) -> C
     return kube_scheduler(control_plane, workload, elect=True)
 
 
+def yunikorn(control_plane: ControlPlane, workload: Workload) -> Command:
+    """It takes no flags, and reads its rate limit from the same ConfigMap as Corral."""
+    return [
+        *("env", "-u", "KUBERNETES_SERVICE_HOST"),  # In a pod, it would schedule that cluster.
+        f"KUBECONFIG={control_plane.kubeconfig}",
+        f"NAMESPACE={NAMESPACE}",
+        control_plane.yunikorn,
+    ]
+
+
 def limit(control_plane: ControlPlane, workload: Workload) -> Command:
     plan = {
         "pods": control_plane.server + PODS,
@@ -62,5 +72,6 @@ CONTENDERS = {
     "corral": corral,
     "corral-elected": corral_elected,
     "kube-scheduler": kube_scheduler,
+    "yunikorn": yunikorn,
     "limit": limit,
 }

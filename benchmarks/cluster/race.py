@@ -16,6 +16,7 @@ from corral.kube.client import Client, open_client
 from corral.sandbox.control_plane import ControlPlane, open_control_plane
 from corral.sandbox.errors import SandboxError
 from corral.sandbox.processes import Process
+from corral.sandbox.programs import Programs
 
 _EVENTS_QUIET = 2.0
 
@@ -40,9 +41,11 @@ class Result:
     observer_cpu_seconds: float
 
 
-def race(contender: str, workload: Workload, state: Path, timeout: float) -> Result:
+def race(
+    contender: str, workload: Workload, state: Path, timeout: float, programs: Programs
+) -> Result:
     """Raises `SandboxError` if the contender dies, runs out of time or places a pod wrongly."""
-    with open_control_plane(controller_manager=False, saved_state=state) as control_plane:
+    with open_control_plane(programs, controller_manager=False, saved_state=state) as control_plane:
         return uvloop.run(measure(contender, workload, control_plane, timeout))
 
 

@@ -23,6 +23,7 @@ _COLUMNS = [
     ("range", "Range", "{0[0]:.2f}-{0[1]:.2f}"),
     ("pods_per_second", "Pods/s", "{:,.0f}"),
     ("rate_over_kube_scheduler", "vs kube-scheduler", "{:.2f}x"),
+    ("rate_over_yunikorn", "vs YuniKorn", "{:.2f}x"),
     ("rate_over_limit", "Of limit", "{:.0%}"),
     ("time_over_plain", "Time vs plain", "{:.2f}x"),
     ("cpu_ms_per_pod", "CPU a pod", "{:.2f} ms"),
@@ -36,6 +37,7 @@ _STEADY_COLUMNS = [
     ("contender", "Steady", "{}"),
     ("per_second", "Refills/s", "{:,.1f}"),
     ("rate_over_kube_scheduler", "vs kube-scheduler", "{:.2f}x"),
+    ("rate_over_yunikorn", "vs YuniKorn", "{:.2f}x"),
     ("cpu_ms_per_refill", "CPU a refill", "{:.2f} ms"),
     ("median_ms", f"At {PACE}/s: median", "{:,.0f} ms"),
     ("p99_ms", "99th percentile", "{:,.0f} ms"),
@@ -69,6 +71,7 @@ def summarise(runs: Runs) -> list[Row]:
                 "range": (min(times), max(times)) if len(times) > 1 else None,
                 "pods_per_second": result.pods / _seconds(result),
                 "rate_over_kube_scheduler": time_ratio((shape, "kube-scheduler"), key),
+                "rate_over_yunikorn": time_ratio((shape, "yunikorn"), key),
                 "rate_over_limit": time_ratio((shape, "limit"), key),
                 "time_over_plain": time_ratio(key, ("plain", contender))
                 if shape == "gang"
@@ -91,12 +94,16 @@ def summarise_steady(refills: Mapping[str, list[Refills]]) -> list[Row]:
         name: sorted(runs, key=lambda run: run.per_second)[len(runs) // 2]
         for name, runs in refills.items()
     }
-    peer = medians["kube-scheduler"].per_second if "kube-scheduler" in medians else 0
+
+    def rate_over(peer: str, median: Refills) -> float | None:
+        return median.per_second / medians[peer].per_second if peer in medians else None
+
     return [
         {
             "contender": name,
             **asdict(median),
-            "rate_over_kube_scheduler": median.per_second / peer if peer else None,
+            "rate_over_kube_scheduler": rate_over("kube-scheduler", median),
+            "rate_over_yunikorn": rate_over("yunikorn", median),
             "runs": [asdict(run) for run in refills[name]],
         }
         for name, median in medians.items()

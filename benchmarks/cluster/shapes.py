@@ -49,7 +49,7 @@ class Workload:
     priority_classes: list[Manifest] = field(default_factory=list)
     first_queue: Manifest = field(default_factory=dict)
     """Settings of queue 0. The other queues have none."""
-    contenders: tuple[str, ...] = ("corral", "kube-scheduler", "limit")
+    contenders: tuple[str, ...] = ("corral", "kube-scheduler", "yunikorn", "limit")
 
     def answer(self) -> dict[str, str]:
         """A valid placement, for the limit. Shapes are built so that round robin is one."""
@@ -75,7 +75,7 @@ def plain(size: Size) -> Workload:
     return Workload(
         nodes=_nodes(size.nodes),
         pending=_applications(size, lambda app: {}),
-        contenders=("corral", "corral-elected", "kube-scheduler", "limit"),
+        contenders=("corral", "corral-elected", "kube-scheduler", "yunikorn", "limit"),
     )
 
 
@@ -132,7 +132,7 @@ def gang(size: Size) -> Workload:
                 # The timeout runs from a pod's creation, and a saved cluster may be days old.
                 YUNIKORN + "schedulingPolicyParameters": "placeholderTimeoutInSeconds=31536000",
             }
-    return Workload(nodes=_nodes(size.nodes), pending=pending, contenders=("corral",))
+    return Workload(nodes=_nodes(size.nodes), pending=pending, contenders=("corral", "yunikorn"))
 
 
 def preempt(size: Size) -> Workload:
@@ -152,7 +152,7 @@ def preempt(size: Size) -> Workload:
             "resources": {"guaranteed": guaranteed},
             "properties": {"preemption.delay": "1ms"},
         },
-        contenders=("corral", "kube-scheduler"),
+        contenders=("corral", "kube-scheduler", "yunikorn"),
     )
 
 
@@ -167,7 +167,10 @@ def steady(size: Size) -> Workload:
             _pod(f"new-{app}", n, queue=app % QUEUES, cpu=cpu, memory=memory) for n in range(10)
         ]
     return Workload(
-        nodes=nodes, pending=pending, running=_fill(nodes), contenders=("corral", "kube-scheduler")
+        nodes=nodes,
+        pending=pending,
+        running=_fill(nodes),
+        contenders=("corral", "kube-scheduler", "yunikorn"),
     )
 
 

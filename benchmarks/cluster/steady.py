@@ -26,6 +26,7 @@ from benchmarks.cluster.verify import find_faults
 from corral.kube.client import Client, open_client
 from corral.sandbox.control_plane import ControlPlane, open_control_plane
 from corral.sandbox.errors import SandboxError
+from corral.sandbox.programs import Programs
 
 PACE = 50
 """Departures a second."""
@@ -133,10 +134,15 @@ class _Turnover:
 
 
 def refill(
-    contender: str, workload: Workload, state: Path, seconds: float, settle: float
+    contender: str,
+    workload: Workload,
+    state: Path,
+    seconds: float,
+    settle: float,
+    programs: Programs,
 ) -> Refills:
     """Raises `SandboxError` if the contender dies, leaves room empty or places a pod wrongly."""
-    with open_control_plane(controller_manager=False, saved_state=state) as control_plane:
+    with open_control_plane(programs, controller_manager=False, saved_state=state) as control_plane:
         try:
             return uvloop.run(_measure(contender, workload, control_plane, seconds, settle))
         except* (SandboxError, TimeoutError) as errors:

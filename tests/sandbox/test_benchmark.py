@@ -2,11 +2,15 @@
 
 import copy
 import json
+import re
+import sys
 
 import pytest
 
+from benchmarks.cluster import __main__ as command
 from benchmarks.cluster.__main__ import main
 from benchmarks.cluster.contenders import CONTENDERS
+from benchmarks.cluster.plot import draw_chart
 from benchmarks.cluster.race import Moment, Result, measure
 from benchmarks.cluster.report import render, summarise
 from benchmarks.cluster.shapes import SHAPES, Size, name_of
@@ -116,3 +120,41 @@ def test_ratios_come_from_median_runs():
     assert " ".join(row.split()) == (
         "| plain | corral | 2.00 s | 1.00-9.00 | 500 | 4.00x | 80% | | 1.00 ms | 64 MiB |"
     )
+
+
+def test_yunikorn_is_left_out_without_its_binary(capsys, monkeypatch):
+    raced = []
+    monkeypatch.setattr(command, "saved_state", lambda *_: None)
+    monkeypatch.setattr(command, "race", lambda name, *_: raced.append(name) or result(1))
+    flags = ["--shapes", "gang", "--nodes", "10", "--pods", "5"]
+    assert main(flags) == 0
+    assert raced == ["corral"]
+    assert "YuniKorn is left out, as no --yunikorn BINARY was given" in capsys.readouterr().err
+
+    assert main([*flags, "--yunikorn", sys.executable]) == 0
+    assert raced == ["corral", "corral", "yunikorn"]
+    assert "vs YuniKorn" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        ("--contenders yunikorn", "the contender yunikorn needs --yunikorn BINARY"),
+        ("--yunikorn no-such-file", "cannot run yunikorn: no-such-file does not exist"),
+        ("--chart chart.txt", "--chart must end in .svg or .png"),
+        ("--save no-such-folder/results.json", "cannot write no-such-folder/results.json"),
+    ],
+)
+def test_a_bad_flag_is_refused_before_the_race(capsys, flags, complaint):
+    with pytest.raises(SystemExit):
+        main(flags.split())
+    assert complaint in capsys.readouterr().err
+
+
+def test_the_chart_shows_whoever_ran(tmp_path):
+    runs = {("gang", "corral"): [result(2)], ("gang", "yunikorn"): [result(8)]}
+    assert summarise(runs)[0]["rate_over_yunikorn"] == 4
+    draw_chart(json.loads(render(runs, TINY, "json")), tmp_path / "chart.svg")
+    texts = set(re.findall("<!-- (.*) -->", (tmp_path / "chart.svg").read_text()))
+    assert {"Gangs", "Corral", "500", "YuniKorn 1.9", "125"} <= texts
+    assert not {"Plain", "kube-scheduler"} & texts

@@ -76,6 +76,11 @@ class ControlPlane:
     def kube_scheduler(self) -> Path:
         return self._programs.find("kube-scheduler")
 
+    @property
+    def yunikorn(self) -> Path:
+        """No package has it, so it must have been named."""
+        return self._programs.find("yunikorn")
+
     def check(self) -> None:
         """Raise `SandboxError`, with the end of its log, if a program has died."""
         for process in self._running.values():
