@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: run sandbox test browser lint bench chaos
+.PHONY: run sandbox test browser lint docs bench chaos
 
 run: $(READY)
 	$(BIN)/corral demo $(ARGS)
@@ -26,6 +26,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(READY)
+	$(BIN)/python -m tests.reference
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.cluster $(ARGS)

@@ -1,60 +1,61 @@
 # A values file of YuniKorn's chart works here. docs/installing.md lists what it ignores.
+# `make docs` builds the manual's table from this file. A comment describes the values below it.
 
-# The scheduler and the admission controller run one image, which you build from the Dockerfile.
+# The image of both programs, which you build. The tag defaults to Corral's version, and a
+# repository that ends in @sha256:DIGEST takes none.
 image:
   repository: corral
-  # Default: the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The keys of the ConfigMap yunikorn-defaults, such as queues.yaml and log.level.
+# The keys of the ConfigMap yunikorn-defaults.
 yunikornDefaults: {}
 
-# The values of spec.schedulerName to answer to. The admission controller gives pods the first.
+# The names to answer to. Pods are given the first.
 schedulerNames: [yunikorn, corral]
 
-# Where both programs listen. "::" suits IPv6 and dual-stack clusters.
+# Use "::" on IPv6 and dual-stack clusters.
 listenAddress: 0.0.0.0
 
-# The scheduler. One replica leads, and the others stand by.
+# The scheduler's pods. CPU has no limit, since throttling delays decisions.
 replicaCount: 2
 serviceAccount: yunikorn-admin
-hostNetwork: false
 resources:
   requests: {cpu: 200m, memory: 1Gi}
   limits: {memory: 2Gi}
+# Each replica then needs its own node.
+hostNetwork: false
+# Set it above your jobs', or a full cluster has no room for a new replica.
+priorityClassName: ""
+# As in a pod. By default, replicas prefer different nodes.
 nodeSelector: {}
 tolerations: []
 affinity: {}
-# Default: replicas prefer different nodes.
 topologySpreadConstraints: []
-# Set it above your batch jobs', or a full cluster has no room for a new replica.
-priorityClassName: ""
 podLabels: {}
 podAnnotations: {}
-# Both are laid over a context that meets the restricted Pod Security level. null removes a field.
-podSecurityContext: {}
-schedulerSecurityContext: {}
 extraArgs: []
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []
+# Laid over a restricted context. null removes a field.
+podSecurityContext: {}
+schedulerSecurityContext: {}
 
+# The mode kubernetes asks for tokens, and binds the ClusterRole corral-viewer to viewers such as
+# {kind: Group, name: platform}.
 auth:
-  # none: whoever reaches the Service may read the API and the UI.
-  # kubernetes: they need a bearer token, and a binding to the ClusterRole corral-viewer.
   mode: none
-  # The subjects of that binding, such as {kind: Group, name: platform}.
   viewers: []
+# A Secret with tls.crt and tls.key, for HTTPS on both ports.
 tls:
-  # A Secret with tls.crt and tls.key. With it, both ports of the Service speak HTTPS.
   secretName: ""
+# A Secret with the settings of the ldap group resolver.
 ldap:
-  # A Secret with the settings of the ldap group resolver.
   secretName: ""
 
-# Both ports of yunikorn-service lead to the same server, with the API and the UI.
+# Both ports of yunikorn-service serve the API and the UI.
 service:
   type: ClusterIP
   port: 9080
@@ -63,62 +64,63 @@ service:
 # false leaves portWeb out.
 enableWebService: true
 
+# Each host is {host, paths, pathType}.
 ingress:
   enabled: false
   ingressClassName: ""
   annotations: {}
-  # Such as {host: corral.example.com, paths: [/], pathType: Prefix}.
   hosts: []
-  # For hosts that name none.
   pathType: Prefix
   tls: []
 
+# For the Prometheus Operator. With tokens the endpoint needs authorization, and with TLS tlsConfig.
 serviceMonitor:
   enabled: false
   labels: {}
-  # Further fields of its endpoint, such as authorization and tlsConfig.
-  endpoint:
-    interval: 30s
+  endpoint: {interval: 30s}
 
+# A drain takes one replica at a time.
 podDisruptionBudget:
   enabled: true
 
-# Gives Corral the same share of a busy API server as kube-scheduler has.
+# Gives Corral kube-scheduler's share of a busy API server.
 flowSchema:
   enabled: true
 
-# Made only for a priority class of the system, which GKE admits only under a ResourceQuota.
+# Made only for a system priority class, which GKE admits only under a quota. It limits nothing.
 resourceQuota:
   enabled: true
 
+# Without it, pods must name the scheduler, and can claim any user.
 embedAdmissionController: true
 admissionController:
   # Whether pods are admitted (Ignore) or refused (Fail) while no replica answers.
   failurePolicy: Ignore
   timeoutSeconds: 10
-  # Pods and workloads in other namespaces are neither changed nor checked.
+  # Other namespaces are neither changed nor checked.
   namespaceSelector: {}
+  # Set it if the API server cannot reach pods, as on EKS with an overlay network.
+  hostNetwork: false
+
+  # As for the scheduler.
   service:
     type: ClusterIP
     port: 443
-
   replicaCount: 2
   serviceAccount: yunikorn-admission-controller
-  # Set it if the API server cannot reach pods' addresses. Each replica then needs its own node.
-  hostNetwork: false
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 512Mi}
+  priorityClassName: ""
   nodeSelector: {}
   tolerations: []
   affinity: {}
   topologySpreadConstraints: []
-  priorityClassName: ""
   podLabels: {}
   podAnnotations: {}
-  podSecurityContext: {}
-  securityContext: {}
   extraArgs: []
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
+  podSecurityContext: {}
+  securityContext: {}

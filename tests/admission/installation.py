@@ -7,7 +7,6 @@ place of kube-proxy, and spreads connections over the replicas that are ready.
 import asyncio
 import base64
 import itertools
-import re
 import socket
 import ssl
 from contextlib import asynccontextmanager, suppress
@@ -26,7 +25,7 @@ from tests.support.cluster import open_cluster
 from tests.support.manifests import config_map, manifest, pod
 from tests.support.waiting import eventually
 
-MANUAL = CHECKOUT / "docs" / "admission.md"
+RIGHTS = CHECKOUT / "deploy/rbac/admission.yaml"
 SERVICE = "yunikorn-admission-controller-service"
 USER_INFO = "yunikorn.apache.org/user.info"
 ROLE = "corral-admission"
@@ -70,7 +69,7 @@ class Installation:
         if keys:
             await cluster.create(config_map(keys))
         self.kubeconfig = cluster.control_plane.kubeconfig_for("admission", self.namespace)
-        for role in yaml.safe_load_all(re.search(r"```yaml(.*?)```", MANUAL.read_text(), re.S)[1]):
+        for role in yaml.safe_load_all(RIGHTS.read_text()):
             await cluster.create(role)
             await self._bind("admission", role["kind"], ROLE, f"{role['kind']}Binding")
         await self._wait_for_rights(self.kubeconfig, "/api/v1/namespaces")

@@ -13,7 +13,7 @@ from corral.config.configmaps import ConfigMapData, load_configuration
 from corral.config.files import load_file
 from corral.config.problems import ConfigError
 from corral.sandbox.programs import Programs, install_packages
-from tests.admission.installation import MANUAL
+from tests.admission.installation import RIGHTS
 from tests.deploy.release import CHART
 from tests.support.checkout import CHECKOUT
 
@@ -116,12 +116,11 @@ def test_services_and_budgets_select_their_own_pods(default, name, other, servic
 
 def test_the_rights_are_those_in_the_manuals(default):
     def documented(path):
-        roles = yaml.safe_load_all(re.search(r"```yaml(.*?)```", path.read_text(), re.S)[1])
-        return {role["kind"]: role for role in roles}
+        return {role["kind"]: role for role in yaml.safe_load_all(path.read_text())}
 
-    for kind, role in documented(MANUAL).items():
+    for kind, role in documented(RIGHTS).items():
         assert default[f"{kind}/corral-admission"]["rules"] == role["rules"]
-    scheduler = documented(CHECKOUT / "docs/running.md")
+    scheduler = documented(CHECKOUT / "deploy/rbac/scheduler.yaml")
     reviews = {
         ("authentication.k8s.io", "tokenreviews", "create"),
         ("authorization.k8s.io", "subjectaccessreviews", "create"),
@@ -134,7 +133,7 @@ def test_the_rights_are_those_in_the_manuals(default):
 
 
 def test_the_manual_names_every_value():
-    manual = (CHECKOUT / "docs/installing.md").read_text()
+    manual = "".join((CHECKOUT / f"docs/{it}.md").read_text() for it in ("reference", "installing"))
     schema = json.loads((CHART / "values.schema.json").read_text())["properties"]
     names = {*schema, *schema["admissionController"]["properties"]}
     assert {name for name in names if not re.search(rf"[`.]{name}[`.]", manual)} == set()

@@ -24,7 +24,7 @@ from tests.support.scheduler import ANY_PORT, fetch, readiness, scheduler_for
 from tests.support.waiting import eventually
 
 BINDING = "/binding"
-MANUAL = CHECKOUT / "docs" / "running.md"
+RIGHTS = CHECKOUT / "deploy/rbac/scheduler.yaml"
 RBAC = "rbac.authorization.k8s.io/v1"
 
 
@@ -370,7 +370,7 @@ async def documented_account(cluster, without=None):
         return (await cluster.create(review))["status"]["allowed"]
 
     subjects = [{"kind": "ServiceAccount", "name": "corral", "namespace": cluster.namespace}]
-    for role in yaml.safe_load_all(MANUAL.read_text().split("```yaml")[1].split("```")[0]):
+    for role in yaml.safe_load_all(RIGHTS.read_text()):
         for rule in role["rules"]:
             rule["resources"] = [name for name in rule["resources"] if name != without]
         role["rules"] = [rule for rule in role["rules"] if rule["resources"]]

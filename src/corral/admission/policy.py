@@ -11,7 +11,9 @@ from corral.config.values import Configuration
 
 PREFIX = "admissionController."
 ENABLE = "yunikorn.apache.org/namespace.enableYuniKorn"
+"""Namespace: `true` sends its pods to Corral, and any other value does not."""
 GENERATE_APP_ID = "yunikorn.apache.org/namespace.generateAppId"
+"""Namespace: `true` labels its pods, and any other value does not."""
 
 _EMPTY = Patterns()
 _KUBE_SYSTEM = Patterns.parse("^kube-system$")

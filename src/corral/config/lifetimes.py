@@ -7,7 +7,9 @@ from contextlib import suppress
 from corral.config.durations import parse_duration
 
 DURATION = "corral.io/duration"
+"""Simulated pod: how long it runs, by default for ever."""
 TERMINATION_DELAY = "corral.io/termination-delay"
+"""Simulated pod: how long it stays once deleted, by default 0."""
 
 ADVICE = "give seconds, a duration like 1m30s, or never"
 

@@ -93,30 +93,88 @@ def _delay(text: str, *, zero_is_off: bool = False) -> float:
     return seconds
 
 
-READERS: Mapping[str, Callable[[str], dict[str, Any]]] = {
-    "application.sort.policy": lambda text: {"fair": _is_fair(text)},
-    "application.sort.priority": lambda text: {
-        "sort_by_priority": _keyword(text, "enabled", "disabled") == "enabled"
-    },
-    "priority.policy": lambda text: {
-        "priority_fence": _keyword(text, "default", "fence") == "fence"
-    },
-    "priority.offset": lambda text: {"priority_offset": _integer(text, -(2**31), 2**31 - 1)},
-    "preemption.policy": _preemption_policy,
-    "preemption.delay": lambda text: {"preemption_delay": _delay(text)},
-    "quota.preemption.delay": lambda text: {
-        "quota_preemption_delay": _delay(text, zero_is_off=True)
-    },
-    "application.unschedasks.backoff": lambda text: {"backoff_after": _integer(text, 0, 2**64 - 1)},
-    "application.unschedasks.backoff.delay": lambda text: {"backoff_delay": _delay(text)},
-    "corral.gang.jobs": lambda text: {"jobs_are_gangs": _keyword(text, "true", "false") == "true"},
-    "corral.gang.disruption": lambda text: {
-        "disrupts_gangs": _keyword(text, "all", "single") == "all"
-    },
-    "corral.backfill.runtime": lambda text: {"default_runtime": _delay(text)},
-    REQUIRED: lambda text: {"required_level": parse_level(text)},
-    PREFERRED: lambda text: {"preferred_level": parse_level(text)},
-    "corral.topology.wait": lambda text: {"level_wait": _delay(text, zero_is_off=True)},
-    "corral.topology.packing": lambda text: {"packs": _keyword(text, "true", "false") == "true"},
+@dataclass(frozen=True, slots=True)
+class _Property:
+    read: Callable[[str], dict[str, Any]]
+    """Returns the fields of `QueueProperties` that a value sets, and raises `ValueError`."""
+    default: str
+    """As a user would write it."""
+    meaning: str
+    """For the manual's table."""
+
+
+_LEVEL = "The level for gangs that ask for none; `none` undoes a parent's"
+PROPERTIES: Mapping[str, _Property] = {
+    "application.sort.policy": _Property(
+        lambda text: {"fair": _is_fair(text)},
+        "fifo",
+        "The order of a leaf's applications; or `fair`. `stateaware` means `fifo`",
+    ),
+    "application.sort.priority": _Property(
+        lambda text: {"sort_by_priority": _keyword(text, "enabled", "disabled") == "enabled"},
+        "enabled",
+        "Higher priority goes first; or `disabled`",
+    ),
+    "priority.policy": _Property(
+        lambda text: {"priority_fence": _keyword(text, "default", "fence") == "fence"},
+        "default",
+        "`fence` hides the priorities inside from the queue's siblings. Not inherited",
+    ),
+    "priority.offset": _Property(
+        lambda text: {"priority_offset": _integer(text, -(2**31), 2**31 - 1)},
+        "0",
+        "A 32-bit integer, added to the queue's priority. Not inherited",
+    ),
+    "preemption.policy": _Property(
+        _preemption_policy,
+        "default",
+        "`disabled`: its pods are no victims. `fence`, which is not inherited: they preempt only "
+        "inside it",
+    ),
+    "preemption.delay": _Property(
+        lambda text: {"preemption_delay": _delay(text)},
+        "30s",
+        "How long a pod waits before it may preempt",
+    ),
+    "quota.preemption.delay": _Property(
+        lambda text: {"quota_preemption_delay": _delay(text, zero_is_off=True)},
+        "0s",
+        "How long it may stay above a lowered maximum; 0 is for ever",
+    ),
+    "application.unschedasks.backoff": _Property(
+        lambda text: {"backoff_after": _integer(text, 0, 2**64 - 1)},
+        "0",
+        "Pass an application over once so many of its pods fail to fit; 0 is never",
+    ),
+    "application.unschedasks.backoff.delay": _Property(
+        lambda text: {"backoff_delay": _delay(text)}, "30s", "For how long"
+    ),
+    "corral.gang.jobs": _Property(
+        lambda text: {"jobs_are_gangs": _keyword(text, "true", "false") == "true"},
+        "false",
+        "Make a gang of each Job, JobSet, PyTorchJob and MPIJob",
+    ),
+    "corral.gang.disruption": _Property(
+        lambda text: {"disrupts_gangs": _keyword(text, "all", "single") == "all"},
+        "single",
+        "The default for `corral.io/gang-disruption`",
+    ),
+    "corral.backfill.runtime": _Property(
+        lambda text: {"default_runtime": _delay(text)},
+        "",
+        "How long its pods run, if nothing better is known",
+    ),
+    REQUIRED: _Property(lambda text: {"required_level": parse_level(text)}, "none", _LEVEL),
+    PREFERRED: _Property(lambda text: {"preferred_level": parse_level(text)}, "none", _LEVEL),
+    "corral.topology.wait": _Property(
+        lambda text: {"level_wait": _delay(text, zero_is_off=True)},
+        "0s",
+        "How long a new gang holds out for its preferred level",
+    ),
+    "corral.topology.packing": _Property(
+        lambda text: {"packs": _keyword(text, "true", "false") == "true"},
+        "false",
+        "Lone pods go to domains in use, which keeps others whole",
+    ),
 }
-"""For each known key, the fields that a value sets. A bad value raises `ValueError`."""
+READERS = {key: each.read for key, each in PROPERTIES.items()}

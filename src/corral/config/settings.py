@@ -95,12 +95,19 @@ def _service_name(text: str) -> str | None:
     return text or None
 
 
+_Reader = Callable[[str], Any]
+
+
 @dataclass(frozen=True, slots=True)
 class _Setting:
     option: str
     """The field of `Options`, if there is one."""
-    read: Callable[[str], Any]
+    read: _Reader
     """Returns None for the default, and raises `ValueError`."""
+    default: str = ""
+    """As a user would write it."""
+    meaning: str = ""
+    """For the manual's table. A key without one has no effect."""
     hot: bool = True
     strict: bool = True
     """A bad value is an error. Otherwise it is a warning."""
@@ -110,80 +117,153 @@ class _Setting:
     """The field of the admission controller's `Policy`, if there is one."""
 
 
-def _at_start(option: str, read: Callable[[str], Any], note: str = "") -> _Setting:
-    return _Setting(option, read, hot=False, note=note)
+def _at_start(option: str, read: _Reader, default: str, meaning: str, note: str = "") -> _Setting:
+    return _Setting(option, read, default, meaning, hot=False, note=note)
 
 
-def _lenient(option: str, read: Callable[[str], Any]) -> _Setting:
-    return _Setting(option, read, strict=False)
+def _lenient(option: str, read: _Reader, default: str, meaning: str) -> _Setting:
+    return _Setting(option, read, default, meaning, strict=False)
 
 
-def _admission(policy: str, read: Callable[[str], Any]) -> _Setting:
+def _admission(policy: str, read: _Reader, default: str, meaning: str) -> _Setting:
     """Only the controller reads these, so a fault in one need not stop the scheduler."""
-    return _Setting("", read, strict=False, policy=policy)
+    return _Setting("", read, default, meaning, strict=False, policy=policy)
 
 
-def _no_effect(read: Callable[[str], Any], reason: str) -> _Setting:
+def _no_effect(read: _Reader, reason: str) -> _Setting:
     return _Setting("", read, note=f"has no effect: {reason}")
 
 
 _NO_BACKLOG = "it tunes YuniKorn's dispatcher, which Corral lacks"
-_NEWLY_HONOURED = "takes effect, although YuniKorn ignores it"
+_CONTEXT = "Their security context; 0 is unset"
+_RATE = "The rate limit on calls to the API server"
+_TRUSTED = "Who else may submit for others"
+_INSTANCE_TYPE = _at_start(
+    "instance_type_label",
+    _text,
+    "node.kubernetes.io/instance-type",
+    "The node label for chargeback",
+    "takes effect, although YuniKorn ignores it",
+)
 SETTINGS: Mapping[str, _Setting] = {
-    "service.clusterId": _at_start("cluster_id", _text),
-    "service.policyGroup": _at_start("policy_group", _text),
+    "service.clusterId": _at_start("cluster_id", _text, "mycluster", "The name in the REST API"),
+    "service.policyGroup": _at_start(
+        "policy_group", _text, "queues", "The queues' key, less `.yaml`"
+    ),
     "service.schedulingInterval": _no_effect(parse_duration, "pods are scheduled as they arrive"),
-    "service.volumeBindTimeout": _at_start("volume_bind_timeout", _positive(parse_duration)),
+    "service.volumeBindTimeout": _at_start(
+        "volume_bind_timeout",
+        _positive(parse_duration),
+        "10m",
+        "How long a pod waits for its volumes",
+    ),
     "service.eventChannelCapacity": _no_effect(_integer, _NO_BACKLOG),
     "service.dispatchTimeout": _no_effect(parse_duration, _NO_BACKLOG),
-    "service.disableGangScheduling": _at_start("gangs", lambda text: not parse_boolean(text)),
-    "service.enableConfigHotRefresh": _Setting("hot_refresh", parse_boolean),
-    "service.placeholderImage": _at_start("placeholder_image", _text),
-    "service.placeholderRunAsUser": _at_start("placeholder_run_as_user", _count),
-    "service.placeholderRunAsGroup": _at_start("placeholder_run_as_group", _count),
-    "service.placeholderFsGroup": _at_start("placeholder_fs_group", _count),
-    "service.instanceTypeNodeLabelKey": _at_start("instance_type_label", _text, _NEWLY_HONOURED),
-    "service.nodeInstanceTypeNodeLabelKey": _at_start(
-        "instance_type_label", _text, _NEWLY_HONOURED
+    "service.disableGangScheduling": _at_start(
+        "gangs", lambda text: not parse_boolean(text), "false", "Ignore gangs of every dialect"
     ),
-    "kubernetes.qps": _at_start("qps", _positive(_integer)),
-    "kubernetes.burst": _at_start("burst", _positive(_integer)),
-    "event.trackingEnabled": _lenient("event_tracking", parse_boolean),
-    "event.ringBufferCapacity": _lenient("event_history_size", _size),
+    "service.enableConfigHotRefresh": _Setting(
+        "hot_refresh", parse_boolean, "true", "Once false, nothing reloads until a restart"
+    ),
+    "service.placeholderImage": _at_start(
+        "placeholder_image", _text, "registry.k8s.io/pause:3.7", "The image of placeholders"
+    ),
+    "service.placeholderRunAsUser": _at_start("placeholder_run_as_user", _count, "0", _CONTEXT),
+    "service.placeholderRunAsGroup": _at_start("placeholder_run_as_group", _count, "0", _CONTEXT),
+    "service.placeholderFsGroup": _at_start("placeholder_fs_group", _count, "0", _CONTEXT),
+    "service.instanceTypeNodeLabelKey": _INSTANCE_TYPE,
+    "service.nodeInstanceTypeNodeLabelKey": _INSTANCE_TYPE,
+    "kubernetes.qps": _at_start("qps", _positive(_integer), "1000", _RATE),
+    "kubernetes.burst": _at_start("burst", _positive(_integer), "1000", _RATE),
+    "event.trackingEnabled": _lenient(
+        "event_tracking", parse_boolean, "true", "Keep a history of events"
+    ),
+    "event.ringBufferCapacity": _lenient(
+        "event_history_size", _size, "100000", "Its size; 0 means the default"
+    ),
     "event.requestCapacity": _no_effect(str, "Kubernetes events are queued, not sampled"),
-    "event.RESTResponseSize": _lenient("event_batch_size", _size),
-    "event.maxStreams": _lenient("max_event_streams", _count),
-    "event.maxStreamsPerHost": _lenient("max_event_streams_per_host", _count),
+    "event.RESTResponseSize": _lenient(
+        "event_batch_size", _size, "10000", "Events in one reply; 0 means the default"
+    ),
+    "event.maxStreams": _lenient("max_event_streams", _count, "100", "Open event streams"),
+    "event.maxStreamsPerHost": _lenient(
+        "max_event_streams_per_host", _count, "15", "Those from one address"
+    ),
     "health.checkInterval": _lenient(
-        "health_check_interval", lambda text: max(parse_duration(text), 0.0)
+        "health_check_interval",
+        lambda text: max(parse_duration(text), 0.0),
+        "30s",
+        "Time between health checks; 0 stops them",
     ),
-    "corral.scheduling.preferences": _Setting("preferences", parse_boolean),
-    "corral.gang.placeholders": _Setting("always_placeholders", _either("always", "auto")),
-    "corral.preemption.method": _Setting("honour_budgets", _either("evict", "delete")),
-    "corral.reservations.enabled": _Setting("reservations", parse_boolean),
-    "corral.reservations.timeout": _Setting("reservation_timeout", _positive(parse_duration)),
-    "corral.backfill": _Setting("backfill", _backfill),
-    "corral.backfill.evictAfter": _Setting("overrun_margin", _margin),
-    "corral.topology.levels": _Setting("levels", parse_levels),
+    "corral.scheduling.preferences": _Setting(
+        "preferences", parse_boolean, "true", "Pods' soft preferences rank nodes"
+    ),
+    "corral.gang.placeholders": _Setting(
+        "always_placeholders",
+        _either("always", "auto"),
+        "auto",
+        "`always` gives every member of a task group a placeholder",
+    ),
+    "corral.preemption.method": _Setting(
+        "honour_budgets", _either("evict", "delete"), "evict", "`delete` ignores disruption budgets"
+    ),
+    "corral.reservations.enabled": _Setting(
+        "reservations", parse_boolean, "true", "A lone pod may reserve a node"
+    ),
+    "corral.reservations.timeout": _Setting(
+        "reservation_timeout", _positive(parse_duration), "60m", "For how long"
+    ),
+    "corral.backfill": _Setting(
+        "backfill",
+        _backfill,
+        "predicted",
+        "On what evidence held room is lent; or `declared` or `off`",
+    ),
+    "corral.backfill.evictAfter": _Setting(
+        "overrun_margin", _margin, "", "Evict a borrower that has overrun by so long"
+    ),
+    "corral.topology.levels": _Setting(
+        "levels", parse_levels, "", "The node labels of blocks and racks, top first"
+    ),
     "admissionController.filtering.generateUniqueAppId": _Setting(
-        "unique_application_ids", parse_boolean, policy="unique_ids"
+        "unique_application_ids",
+        parse_boolean,
+        "false",
+        "A pod without an application ID gets its own, not its namespace's",
+        policy="unique_ids",
     ),
-    "admissionController.webHook.amServiceName": _admission("service", _service_name),
+    "admissionController.webHook.amServiceName": _admission(
+        "service", _service_name, "yunikorn-admission-controller-service", "The webhook's Service"
+    ),
     "admissionController.webHook.schedulerServiceAddress": _no_effect(
         _text, "the admission controller validates queues by itself"
     ),
-    "admissionController.filtering.processNamespaces": _admission("process", Patterns.parse),
-    "admissionController.filtering.bypassNamespaces": _admission("bypass", Patterns.parse),
-    "admissionController.filtering.labelNamespaces": _admission("label", Patterns.parse),
-    "admissionController.filtering.noLabelNamespaces": _admission("no_label", Patterns.parse),
-    "admissionController.accessControl.bypassAuth": _admission("bypass_auth", parse_boolean),
-    "admissionController.accessControl.trustControllers": _admission(
-        "trust_controllers", parse_boolean
+    "admissionController.filtering.processNamespaces": _admission(
+        "process", Patterns.parse, "", "Namespaces whose pods go to Corral; all if empty"
     ),
-    "admissionController.accessControl.systemUsers": _admission("system_users", Patterns.parse),
-    "admissionController.accessControl.externalUsers": _admission("external_users", Patterns.parse),
+    "admissionController.filtering.bypassNamespaces": _admission(
+        "bypass", Patterns.parse, "^kube-system$", "Exceptions to that"
+    ),
+    "admissionController.filtering.labelNamespaces": _admission(
+        "label", Patterns.parse, "", "Namespaces whose pods are labelled; all if empty"
+    ),
+    "admissionController.filtering.noLabelNamespaces": _admission(
+        "no_label", Patterns.parse, "", "Exceptions to that"
+    ),
+    "admissionController.accessControl.bypassAuth": _admission(
+        "bypass_auth", parse_boolean, "false", "Neither record nor check the user on creation"
+    ),
+    "admissionController.accessControl.trustControllers": _admission(
+        "trust_controllers", parse_boolean, "true", "System users may submit for others"
+    ),
+    "admissionController.accessControl.systemUsers": _admission(
+        "system_users", Patterns.parse, "^system:serviceaccount:kube-system:", "Who they are"
+    ),
+    "admissionController.accessControl.externalUsers": _admission(
+        "external_users", Patterns.parse, "", _TRUSTED
+    ),
     "admissionController.accessControl.externalGroups": _admission(
-        "external_groups", Patterns.parse
+        "external_groups", Patterns.parse, "", _TRUSTED
     ),
 }
 

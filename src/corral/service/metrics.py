@@ -43,7 +43,9 @@ class _ConfigCollector(Collector):
             value=config.valid,
         )
         reloads = CounterMetricFamily(
-            "corral_config_reloads", "Changes to the ConfigMaps since the start.", labels=["result"]
+            "corral_config_reloads",
+            "Changes to the ConfigMaps: applied or refused.",
+            labels=["result"],
         )
         for result, count in config.reloads.items():
             reloads.add_metric([result], count)

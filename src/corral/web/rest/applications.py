@@ -22,6 +22,7 @@ _ACTIVE_STATES = {state.lower(): state for state in AppState if state not in FIN
 
 @routes.get(IN_PARTITION + "/applications/{state:[^/]+}")
 async def by_state(request: web.Request) -> web.StreamResponse:
+    """Applications: `active` (with `?status=`), `completed` (failed too) or `rejected`."""
     context, state = partition_of(request), request.match_info["state"].lower()
     if state == "active":
         apps = await _with_status(request, active(context))
@@ -36,6 +37,7 @@ async def by_state(request: web.Request) -> web.StreamResponse:
 @routes.get(IN_QUEUE + "/applications")
 @routes.get(IN_QUEUE + "/applications/{state:[^/]+}")
 async def in_queue(request: web.Request) -> web.StreamResponse:
+    """A queue's own active applications, with `?status=`."""
     apps = list(queue_of(request).applications)
     if state := request.match_info.get("state"):
         if state.lower() != "active":
@@ -47,7 +49,7 @@ async def in_queue(request: web.Request) -> web.StreamResponse:
 @routes.get(IN_PARTITION + "/application/{id:[^/]+}")
 @routes.get(IN_QUEUE + "/application/{id:[^/]+}")
 async def by_id(request: web.Request) -> web.StreamResponse:
-    """An ID can be in use in several namespaces. The oldest active one goes first."""
+    """One application: the oldest active, else the last to finish. `?namespace=` chooses."""
     context, app_id = partition_of(request), request.match_info["id"]
     queue = queue_of(request) if "queue" in request.match_info else None
     namespace = request.query.get("namespace")

@@ -20,26 +20,31 @@ _GO_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 @routes.get("/ws/v1/clusters")
 async def clusters(request: web.Request) -> web.StreamResponse:
+    """The start time and version."""
     return await send_json(request, [render_cluster(context_of(request))])
 
 
 @routes.get("/ws/v1/partitions")
 async def partitions(request: web.Request) -> web.StreamResponse:
+    """Capacity, usage and counts."""
     return await send_json(request, [render_partition(context_of(request))])
 
 
 @routes.get("/ws/v1/history/apps")
 async def apps_history(request: web.Request) -> web.StreamResponse:
+    """A sample a minute, for a day."""
     return await send_json(request, render_apps_history(context_of(request)))
 
 
 @routes.get("/ws/v1/history/containers")
 async def containers_history(request: web.Request) -> web.StreamResponse:
+    """A sample a minute, for a day."""
     return await send_json(request, render_containers_history(context_of(request)))
 
 
 @routes.get("/ws/v1/scheduler/healthcheck")
 async def health(request: web.Request) -> web.StreamResponse:
+    """The last health check."""
     checks = await context_of(request).health.result()
     if not checks:
         raise RequestError(404, "Health check is not available")

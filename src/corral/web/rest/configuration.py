@@ -27,6 +27,7 @@ _Dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 @routes.get("/ws/v1/config")
 async def config(request: web.Request) -> web.StreamResponse:
+    """The configuration in force: YAML, or JSON if `Accept` is exactly `application/json`."""
     configuration = context_of(request).view.configuration
     if request.headers.get("Accept") == "application/json":
         return await send_json(request, render(configuration))
@@ -36,6 +37,7 @@ async def config(request: web.Request) -> web.StreamResponse:
 
 @routes.post("/ws/v1/validate-conf")
 async def validate_conf(request: web.Request) -> web.StreamResponse:
+    """Whether a `queues.yaml` of up to 4 MiB is `allowed`, and if not the `reason`."""
     text = await read_body(request)
     try:
         async with asyncio.timeout(VALIDATION_SECONDS), context_of(request).validations:

@@ -19,11 +19,13 @@ routes = web.RouteTableDef()
 
 @routes.get("/ws/v1/{name:fullstatedump|stack}")
 async def moved(request: web.Request) -> web.StreamResponse:
+    """Redirects to `/debug`."""
     return web.Response(status=301, headers={"Location": f"/debug/{request.match_info['name']}"})
 
 
 @routes.get("/debug/fullstatedump")
 async def state_dump(request: web.Request) -> web.StreamResponse:
+    """The whole state, in a form that can change."""
     context = context_of(request)
     tree = await queues.render_tree(context, context.view.root, subtree=True)
     active, finished = applications.active(context), applications.finished(context)
@@ -51,6 +53,7 @@ async def state_dump(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/debug/stack")
 async def stacks(request: web.Request) -> web.StreamResponse:
+    """Where each task waits."""
     tasks = sorted(asyncio.all_tasks(), key=asyncio.Task.get_name)
     pieces = (("\n".join(_stack(task)) + "\n\n").encode() for task in tasks if not task.done())
     return await send(request, pieces, "text/plain; charset=UTF-8")

@@ -35,6 +35,7 @@ _GATHER_SECONDS = 0.05
 
 @routes.get("/ws/v1/events/batch")
 async def batch(request: web.Request) -> web.StreamResponse:
+    """`count` records from the ID `start`; null if that is out of range."""
     context = _tracking(request)
     history, most = context.recorder.history, context.view.options.event_batch_size
     start, count = unsigned(request, "start", history.start), unsigned(request, "count", most)
@@ -52,6 +53,7 @@ async def batch(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/ws/v1/events/stream")
 async def stream(request: web.Request) -> web.StreamResponse:
+    """`InstanceUUID`, `count` past records and then new ones, a JSON object to a line."""
     context, address = _tracking(request), request.remote or ""
     history, streams, options = context.recorder.history, context.streams, context.view.options
     position = max(history.start, history.end - unsigned(request, "count", 0))

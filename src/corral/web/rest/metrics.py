@@ -33,6 +33,7 @@ Queues = list[tuple[Queue, str, Counts]]
 
 @routes.get("/ws/v1/metrics")
 async def metrics(request: web.Request) -> web.StreamResponse:
+    """The leader's metrics."""
     context = context_of(request)
     nodes = await tenths(context)
     queues = [(q, label("queue", q.path), counts) for q, counts in context.recorder.queues.items()]
@@ -174,7 +175,7 @@ def _own(context: Context) -> Iterator[str]:
     vitals, checks = context.recorder.vitals, context.health.checks
     yield from _build()
     for name, meaning, value in (
-        ("ready", "1 once the cluster has been read.", context.engine.ready),
+        ("ready", "1 once the leader has read the cluster.", context.engine.ready),
         ("healthy", "0 if the last health check failed.", all(each.succeeded for each in checks)),
         ("actions_in_flight", "Writes that await an answer.", context.view.writes_in_flight),
         (
@@ -189,7 +190,7 @@ def _own(context: Context) -> Iterator[str]:
         (f"{label('action', write)},{label('outcome', outcome)}", count)
         for (write, outcome), count in vitals.api_errors.items()
     ]
-    meaning = "Writes to the API server that failed."
+    meaning = "Failed writes, by action and outcome: refused, throttled or unknown."
     yield from family("corral_api_errors_total", "counter", meaning, errors)
     for name, meaning, figures in (
         ("corral_step_seconds", "The time that a step of the engine takes.", vitals.steps),
@@ -208,10 +209,10 @@ def _holds(context: Context) -> Iterator[str]:
     ):
         named = {resource_name(name): amount for name, amount in (zeros | amounts).items()}
         yield from family(f"corral_held_{state}_resource", "gauge", meaning, by("resource", named))
-    meaning = "Gangs and pods that held room and have started, against their first forecast."
+    meaning = "Holders that started: on_time, late (over 5 s after the first forecast), unforecast."
     starts = by("result", recorder.holder_starts)
     yield from family("corral_holder_starts_total", "counter", meaning, starts)
-    meaning, late = "How late the late ones were, in all.", [("", recorder.seconds_late)]
+    meaning, late = "How late holders started, in all.", [("", recorder.seconds_late)]
     yield from family("corral_holder_late_seconds_total", "counter", meaning, late)
 
 

@@ -18,11 +18,13 @@ routes = web.RouteTableDef()
 
 @routes.get(IN_PARTITION + "/nodes")
 async def all_nodes(request: web.Request) -> web.StreamResponse:
+    """Nodes, with their pods."""
     return await send_json(request, render_all(partition_of(request)))
 
 
 @routes.get(IN_PARTITION + "/node/{name:[^/]+}")
 async def one_node(request: web.Request) -> web.StreamResponse:
+    """Nodes, with their pods."""
     context = partition_of(request)
     host = context.view.nodes.hosts.get(request.match_info["name"])
     if host is None or host.node is None:
@@ -32,6 +34,7 @@ async def one_node(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/ws/v1/scheduler/node-utilizations")
 async def utilizations(request: web.Request) -> web.StreamResponse:
+    """Nodes in ten buckets, by allocated share."""
     context = context_of(request)
     by_resource = [
         {"type": resource, "utilization": [_bucket(*each) for each in enumerate(buckets)]}

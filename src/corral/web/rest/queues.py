@@ -26,6 +26,7 @@ class _Survey(NamedTuple):
 
 @routes.get(IN_PARTITION + "/queues")
 async def all_queues(request: web.Request) -> web.StreamResponse:
+    """The tree."""
     context = partition_of(request)
     shown = await render_tree(context, context.view.root, subtree=True)
     return await send_json(request, shown)
@@ -33,6 +34,7 @@ async def all_queues(request: web.Request) -> web.StreamResponse:
 
 @routes.get(IN_QUEUE)
 async def one_queue(request: web.Request) -> web.StreamResponse:
+    """One queue, and with `?subtree` its descendants."""
     context, queue = partition_of(request), queue_of(request)
     shown = await render_tree(context, queue, subtree="subtree" in request.query)
     if shown is None:
@@ -42,6 +44,7 @@ async def one_queue(request: web.Request) -> web.StreamResponse:
 
 @routes.get(IN_PARTITION + "/placementrules")
 async def placement_rules(request: web.Request) -> web.StreamResponse:
+    """The rules, in order."""
     return await send_json(request, iter(render_rules(partition_of(request))))
 
 

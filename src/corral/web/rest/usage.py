@@ -42,6 +42,7 @@ class _Usage:
 
 @routes.get(IN_PARTITION + "/usage/{kind:user|group}s")
 async def everybody(request: web.Request) -> web.StreamResponse:
+    """Usage and limits, by queue."""
     context, is_user = partition_of(request), request.match_info["kind"] == "user"
     found = await _survey(context, is_user)
     return await send_json(request, (_render(context, is_user, *each) for each in found.items()))
@@ -49,6 +50,7 @@ async def everybody(request: web.Request) -> web.StreamResponse:
 
 @routes.get(IN_PARTITION + "/usage/{kind:user|group}/{name:[^/]+}")
 async def somebody(request: web.Request) -> web.StreamResponse:
+    """Usage and limits, by queue."""
     context, kind = partition_of(request), request.match_info["kind"]
     name, is_user = segment(request, "name"), kind == "user"
     if not (is_user_name if is_user else is_group_name)(name):
