@@ -28,9 +28,11 @@ class Engine:
         core = self._core
         core.timers.now, handlers = now, core.handlers
         core.forecaster.forget()
-        for event in happened:
+        events = list(happened)
+        for event in events:
             handlers[type(event)](event)
             self._has_more = True
+        core.lifecycle.observer.events_applied(events, now)
         if not self.view.synced:
             # A standby can stay in this state for months. Nobody is parked yet to be woken.
             core.cluster.signals.fired.clear()

@@ -60,6 +60,7 @@ from corral.engine.state.runtimes import Source
 from corral.engine.step.admission import application_id
 from corral.engine.step.core import Core
 from corral.engine.step.invariants import check_application, check_host
+from corral.model.pods import Pod
 from corral.model.policies import Namespace
 
 
@@ -123,6 +124,10 @@ class View:
     def wait_of(self, pod: TrackedPod) -> Wait | None:
         """Return what a parked pod waits for."""
         return lane.wait if (lane := self._core.line.lane_of(pod)) else None
+
+    def whereabouts(self, spec: Pod) -> tuple[str, str, str]:
+        """Return the application, user and queue for a pod that ended before it was admitted."""
+        return self._core.admission.whereabouts(spec)
 
     def newest_pods(self) -> Iterator[TrackedPod]:
         return reversed(self._core.lifecycle.pods.values())

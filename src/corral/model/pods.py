@@ -101,8 +101,14 @@ class Pod(Value, frozen=True, kw_only=True):
     gated: bool = False
     static: bool = False
     """Owned by its node."""
+    scheduled: float | None = None
+    """When it was bound, by the API server's clock."""
     started: float | None = None
     """When its kubelet took it on, which is a little after its binding."""
+    finished: float | None = None
+    """For a pod that has ended: when its last container did, if its kubelet says."""
+    end_reason: str = ""
+    """For a pod that has failed: Kubernetes' word for why, such as `OOMKilled`."""
     limit: float | None = None
     """Seconds from `started` until its kubelet stops it. It can be lowered, and never raised."""
     grace: float = DEFAULT_GRACE

@@ -104,7 +104,7 @@ class SimulatedCluster:
 
     def finish(self, uid: str, phase: Phase = Phase.SUCCEEDED) -> None:
         self.timers.cancel((uid, "end"))
-        self.update(replace(self.pods[uid], phase=phase))
+        self.update(replace(self.pods[uid], phase=phase, finished=self.now))
 
     def cut_off(self, uid: str, whose: str) -> None:
         self.failures[uid] = Condition("DeadlineExceeded", f"it was stopped at {whose} time limit")

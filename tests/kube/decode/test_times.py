@@ -84,3 +84,38 @@ def test_unreadable_maintenance_is_warned_of_once(text):
     [entry] = logs
     assert (entry["node"], entry["log_level"]) == ("n1", "warning")
     assert text in entry["cause"]
+
+
+def _terminated(at, code=0, reason="Completed"):
+    return {"state": {"terminated": {"finishedAt": at, "exitCode": code, "reason": reason}}}
+
+
+@pytest.mark.parametrize(
+    ("status", "expected"),
+    [
+        ({"phase": "Running", "containerStatuses": [_terminated("2030-01-01T00:00:09Z")]}, None),
+        ({"phase": "Failed", "reason": "OutOfcpu"}, (None, "OutOfcpu")),
+        (
+            {
+                "phase": "Failed",
+                "containerStatuses": [_terminated("1970-01-01T00:00:00Z", 128, "X")],
+            },
+            (None, "X"),
+        ),
+        (
+            {
+                "phase": "Failed",
+                "initContainerStatuses": [_terminated("2030-01-01T00:00:41Z")],
+                "containerStatuses": [_terminated("2030-01-01T00:00:40Z", 137, "OOMKilled")],
+            },
+            (NEW_YEAR + 41, "OOMKilled"),
+        ),
+    ],
+)
+def test_a_pod_ends_with_its_last_container(status, expected):
+    bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": "2030-01-01T00:00:00Z"}
+    pod = decode_pod(
+        manifests.pod("p", nodeName="n1") | {"status": status | {"conditions": [bound]}}
+    )
+    assert pod.scheduled == NEW_YEAR
+    assert (pod.finished, pod.end_reason) == (expected or (None, ""))

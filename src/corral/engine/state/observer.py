@@ -1,5 +1,8 @@
 """How metrics, the event history and the simulator's reports follow the engine."""
 
+from collections.abc import Sequence
+
+from corral.engine.events import Event
 from corral.engine.state.applications import Application
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import PodState, TrackedPod
@@ -13,6 +16,9 @@ class Observer:
 
     A method must be quick and must change nothing in the engine.
     """
+
+    def events_applied(self, events: Sequence[Event], now: float) -> None:
+        """These include what the engine has no use for, such as pods that ended long ago."""
 
     def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
         """A pod that moves to GONE still has its host and its tenant."""

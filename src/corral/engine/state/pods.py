@@ -105,6 +105,7 @@ class TrackedPod(Request):
         "bound_at",
         "bound_to",
         "host",
+        "last",
         "leaving",
         "notice",
         "placeholder",
@@ -127,6 +128,8 @@ class TrackedPod(Request):
         self.bound_to = spec.node or ""
         """Known from our own binding before the watch shows it in `spec`."""
         self.bound_at = 0.0
+        self.last: Pod | None = None
+        """The version that showed it to have ended. `spec` stays as it was charged."""
         self.runtime: Runtime | None = None
         """What was expected of it when it was bound, apart from its limit."""
         self.story: list[tuple[float, PodState, str]] = []

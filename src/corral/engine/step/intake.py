@@ -67,6 +67,7 @@ class Intake:
 
     def _end(self, spec: Pod, pod: TrackedPod | None) -> None:
         if pod is not None:
+            pod.last = spec
             self.lifecycle.note_end(pod, spec)
         is_placeholder = spec.submission is not None and spec.submission.placeholder
         if spec.ended and is_placeholder:

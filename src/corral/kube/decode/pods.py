@@ -102,6 +102,29 @@ class _Condition(Wire):
     status: str = ""
     reason: str = ""
     message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Termination(Wire):
+    exit_code: int = 0
+    reason: str = ""
+    finished_at: datetime | None = None
+
+
+class _ContainerState(Wire):
+    terminated: _Termination | None = None
+
+
+class _ContainerEnd(Wire):
+    state: _ContainerState = _ContainerState()
+
+
+class _End(Wire):
+    """The parts of a status that are read only once the pod has ended."""
+
+    reason: str = ""
+    container_statuses: tuple[_ContainerEnd, ...] = ()
+    init_container_statuses: tuple[_ContainerEnd, ...] = ()
 
 
 class _Status(Wire):
@@ -144,6 +167,7 @@ _parse_manifest = Parser(_Manifest)
 _parse_metadata = Parser(_Metadata)
 _parse_spec = Parser(_Spec)
 _parse_status = Parser(_Status)
+_parse_end = Parser(_End)
 _parse_labels = Parser(dict[str, str])
 _parse_placement = Parser(WirePlacement)
 _parse_affinity = Parser(WireAffinity)
@@ -192,6 +216,8 @@ class PodDecoder:
             submitted = self._read_submission(metadata, spec, labels, labels_key, owners)
         created, deleted = metadata.creation_timestamp, metadata.deletion_timestamp
         limit, grace = spec.active_deadline_seconds, spec.termination_grace_period_seconds
+        has_ended = status.phase == "Succeeded" or status.phase == "Failed"
+        finished, end_reason = _read_end(wire.status, status) if has_ended else (None, "")
         return Pod(
             uid=metadata.uid,
             namespace=intern(metadata.namespace),
@@ -209,7 +235,10 @@ class PodDecoder:
             unready=self._is_unready(status),
             gated=bool(spec.scheduling_gates),
             static="Node" in owners,
+            scheduled=_scheduled(status) if spec.node_name else None,
             started=status.start_time.timestamp() if status.start_time else None,
+            finished=finished,
+            end_reason=end_reason,
             limit=_seconds(limit) if limit > 0 else None,
             grace=DEFAULT_GRACE if grace is None else _seconds(grace),
             deleted_at=deleted.timestamp() if deleted else None,
@@ -379,6 +408,24 @@ class PodDecoder:
 def _seconds(written: int) -> float:
     """The cache lets pods share one number. To a kubelet, a negative period is one second."""
     return float(min(written, MAX_INT32)) if written >= 0 else 1.0
+
+
+def _scheduled(status: _Status) -> float | None:
+    for each in status.conditions:
+        if each.type == "PodScheduled" and each.status == "True" and each.last_transition_time:
+            return each.last_transition_time.timestamp()
+    return None
+
+
+def _read_end(raw: Raw, status: _Status) -> tuple[float | None, str]:
+    """Return when a pod's last container ended, and why the pod failed if it did."""
+    end, _ = _parse_end.salvage(raw, "status")
+    containers = end.container_statuses + end.init_container_statuses
+    ends = [each.state.terminated for each in containers if each.state.terminated]
+    # A container that never ran is reported as having finished in 1970.
+    last = max((each.finished_at.timestamp() for each in ends if each.finished_at), default=0.0)
+    reason = end.reason or next((each.reason for each in ends if each.exit_code), "")
+    return last if last > 0 else None, intern(reason) if status.phase == "Failed" else ""
 
 
 def _resize_is_infeasible(status: _Status) -> bool:
