@@ -116,7 +116,7 @@ class _ContainerState(Wire):
 
 
 class _ContainerEnd(Wire):
-    state: _ContainerState = _ContainerState()
+    state: _ContainerState | None = None
 
 
 class _End(Wire):
@@ -421,7 +421,7 @@ def _read_end(raw: Raw, status: _Status) -> tuple[float | None, str]:
     """Return when a pod's last container ended, and why the pod failed if it did."""
     end, _ = _parse_end.salvage(raw, "status")
     containers = end.container_statuses + end.init_container_statuses
-    ends = [each.state.terminated for each in containers if each.state.terminated]
+    ends = [each.state.terminated for each in containers if each.state and each.state.terminated]
     # A container that never ran is reported as having finished in 1970.
     last = max((each.finished_at.timestamp() for each in ends if each.finished_at), default=0.0)
     reason = end.reason or next((each.reason for each in ends if each.exit_code), "")
