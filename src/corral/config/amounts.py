@@ -18,6 +18,7 @@ from corral.model.quantity import (
     NANO,
     QuantityError,
     format_amount,
+    is_device,
     parse_quantity,
     to_amount,
 )
@@ -125,7 +126,7 @@ def _read_amount(name: str, text: str, line: int, report: Report) -> int | None:
     if unit != "cpu" and text.endswith("m"):
         message = f"{shorten(name)}: m means thousandths, so {quote(text)} counts as {amount}"
         report.warn(line, message, compact[:-1] + "Mi" if unit == "memory" else "")
-    elif unit != "cpu" and nanos % NANO and amount < 1000:
+    elif unit != "cpu" and not is_device(unit) and nanos % NANO and amount < 1000:
         report.warn(line, f"{shorten(name)}: {quote(text)} is rounded up to {amount}")
     elif not classic or (classic[1] and name != "vcore"):
         message = f"YuniKorn would refuse {quote(f'{name}: {text}')} and quantities like it"

@@ -4,6 +4,7 @@ Whoever performs a `Write` makes one attempt and answers with exactly one `Write
 The engine does the retrying, caps the writes in flight and sends the urgent ones first.
 """
 
+from corral.model.devices import Allocation, Device, DeviceClaim, DeviceClass, Grant
 from corral.model.pods import Condition, Pod
 from corral.model.policies import Namespace
 from corral.model.values import Value
@@ -25,6 +26,10 @@ class BindPod(Write, frozen=True):
     """Bind a pod to the node where it is already charged."""
 
     node: str
+    cards: tuple[Grant, ...] = ()
+    """Its shares of HAMi's GPUs. First annotate the pod and lock the node: THROTTLED if that is
+    locked already. `request` names a container, or is empty if whole cards are to be dealt out.
+    """
 
 
 class SetStatus(Write, frozen=True):
@@ -80,6 +85,31 @@ class SelectNode(Write, frozen=True):
 
     claim: VolumeClaim
     node: str
+
+
+class AllocateClaim(Write, frozen=True):
+    """Reserve a claim for the pod, and allocate it unless it already has these very devices.
+
+    Never replace another allocation: that is GONE, as is a claim that is deleted or recreated.
+    One that `is_extended` must first be created. Its requests are named after the resources.
+    """
+
+    claim: DeviceClaim
+    allocation: Allocation
+    devices: tuple[Device, ...] = ()
+    """Those of the grants, in their order. Empty if the claim is only to be reserved, in which
+    case one without an allocation is GONE.
+    """
+    classes: tuple[DeviceClass, ...] = ()
+
+
+class ReleaseClaim(Write, frozen=True):
+    """Take an unbound pod out of a claim's consumers, and the allocation with the last of them.
+
+    One that `is_extended` is deleted. GONE means that it is no longer at that version.
+    """
+
+    claim: DeviceClaim
 
 
 class ResolveGroups(Action, frozen=True):

@@ -3,6 +3,7 @@
 from enum import Enum, auto
 
 from corral.config.values import Configuration
+from corral.model.devices import DeviceObject
 from corral.model.dialects import Dialect
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
@@ -90,6 +91,17 @@ class StorageChanged(Event, frozen=True):
 
 class StorageRemoved(Event, frozen=True):
     kind: type[StorageObject]
+    key: str
+
+
+class DevicesChanged(Event, frozen=True):
+    """HAMi's cards come as a slice too, whose name no ResourceSlice can have."""
+
+    item: DeviceObject
+
+
+class DevicesRemoved(Event, frozen=True):
+    kind: type[DeviceObject]
     key: str
 
 

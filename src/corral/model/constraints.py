@@ -1,5 +1,6 @@
 """What a pod demands of its node, beside room. Equal pods share one `Constraints`."""
 
+from corral.model.devices import ClaimSpec, DeviceRequest
 from corral.model.nodes import Toleration
 from corral.model.selectors import EVERYTHING, NOTHING, NodeTerms, Selector
 from corral.model.values import Value
@@ -74,6 +75,10 @@ class Constraints(Value, frozen=True, kw_only=True, cache_hash=True):
     preferences: Preferences | None = None
     claims: tuple[Claim, ...] = ()
     disks: tuple[Disk, ...] = ()
+    gpu_shares: tuple[DeviceRequest, ...] = ()
+    """One for each container with GPUs, if any of them asks HAMi for part of one."""
+    devices: tuple[ClaimSpec | str, ...] = ()
+    """The engine fills this in: what each claim asks for, or its name if that matters too."""
     unsupported: str | None = None
     """Why Corral cannot judge this pod, such as a field it lacks or a value it cannot read."""
 

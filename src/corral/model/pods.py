@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from corral.model.constraints import UNCONSTRAINED, Constraints
+from corral.model.devices import Grant, PodClaim
 from corral.model.dialects import JOBS, Membership
 from corral.model.gangs import GangSpec
 from corral.model.resources import Resources
@@ -119,6 +120,9 @@ class Pod(Value, frozen=True, kw_only=True):
     """It is being evicted or preempted, as opposed to deleted by its owner."""
     nominated_node: str | None = None
     condition: Condition | None = None
+    device_claims: tuple[PodClaim, ...] = ()
+    cards: tuple[Grant, ...] = ()
+    """The shares of GPUs that HAMi's annotation says a bound pod has."""
 
     @property
     def ended(self) -> bool:

@@ -1,4 +1,5 @@
-"""Amounts of resources, under their Kubernetes names: `cpu` in millicores, the rest in units.
+"""Amounts of resources, under their Kubernetes names: `cpu` and devices in thousandths, the rest
+in units.
 
 YuniKorn's `vcore` is translated where configuration comes in and where its REST API goes out.
 """

@@ -1,5 +1,6 @@
 """YuniKorn's names and units, for values on their way out."""
 
+from corral.model.quantity import WHOLE_DEVICE, is_device
 from corral.model.resources import Amounts
 
 PARTITION = "default"
@@ -10,8 +11,11 @@ def resource_name(name: str) -> str:
 
 
 def resources(amounts: Amounts) -> dict[str, int]:
-    """Return a copy in which `cpu` is `vcore`."""
-    named = dict(amounts)
+    """Return a copy in which `cpu` is `vcore`, and a part of a device counts as a whole one."""
+    named = {
+        name: -(-amount // WHOLE_DEVICE) if is_device(name) else amount
+        for name, amount in amounts.items()
+    }
     if "cpu" in named:
         named["vcore"] = named.pop("cpu")
     return named

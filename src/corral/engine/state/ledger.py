@@ -55,6 +55,7 @@ class Ledger:
         pod.host, pod.room_only = host, room_only
         host.pods[pod] = None
         pod.allocations = self._cluster.occupy(pod.spec, host, room_only, assumed)
+        pod.bill = pod.spec.request
         self._bill(pod, 1)
 
     def release(self, pod: TrackedPod) -> None:
@@ -134,7 +135,7 @@ class Ledger:
                 self._cluster.signals.fire(Change.LASTING)
         if tenant is None:
             return
-        request, account, app = pod.spec.request, tenant.account, tenant.app
+        request, account, app = pod.bill, tenant.account, tenant.app
         shift_all(account.sums if pod.placeholder else (app.used, *account.sums), request, sign)
         if pod.leaving and not pod.stuck:
             shift_all([queue.leaving for queue in account.queue.lineage], request, sign)

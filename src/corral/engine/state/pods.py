@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from corral.engine.state.timers import back_off
 from corral.model.pods import Pod, Submission
+from corral.model.resources import Amounts
+from corral.model.values import EMPTY
 
 if TYPE_CHECKING:
     from corral.engine.state.applications import Tenant
@@ -102,6 +104,7 @@ class Request:
 class TrackedPod(Request):
     __slots__ = (
         "allocations",
+        "bill",
         "bound_at",
         "bound_to",
         "host",
@@ -140,6 +143,8 @@ class TrackedPod(Request):
 
         # Only the ledger sets these.
         self.host: Host | None = None
+        self.bill: Amounts = EMPTY
+        """What its quotas are charged: its request, and what its node and devices add to that."""
         self.room_only = False
         """Charged to its node alone: no quota counts it, and no other pod's rules see it."""
         self.leaving = False
