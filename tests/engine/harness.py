@@ -12,6 +12,7 @@ from corral.engine.actions import DeletePod, EvictPod, PostEvent, Write
 from corral.engine.engine import Engine
 from corral.engine.events import Outcome, WriteFinished
 from corral.model.constraints import AffinityTerm, Constraints, NodeRules, PodQuery
+from corral.model.devices import PodClaim
 from corral.model.dialects import Membership
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.nodes import Node
@@ -22,6 +23,7 @@ from corral.model.selectors import Selector
 from corral.model.values import FrozenMap
 from corral.sim.cluster import Behaviour, SimulatedCluster
 from corral.sim.simulation import Simulation
+from tests.engine.hardware import overcommitted
 
 START = 1_000_000.0
 MAX_STEPS = 20_000
@@ -81,6 +83,7 @@ class Harness(Simulation):
         self.held = []
         self.evicted = []
         self.allow_kubelet_failures = False
+        self.allow_overcommitted_devices = False
         self._steps = 0
         self.configure(queues, **options)
 
@@ -130,9 +133,20 @@ class Harness(Simulation):
         controlled=False,
         pod_group="",
         member_of=(),
+        claims=(),
+        resources=None,
         **fields,
     ):
-        """Further keywords are fields of `Pod` or of `Submission`."""
+        """Each of `claims` is the name of a claim, or the `ClaimSpec` of a template.
+
+        Further keywords are fields of `Pod` or of `Submission`.
+        """
+        entries = {f"c{number}": claim for number, claim in enumerate(claims)}
+        templates = FrozenMap({key: c for key, c in entries.items() if not isinstance(c, str)})
+        entries = tuple(
+            PodClaim(key, None, is_generated=True) if key in templates else PodClaim(key, claim)
+            for key, claim in entries.items()
+        )
         asked = {key: fields.pop(key) for key in Submission.__struct_fields__ if key in fields}
         asked["groups"] = (Membership(name=pod_group),) if pod_group else member_of
         identity = Identity(user, tuple(groups))
@@ -140,13 +154,15 @@ class Harness(Simulation):
             uid="",
             namespace=namespace,
             name=name,
-            request=amounts(cpu=cpu, memory=memory, gpu=gpu, pods=1),
+            request=amounts(cpu=cpu, memory=memory, gpu=gpu, pods=1, **(resources or {})),
             labels=FrozenMap(labels or {}),
             submission=None if foreign else Submission(application=app, identity=identity, **asked),
             phase=Phase.RUNNING if fields.get("node") else Phase.PENDING,
-            **{"created": self.now, **fields},
+            **{"created": self.now, "device_claims": entries, **fields},
         )
-        behaviour = Behaviour(duration=duration, grace=grace, controlled=controlled)
+        behaviour = Behaviour(
+            duration=duration, grace=grace, controlled=controlled, templates=templates
+        )
         return self.cluster.create(pod, behaviour)
 
     def pods(self, prefix, count, **settings):
@@ -193,6 +209,8 @@ class Harness(Simulation):
         assert self._steps < MAX_STEPS, "the engine does not come to rest"
         super().step()
         self.engine.check_invariants()
+        if self.cluster.devices.objects and not self.allow_overcommitted_devices:
+            assert not overcommitted(self.cluster)
         if not self.allow_kubelet_failures:
             reasons = [failure.reason for failure in self.cluster.failures.values()]
             assert not [reason for reason in reasons if reason.startswith("OutOf")]
@@ -238,6 +256,10 @@ class Harness(Simulation):
     def running(self):
         """How many pods run, by what precedes the last dash of their names."""
         return dict(Counter(name.rpartition("-")[0] or name for name in self.placed()))
+
+    def devices(self, name):
+        """The names of the devices that the stored claims, or HAMi's annotation, give a pod."""
+        return [grant.device.name for grant in self.cluster.devices.grants(self.get(name))]
 
     def why(self, name):
         condition = self.get(name).condition

@@ -8,11 +8,14 @@ from msgspec.structs import replace
 
 from corral.engine import actions, events
 from corral.engine.events import Event, Outcome, WriteFinished
+from corral.model.devices import ClaimSpec
 from corral.model.nodes import Node
 from corral.model.pods import Condition, Phase, Pod
 from corral.model.policies import DisruptionBudget, guarding
 from corral.model.resources import Totals, add
+from corral.model.values import EMPTY, FrozenMap
 from corral.sim.agenda import Agenda
+from corral.sim.devices import SimulatedDevices
 from corral.sim.storage import SimulatedStorage
 
 
@@ -26,6 +29,8 @@ class Behaviour:
     """From its deletion to its disappearance."""
     controlled: bool = False
     """A controller makes a new one when it is evicted."""
+    templates: FrozenMap[str, ClaimSpec] = EMPTY
+    """By the name of an entry in its `device_claims`: what the claim made for it asks for."""
 
 
 _PLAIN = Behaviour()
@@ -42,6 +47,7 @@ class SimulatedCluster:
         self.nodes: dict[str, Node] = {}
         self.budgets: dict[tuple[str, str], DisruptionBudget] = {}
         self.storage = SimulatedStorage(self)
+        self.devices = SimulatedDevices(self)
         self.used: dict[str, Totals] = {}
         self.failures: dict[str, Condition] = {}
         """By uid: why a pod was failed, by the scheduler or by its kubelet."""
@@ -94,13 +100,17 @@ class SimulatedCluster:
         self.update(pod)
         if pod.node is not None:
             self._run(pod)
-        return pod
+        if behaviour.templates:
+            self.devices.pod_created(pod.uid, behaviour.templates)
+        return self.pods[pod.uid]
 
     def update(self, pod: Pod) -> None:
         self._account(self.pods.get(pod.uid), -1)
         self._account(pod, 1)
         self.pods[pod.uid] = pod
         self.watch.append(events.PodChanged(pod))
+        if pod.ended:
+            self.devices.pod_ended(pod.uid)
 
     def finish(self, uid: str, phase: Phase = Phase.SUCCEEDED) -> None:
         self.timers.cancel((uid, "end"))
@@ -132,6 +142,7 @@ class SimulatedCluster:
         self.timers.cancel((uid, "end"))
         self.timers.cancel((uid, "purge"))
         self.watch.append(events.PodRemoved(uid))
+        self.devices.pod_ended(uid)
         for placeholder in self._placeholders.pop(uid, ()):
             if placeholder in self.pods:
                 self.delete(placeholder)
@@ -148,6 +159,8 @@ class SimulatedCluster:
             return self._create_placeholder(write)
         if isinstance(write, actions.ClaimVolume | actions.SelectNode):
             return self.storage.perform(write)
+        if isinstance(write, actions.AllocateClaim | actions.ReleaseClaim):
+            return self.devices.perform(write)
         pod = self.pods.get(write.pod.uid)
         if pod is None:
             return WriteFinished(write.id, Outcome.GONE)
@@ -183,6 +196,10 @@ class SimulatedCluster:
             return WriteFinished(write.id, Outcome.DONE, node=pod.node)
         if pod.gated:
             return WriteFinished(write.id, Outcome.REFUSED, "the pod has scheduling gates")
+        if write.cards:
+            if not self.devices.lock(write.node):
+                return WriteFinished(write.id, Outcome.THROTTLED, "the node is locked")
+            pod = replace(pod, cards=write.cards)
         phase = pod.phase if pod.ended else Phase.RUNNING
         pod = replace(
             pod, node=write.node, phase=phase, started=self.now, condition=None, nominated_node=None
@@ -192,6 +209,8 @@ class SimulatedCluster:
         node, used = self.nodes.get(write.node), self.used.get(write.node, {})
         for resource in pod.request if node and not pod.ended else ():
             if node and used[resource] > node.allocatable.get(resource, 0):
+                if not node.allocatable.get(resource) and self.devices.has_extended_claim(pod):
+                    continue
                 self.failures[pod.uid] = Condition(f"OutOf{resource}", f"on node {node.name}")
                 self.finish(pod.uid, Phase.FAILED)
                 break
@@ -224,7 +243,12 @@ class SimulatedCluster:
         if behaviour.controlled and pod.deleted_at is None and not pod.ended:
             name = f"{pod.name.partition('~')[0]}~{next(self._serials)}"
             fresh = replace(pod, uid="", name=name, created=self.now, node=None, started=None)
-            self.on_recreate(pod, self.create(replace(fresh, phase=Phase.PENDING), behaviour))
+            claims = tuple(
+                replace(each, claim=None) if each.name in behaviour.templates else each
+                for each in pod.device_claims
+            )
+            fresh = replace(fresh, phase=Phase.PENDING, device_claims=claims, cards=())
+            self.on_recreate(pod, self.create(fresh, behaviour))
 
     def _run(self, pod: Pod) -> None:
         uid, behaviour = pod.uid, self._behaviours.get(pod.uid, _PLAIN)
