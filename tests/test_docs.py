@@ -17,7 +17,8 @@ def prose(page):
 
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)$", prose(page))
-    return {re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings}
+    slugs = [re.sub(r"[^\w\- ]", "", each.lower()).replace(" ", "-") for each in headings]
+    return slugs + re.findall(r'<a id="(.*?)">', prose(page))
 
 
 def resolves(page, link):
@@ -30,6 +31,14 @@ def resolves(page, link):
 def test_relative_links_resolve(page):
     links = re.findall(r"\]\((?!https?:)([^)\s]+)\)", prose(page))
     assert [link for link in links if not resolves(page, link)] == []
+
+
+def test_each_difference_from_yunikorn_has_an_anchor_of_its_own():
+    page = CHECKOUT / "docs/migrating.md"
+    entries = re.findall(r"(?m)^[-|] (?!Corral \|).*", prose(page))
+    assert entries
+    assert [each for each in entries if not each[2:].startswith("<a id=")] == []
+    assert len(anchors(page)) == len(set(anchors(page)))
 
 
 def test_the_architecture_names_real_files():
