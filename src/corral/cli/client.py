@@ -7,6 +7,8 @@ import http.client
 import re
 import ssl
 import sys
+import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -17,7 +19,7 @@ from cyclopts import Parameter
 
 from corral.config.problems import printable
 from corral.service.settings import DEFAULT_LISTEN
-from corral.web.api.replies import AppPage, Failure, QueuePage
+from corral.web.api.replies import NOTICES, AppPage, Failure, QueuePage, Status
 
 R = TypeVar("R")
 P = TypeVar("P", AppPage, QueuePage)
@@ -25,6 +27,8 @@ P = TypeVar("P", AppPage, QueuePage)
 DEFAULT_SERVER = f"http://{DEFAULT_LISTEN}"
 TIMEOUT = 30.0
 MAX_REPLY = 64 * 2**20
+MAX_TOKEN = 8000
+"""The scheduler reads header lines of up to 8,190 bytes."""
 
 _TOKEN = re.compile(r"[\x21-\x7e]+")
 _LOCAL = ("localhost", "127.0.0.1", "::1")
@@ -54,12 +58,14 @@ class Client:
     ca_file: Annotated[Path | None, Parameter(env_var="CORRAL_CA_FILE")] = None
 
     def get(self, kind: type[R], *segments: str, **query: object) -> R:
-        """Ask for a path below /api/v1."""
+        """Ask for a path below /api/v1, and warn if its figures are not to be trusted."""
         url = self._url()
         steps = "/".join(quote(each, safe="", errors="replace") for each in segments)
         asked = urlencode({name: each for name, each in query.items() if each}, errors="replace")
         target = f"{quote(url.path.rstrip('/'), safe='/:%')}/api/v1/{steps}?{asked}"
-        status, body = self._exchange(url, target.removesuffix("?"))
+        status, body, notices = self._exchange(url, target.removesuffix("?"))
+        if notices and status < 500 and kind is not Status and not query.get("cursor"):
+            self._warn()
         if status != 200:
             raise ClientError(self._refusal(status, body))
         try:
@@ -79,6 +85,18 @@ class Client:
         whole.total = len(whole.items)
         return whole
 
+    def _warn(self) -> None:
+        with suppress(ClientError):
+            status = self.get(Status, "status")
+            for notice in status.notices:
+                text = f"{notice.title} {notice.text}"
+                if notice.kind == "stale" and status.as_of:
+                    when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(status.as_of))
+                    text = f"These figures are from {when}. {text}"
+                label = "note" if notice.severity == "info" else "warning"
+                for line in (f"{label}: {text}", *(f"  {each}" for each in notice.details)):
+                    print(printable(line), file=sys.stderr)
+
     def _url(self) -> SplitResult:
         text = self.server.strip()
         try:
@@ -97,6 +115,8 @@ class Client:
         if token := (self.token or "").strip():
             if not _TOKEN.fullmatch(token):
                 raise ClientError("the token has a space or a character that is not ASCII")
+            if len(token) > MAX_TOKEN:
+                raise ClientError(f"the token is longer than {MAX_TOKEN:,} characters")
             if url.scheme == "http" and url.hostname not in _LOCAL:
                 print("warning: the token is sent unencrypted", file=sys.stderr)
             headers["Authorization"] = f"Bearer {token}"
@@ -114,12 +134,12 @@ class Client:
             raise ClientError(f"cannot use {self.ca_file}: {cause or error.strerror}") from None
         return http.client.HTTPSConnection(url.netloc, timeout=TIMEOUT, context=tls)
 
-    def _exchange(self, url: SplitResult, target: str) -> tuple[int, bytes]:
+    def _exchange(self, url: SplitResult, target: str) -> tuple[int, bytes, str | None]:
         headers, connection = self._headers(url), self._connection(url)
         try:
             connection.request("GET", target, headers=headers)
             with connection.getresponse() as reply:
-                return reply.status, reply.read(MAX_REPLY)
+                return reply.status, reply.read(MAX_REPLY), reply.getheader(NOTICES)
         except (OSError, UnicodeError, http.client.HTTPException) as error:
             cause = _diagnosis(error, url)
             raise ClientError(f"cannot reach the scheduler at {url.geturl()}: {cause}") from None

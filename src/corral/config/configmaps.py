@@ -44,10 +44,8 @@ def load_configuration(
     On a reload, pass the configuration in force as `running`. If it has hot refresh off, it is
     returned as it is. Raises `ConfigError`, whose problems name their ConfigMap and key.
     """
-    merged = _Merged()
-    merged.add(DEFAULTS, defaults or ConfigMapData())
-    merged.add(CONFIGS, configs or ConfigMapData())
-    keys = FrozenMap({key: entry.text for key, entry in merged.entries.items()})
+    merged = _merge(defaults, configs)
+    keys = merged.keys
     if running is not None and not running.options.hot_refresh:
         message = "hot refresh is off, so changes take effect after a restart"
         ignored = Problem(message=message, key="service.enableConfigHotRefresh")
@@ -84,6 +82,18 @@ def load_configuration(
     return Loaded(configuration, warnings)
 
 
+def merged_keys(defaults: ConfigMapData | None, configs: ConfigMapData | None) -> Mapping[str, str]:
+    """Return what the ConfigMaps say, valid or not."""
+    return _merge(defaults, configs).keys
+
+
+def _merge(defaults: ConfigMapData | None, configs: ConfigMapData | None) -> "_Merged":
+    merged = _Merged()
+    merged.add(DEFAULTS, defaults or ConfigMapData())
+    merged.add(CONFIGS, configs or ConfigMapData())
+    return merged
+
+
 @dataclass(frozen=True, slots=True)
 class _Entry:
     config_map: str
@@ -100,6 +110,10 @@ class _Merged:
     warnings: list[Problem] = field(default_factory=list)
     room: int = MAX_BYTES
     """How much may still be decompressed."""
+
+    @property
+    def keys(self) -> Mapping[str, str]:
+        return FrozenMap({key: entry.text for key, entry in self.entries.items()})
 
     def add(self, name: str, config_map: ConfigMapData) -> None:
         for key, text in config_map.data.items():

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import ssl
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
@@ -74,6 +75,8 @@ class Client:
         self.server = str(route.server).rstrip("/")
         self.fence: Callable[[], None] | None = None
         """Called as each request but a GET is about to leave. `WithheldError` stops it."""
+        self.heard_at = 0.0
+        """When the server last granted a request or sent part of a stream, as Unix time."""
         self._route = route
         self._root = route.server.raw_path.rstrip("/")
         self._credentials = credentials
@@ -128,6 +131,7 @@ class Client:
             request = Request(method, target, self._header_lines(identity, content_type), data)
             reply = await self._pool.exchange(request, identity.tls, fence)
             if 200 <= reply.status < 300:
+                self.heard_at = time.time()
                 return reply.body
             raise ApiError.from_reply(f"{method} {path}", *reply)
 
@@ -177,6 +181,7 @@ class Client:
                     raise self._unreachable(error, timeout) from error
                 if not chunk:
                     return
+                self.heard_at = time.time()
                 unfinished.append(chunk)
                 if b"\n" in chunk:
                     *lines, rest = b"".join(unfinished).split(b"\n")
@@ -225,6 +230,7 @@ class Client:
             allow_redirects=False,
         )
         if 200 <= response.status < 300:
+            self.heard_at = time.time()
             return response
         body, retry_after = await response.read(), response.headers.get("Retry-After")
         raise ApiError.from_reply(f"GET {path}", response.status, body, retry_after)

@@ -8,7 +8,7 @@ from corral.kube.client import Client
 from corral.kube.errors import KubeError
 from corral.kube.reviews import Reviewer
 from corral.service.lifecycle import Scope
-from corral.web.replies import RequestError
+from corral.web.replies import RequestError, StartingError
 
 _COMPLAINT_SECONDS = 10
 
@@ -28,7 +28,7 @@ class Doorkeeper:
 
     async def judge(self, token: str, verb: str, path: str) -> None:
         if self._reviewer is None:
-            raise RequestError(503, "the scheduler is starting, and cannot check tokens yet")
+            raise StartingError("the scheduler is starting, and cannot check tokens yet")
         try:
             user = await self._reviewer.user_of(token)
             if user is None:

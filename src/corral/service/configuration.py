@@ -2,20 +2,25 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import structlog
 
-from corral.config.configmaps import CONFIGS, ConfigMapData, Loaded, load_configuration
-from corral.config.problems import ConfigError
+from corral.config.configmaps import CONFIGS, ConfigMapData, load_configuration, merged_keys
+from corral.config.problems import ConfigError, Problem
 from corral.config.values import Configuration
+from corral.config.written import Written, keys_in_force, queues_key
 from corral.kube.client import Client
 from corral.kube.event_poster import EventPoster
 from corral.kube.watches import ConfigMapWatch
 from corral.service.lifecycle import wait_out
+
+T = TypeVar("T")
 
 _MOST_LOGGED = 20
 
@@ -41,6 +46,7 @@ class ConfigKeeper:
         self.watch = ConfigMapWatch(client, namespace, self._changed)
         self.valid: bool | None = None
         """Whether the ConfigMaps were valid when last read, once they have been."""
+        self.written: Written | None = None
         self.reloads = {"applied": 0, "refused": 0}
         self.posts_refusals = False
         """A standby leaves that to the leader."""
@@ -49,8 +55,29 @@ class ConfigKeeper:
         self._check = check
         self._apply = apply
         self._running: Configuration | None = None
+        self._at_start: Mapping[str, str] = {}
 
     async def _changed(self, defaults: ConfigMapData | None, configs: ConfigMapData | None) -> None:
+        errors = await self._reload(defaults, configs)
+        assert self._running is not None
+        keys = await _in_thread(partial(merged_keys, defaults, configs))
+        if self.written is None:
+            self._at_start = keys
+        in_force = keys_in_force(self._running.keys, self._at_start)
+        # With hot refresh off, or another policy group, a restart would read what no reload has.
+        if not errors and (keys != self._running.keys or queues_key(keys) != queues_key(in_force)):
+            try:
+                loaded = await _in_thread(partial(load_configuration, defaults, configs))
+                self._check(loaded.configuration)
+            except ConfigError as error:
+                errors, self.valid = error.problems, False
+                log.error("the next start would refuse the configuration", cause=str(errors[0]))
+        self.written = Written(keys, in_force, time.time(), errors)
+
+    async def _reload(
+        self, defaults: ConfigMapData | None, configs: ConfigMapData | None
+    ) -> tuple[Problem, ...]:
+        """Return the errors for which it was refused."""
         previous = self._running
         try:
             loaded = await _in_thread(
@@ -61,7 +88,7 @@ class ConfigKeeper:
             if previous is None:
                 raise
             self._refuse(error)
-            return
+            return error.problems
         self._running = configuration = loaded.configuration
         if configuration != previous:
             await self._apply(_with_environment(configuration))
@@ -75,6 +102,7 @@ class ConfigKeeper:
         self.valid = True
         if previous is not None:
             self.reloads["applied"] += 1
+        return ()
 
     def _refuse(self, error: ConfigError) -> None:
         self.valid = False
@@ -104,7 +132,7 @@ def _with_environment(configuration: Configuration) -> Configuration:
     return replace(configuration, options=replace(configuration.options, reservations=False))
 
 
-async def _in_thread(load: Callable[[], Loaded]) -> Loaded:
+async def _in_thread(load: Callable[[], T]) -> T:
     """A large file takes seconds to parse. A thread cannot be cancelled, so this waits for it."""
     with ThreadPoolExecutor(1, "configuration") as pool:
         result = asyncio.get_running_loop().run_in_executor(pool, load)

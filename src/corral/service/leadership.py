@@ -17,7 +17,7 @@ from corral.service.lifecycle import Scope
 from corral.service.loop import Loop
 from corral.service.stand_in import stand_in
 from corral.web.address import Address
-from corral.web.forwarding import Leader, NoLeaderError
+from corral.web.forwarding import Leader, NoLeaderError, NoLeaderYetError
 
 WIND_DOWN_SECONDS = 2.0
 
@@ -72,7 +72,7 @@ class Leadership:
         if self.leads:
             return None
         if election.leading:
-            raise NoLeaderError("this replica is taking over")
+            raise NoLeaderYetError("this replica is taking over")
         if election.won.is_set():
             raise NoLeaderError("this replica no longer renews the Lease")
         if (rival := election.rival) is None:

@@ -13,6 +13,7 @@ from corral.kube.lease import Election
 from corral.kube.network import open_session
 from corral.service.access import Doorkeeper
 from corral.service.checkpoint import Checkpoint
+from corral.service.contact import Contact
 from corral.service.groups import open_group_resolver
 from corral.service.kubernetes import Kubernetes
 from corral.service.leadership import Leadership, card
@@ -24,7 +25,7 @@ from corral.web.address import Address
 from corral.web.application import build_application, keep_up
 from corral.web.certificate import Certificate
 from corral.web.context import Context
-from corral.web.forwarding import Leader, NoLeaderError, forward_to_leader
+from corral.web.forwarding import Leader, NoLeaderYetError, forward_to_leader
 from corral.web.probes import probe_routes
 from corral.web.server import address_of, listen, open_server, serve_tls
 
@@ -70,6 +71,7 @@ class Scheduler(Service):
         self._stage = "loading credentials"
         context, doorkeeper = Context(Clock()), Doorkeeper()
         context.more_metrics, context.cluster_warnings = self._metrics, self._shortfalls
+        context.obstacles = self._obstacles
         await self._serve(scope, context, doorkeeper)
         client = await scope.enter(open_client(settings.kubeconfig, connections=_CONNECTIONS))
         groups = await scope.enter(open_group_resolver())
@@ -84,6 +86,10 @@ class Scheduler(Service):
         self._kubernetes = Kubernetes(
             client, groups, settings, loop, checkpoint, self._on_log_levels
         )
+        keeper, prober = self._kubernetes.config, await scope.enter(client.apart(connections=1))
+        contact = Contact(client, prober, self._kubernetes.troubles)
+        context.written, context.outage = lambda: keeper.written, contact.outage
+        scope.spawn(contact.run(), name="note contact with the API server")
         scope.spawn(keep_up(context), name="keep records")
         if settings.leader_elect:
             # Apart, so that a renewal never waits behind a backlog of bindings.
@@ -136,7 +142,7 @@ class Scheduler(Service):
 
     def _locate(self) -> Leader | None:
         if self._leadership is None:
-            raise NoLeaderError("this replica is starting")
+            raise NoLeaderYetError("this replica is starting")
         return self._leadership.locate()
 
     def _obstacles(self) -> list[str]:

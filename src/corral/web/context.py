@@ -2,15 +2,23 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 from aiohttp import web
 
+from corral.config.written import Written
 from corral.engine.engine import Engine
 from corral.web.health import Health
 from corral.web.recording.recorder import Recorder
 
 CONTEXT = web.AppKey["Context"]("context")
+
+
+class Outage(NamedTuple):
+    since: float
+    """When the picture of the cluster was last known to be current."""
+    cause: str
 
 
 class Streams:
@@ -47,6 +55,15 @@ class Context:
         """Gives further metrics, in Prometheus' text format."""
         self.cluster_warnings: Callable[[], list[str]] = list
         """Gives what is wrong with the configuration on this cluster, as opposed to any."""
+        self.written: Callable[[], Written | None] = lambda: None
+        """Gives what the ConfigMaps say, if that can differ from what the engine has."""
+        self.obstacles: Callable[[], Sequence[str]] = list
+        """Gives what a start is waiting for."""
+        self.outage: Callable[[], Awaitable[Outage | None]] = _no_outage
+
+
+async def _no_outage() -> None:
+    return None
 
 
 def context_of(request: web.Request) -> Context:

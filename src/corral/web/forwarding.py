@@ -17,8 +17,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from corral.web.address import Address
+from corral.web.api.replies import NOTICES
 from corral.web.application import is_api
-from corral.web.replies import RequestError, refusal, write
+from corral.web.replies import RequestError, StartingError, refusal, write
 from corral.web.uploads import read_body
 
 PATIENCE_SECONDS = 5.0
@@ -36,6 +37,10 @@ _FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 class NoLeaderError(Exception):
     """Nobody can answer at the moment. The message says why."""
+
+
+class NoLeaderYetError(NoLeaderError):
+    """The replica that is to answer is still reading the cluster."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,7 +100,8 @@ class _Hop:
         try:
             async with self._while_leading(leader), await self._ask(leader, body) as reply:
                 if _NOT_LEADING in reply.headers:
-                    raise NoLeaderError(f"the replica at {leader.address} is not ready to lead")
+                    kind = NoLeaderYetError if NOTICES in reply.headers else NoLeaderError
+                    raise kind(f"the replica at {leader.address} is not ready to lead")
                 response.set_status(reply.status)
                 response.headers.extend(_without_hop_headers(reply.headers))
                 await response.prepare(request)
@@ -179,6 +185,7 @@ def _fault(error: Exception) -> str:
 
 
 def _unavailable(request: web.Request, error: NoLeaderError) -> web.Response:
-    response = refusal(request, RequestError(503, f"no leader can answer: {error}"))
+    text, is_starting = f"no leader can answer: {error}", isinstance(error, NoLeaderYetError)
+    response = refusal(request, StartingError(text) if is_starting else RequestError(503, text))
     response.headers.update({"Retry-After": "1", _NOT_LEADING: "true"})
     return response

@@ -15,9 +15,11 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
+from corral.web.api.replies import NOTICES
 from corral.web.pacing import Pacer
 
 JSON = "application/json; charset=UTF-8"
+NOTICE_KINDS = web.RequestKey("notices", str)
 GZIP_FROM = 1400
 WRITE_SECONDS = 30.0
 _CHUNK = 65536
@@ -36,6 +38,13 @@ class RequestError(Exception):
         self.message = message
 
 
+class StartingError(RequestError):
+    """Any answer now would be only part of the truth."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(503, message)
+
+
 class Streamed(dict[str, Any]):
     """A JSON object whose values may be iterators, or further such objects."""
 
@@ -49,6 +58,7 @@ def error_body(status: int, message: str) -> bytes:
 def headers_for(request: web.Request, content_type: str = JSON) -> dict[str, str]:
     methods = "OPTIONS, POST" if request.method == "POST" else "GET, OPTIONS"
     return {
+        **({NOTICES: kinds} if (kinds := request.get(NOTICE_KINDS)) else {}),
         "Content-Type": content_type,
         "Access-Control-Allow-Origin": "*",
         "Access-Control-Allow-Methods": methods,
@@ -61,6 +71,8 @@ def accepts_gzip(request: web.Request) -> bool:
 
 
 def refusal(request: web.Request, error: RequestError) -> web.Response:
+    if isinstance(error, StartingError):
+        request[NOTICE_KINDS] = "starting"
     body = error_body(error.status, error.message)
     return web.Response(status=error.status, body=body, headers=headers_for(request))
 

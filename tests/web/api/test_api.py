@@ -8,6 +8,7 @@ from jsonschema import Draft202012Validator
 from corral.engine.actions import FailPod
 from corral.model.nodes import Taint
 from corral.web.api import events, paging
+from corral.web.api.routes import ENDPOINTS
 from corral.web.api.unknown import near_matches
 from corral.web.recording import memory
 from tests.engine.harness import gang, queue, task_group, tree
@@ -61,7 +62,7 @@ async def test_every_route_conforms_to_the_openapi_document(sim):
             Draft202012Validator.check_schema(schema)
             if name != "Failure":
                 schema["additionalProperties"] = False
-        assert len(document["paths"]) == 14
+        assert len(document["paths"]) == len(ENDPOINTS) >= 15
         for template, item in document["paths"].items():
             route = template.removeprefix(API)
             parameters = item["get"]["parameters"]

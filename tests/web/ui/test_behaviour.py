@@ -154,7 +154,7 @@ def test_losing_the_scheduler_keeps_the_page_and_says_so_until_it_is_back(visit,
     alert = tab.page.get_by_role("alert")
     tab.expect_names("train")
     for fault, text in (
-        (hang_up, "Cannot reach the scheduler. This is how it stood at"),
+        (hang_up, "Cannot reach the scheduler. These figures are from"),
         (lambda _: web.Response(status=502, text="<html>"), "in its place, with HTTP 502"),
         (lambda request: refusal(request, RequestError(503, "no leader")), "answer. No leader."),
     ):

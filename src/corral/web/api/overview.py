@@ -1,4 +1,4 @@
-"""The cluster at a glance, and the configuration."""
+"""The cluster at a glance."""
 
 import math
 from bisect import bisect_right
@@ -6,13 +6,12 @@ from heapq import nlargest
 
 from corral import __version__
 from corral.model.resources import Amounts, excess
+from corral.web.api.configuration import warnings, written_in
+from corral.web.api.notices import status
 from corral.web.api.parameters import Nothing, OverviewQuery
 from corral.web.api.queues import queue_info
 from corral.web.api.replies import (
     Census,
-    Config,
-    ConfigWarning,
-    HealthCheck,
     Overview,
     Series,
     Usage,
@@ -27,8 +26,11 @@ MAX_LISTED_QUEUES = 24
 
 async def overview(context: Context, query: OverviewQuery) -> Overview:
     """Capacity, usage, counts, and usage over time."""
+    standing = await status(context, Nothing())
+    passed = [check.succeeded for check in context.health.checks]
+    passed += [False for notice in standing.notices if notice.severity == "error"]
     view, recorder, now = context.view, context.recorder, context.clock()
-    root, nodes, checks = view.root, view.nodes, context.health.checks
+    root, nodes = view.root, view.nodes
     memory = recorder.memory
     if context.engine.ready:
         memory.sample(view, now)
@@ -42,8 +44,15 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         version=__version__,
         cluster_id=view.options.cluster_id,
         ready=context.engine.ready,
-        healthy=all(check.succeeded for check in checks) if checks else None,
-        warnings=len(_warnings(context)),
+        healthy=False
+        if has_fault
+        else all(check.succeeded for check in checks)
+        if checks
+        else None,
+        warnings=len(warnings(context)),
+        pending_changes=len(written_in(context).pending),
+        as_of=standing.as_of,
+        notices=standing.notices,
         capacity=dict(nodes.capacity),
         used=dict(root.used),
         other_use=dict(excess(on_nodes, root.used)),
@@ -92,26 +101,3 @@ def _usage(memory: Memory, now: float, seconds: int) -> Usage:
         series([each.pending for each in points]),
         {path: series([each.queues.get(path, {}) for each in points]) for path in paths},
     )
-
-
-async def config(context: Context, _: Nothing) -> Config:
-    """The configuration in force, with its warnings and the last health check."""
-    checks = await context.health.result()
-    configuration = context.view.configuration
-    settings = dict(configuration.keys)
-    return Config(
-        time=context.clock(),
-        checksum=configuration.checksum,
-        queues=settings.pop(f"{configuration.options.policy_group}.yaml", ""),
-        settings=settings,
-        warnings=_warnings(context),
-        health=[HealthCheck(*check) for check in checks],
-    )
-
-
-def _warnings(context: Context) -> list[ConfigWarning]:
-    written = context.view.configuration.warnings
-    return [
-        *(ConfigWarning(str(each), each.key, each.line) for each in written),
-        *(ConfigWarning(text, "", 0) for text in context.cluster_warnings()),
-    ]

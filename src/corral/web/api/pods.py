@@ -60,8 +60,6 @@ async def pods(context: Context, query: PodsQuery) -> PodPage:
 async def explanation(context: Context, query: PodQuery) -> Explanation:
     """Why a pod is where it is, and what would unblock it."""
     view, memory = context.view, context.recorder.memory
-    if not view.synced:
-        raise RequestError(503, "the scheduler is still reading the cluster")
     known = [*(pod for pod, _ in memory.departed.values()), *view.pods.values()]
     names = [pod.spec.name async for part in slices(known) for pod in part]
     namesakes = with_names(known, names, [query.name])

@@ -7,6 +7,9 @@ from corral.engine.views import Cause, Figures, Forecast, GangProgress, Moment, 
 
 Series = dict[str, list[int]]
 
+NOTICES = "Corral-Notices"
+"""A header with the kinds of the notices that the status has, if it has any."""
+
 
 class Page(Record):
     """`total` counts all that match. `next` is the cursor of the next page, or null at the end."""
@@ -22,6 +25,27 @@ class Failure(Record, rename=None):
     status_code: int
     message: str
     description: str
+
+
+class Notice(Record):
+    """`kind` is starting, stale or refused, among others. `severity` is error, warning or info."""
+
+    kind: str
+    severity: str
+    title: str
+    text: str
+    details: list[str] = []  # noqa: RUF012 - msgspec copies it
+
+
+class Status(Record):
+    """`asOf` is when the figures were last known to be current, and null during a start.
+
+    Every reply lists the kinds of the `notices` in its header Corral-Notices.
+    """
+
+    time: float
+    as_of: float | None
+    notices: list[Notice]
 
 
 class QueueInfo(Record, kw_only=True):
@@ -84,6 +108,7 @@ class Overview(Record, kw_only=True):
     """`used` is charged to queues, and `otherUse` is the rest: foreign pods and reservations.
 
     `queues` has the busiest top-level queues. `healthy` is null until the first health check.
+    `asOf` and `notices` are those of the status.
     """
 
     time: float
@@ -93,6 +118,9 @@ class Overview(Record, kw_only=True):
     ready: bool
     healthy: bool | None
     warnings: int
+    pending_changes: int
+    as_of: float | None
+    notices: list[Notice]
     capacity: Figures
     used: Figures
     other_use: Figures
@@ -371,8 +399,21 @@ class HealthCheck(Record):
     diagnosis: str
 
 
+class PendingChange(Record):
+    """A null value means that the key is not set."""
+
+    key: str
+    in_force: str | None
+    written: str | None
+
+
 class Config(Record, kw_only=True):
-    """The configuration in force. `queues` is the text of queues.yaml, or empty for the default."""
+    """The configuration in force. `queues` is the text of queues.yaml, or empty for the default.
+
+    The ConfigMaps were last read at `written`. What they have that is not in force is `pending`,
+    and `pendingQueues` if the text under `queuesKey` differs. It takes effect at a restart, or, if
+    there are `errors`, once those are corrected.
+    """
 
     time: float
     checksum: str
@@ -380,3 +421,9 @@ class Config(Record, kw_only=True):
     settings: dict[str, str]
     warnings: list[ConfigWarning]
     health: list[HealthCheck]
+    errors: list[ConfigWarning]
+    pending: list[PendingChange]
+    pending_queues: str | None
+    queues_key: str
+    written: float
+    hot_refresh: bool

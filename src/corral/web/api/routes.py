@@ -6,22 +6,25 @@ from aiohttp import web
 
 from corral.web.api import (
     applications,
+    configuration,
     events,
     holds,
     members,
     nodes,
+    notices,
     overview,
     pods,
     queues,
     topology,
 )
 from corral.web.api.openapi import Endpoint, document
-from corral.web.api.parameters import read
+from corral.web.api.parameters import Nothing, read
 from corral.web.api.unknown import unknown
 from corral.web.context import context_of
-from corral.web.replies import send_json
+from corral.web.replies import NOTICE_KINDS, StartingError, send_json
 
 ENDPOINTS = [
+    Endpoint("/api/v1/status", notices.status),
     Endpoint("/api/v1/overview", overview.overview),
     Endpoint("/api/v1/queues", queues.queues),
     Endpoint("/api/v1/applications", applications.applications),
@@ -35,17 +38,22 @@ ENDPOINTS = [
     Endpoint("/api/v1/users", members.users),
     Endpoint("/api/v1/groups", members.groups),
     Endpoint("/api/v1/events", events.events),
-    Endpoint("/api/v1/config", overview.config),
+    Endpoint("/api/v1/config", configuration.config),
 ]
 _DOCUMENT = "/api/v1/openapi.json"
+_ANSWER_WHILE_STARTING = (notices.status, overview.overview)
 
 
 def _route(endpoint: Endpoint) -> web.RouteDef:
     parameters = endpoint.types[0]
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        reply = await endpoint.view(context_of(request), read(request, parameters))
-        return await send_json(request, reply)
+        context, query = context_of(request), read(request, parameters)
+        if not (context.engine.ready or endpoint.view in _ANSWER_WHILE_STARTING):
+            raise StartingError(f"the scheduler is starting: {notices.stage(context)}")
+        status = await notices.status(context, Nothing())
+        request[NOTICE_KINDS] = ", ".join(notice.kind for notice in status.notices)
+        return await send_json(request, await endpoint.view(context, query))
 
     # An application's ID can hold braces, which aiohttp's own pattern refuses.
     return web.get(re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", endpoint.path), handle)

@@ -58,7 +58,8 @@ function draw() {
 
 /** A change that needs no new data asks for none, so that a paused page can be searched. */
 function load({ keep }) {
-  const sent = Object.entries(route.query).filter(([name]) => !page.local?.includes(name));
+  const local = ["open", "closed", ...(page.local ?? [])];
+  const sent = Object.entries(route.query).filter(([name]) => !local.includes(name));
   const before = request;
   request = href(route.path, Object.fromEntries(sent));
   if (request !== before) follow(page, { keep });

@@ -1,18 +1,22 @@
 // Requests to /api/v1. URLs are relative, so that the UI works below a path prefix.
 
+import { number } from "./format.js";
 import { encodePath, encodeQuery } from "./route.js";
 import { stored } from "./storage.js";
 
 const TIMEOUT_MS = 15_000;
+// The scheduler reads header lines of up to 8,190 bytes.
+const MAX_TOKEN = 8000;
 
 // Two schedulers below two prefixes of one host must not be sent each other's token.
 export const token = stored("sessionStorage", `corral.token:${location.pathname}`);
 
 /** `status` is 0 if no reply came. */
 export class ApiError extends Error {
-  constructor(status, message) {
+  constructor(status, message, isStarting = false) {
     super(message);
     this.status = status;
+    this.isStarting = isStarting;
   }
 
   get needsSignIn() {
@@ -31,6 +35,9 @@ export function client(signal) {
     if (segments.some((each) => each === "." || each === "..")) {
       throw new ApiError(400, "a browser cannot ask for a name that is only dots");
     }
+    if (token.get()?.length > MAX_TOKEN) {
+      throw new ApiError(401, `It is longer than ${number(MAX_TOKEN)} characters.`);
+    }
     const headers = { Accept: "application/json" };
     if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
     let reply, text;
@@ -48,7 +55,11 @@ export function client(signal) {
     const body = parse(text);
     if (reply.ok && body) return body;
     // What is not the scheduler's own JSON comes from a proxy on the way.
-    const fault = new ApiError(reply.status, body?.message ?? "");
+    if (token.get() && reply.status === 431) {
+      throw new ApiError(401, "It is too long for a proxy on the way.");
+    }
+    const isStarting = reply.headers.get("Corral-Notices") === "starting";
+    const fault = new ApiError(reply.status, body?.message ?? "", isStarting);
     if (body?.message || fault.needsSignIn) throw fault;
     throw new ApiError(0, `something else answered in its place, with HTTP ${reply.status}`);
   };

@@ -19,6 +19,11 @@ export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "
 export const sum = (values) => values.reduce((total, each) => total + each, 0);
 export const timeOfDay = (seconds) => clock.format(seconds * 1000);
 export const dateAndTime = (seconds) => calendar.format(seconds * 1000);
+/** The time of day, with the date unless it is today. */
+export const moment = (seconds) =>
+  new Date(seconds * 1000).toDateString() === new Date().toDateString()
+    ? timeOfDay(seconds)
+    : dateAndTime(seconds);
 export const resourceTitle = (name) => TITLES.get(name) ?? name;
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 

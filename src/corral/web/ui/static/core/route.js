@@ -36,6 +36,13 @@ export function typeInto(name, value) {
   }, TYPING_MS);
 }
 
+/** Change parameters that only the view reads, with no entry in the history. */
+export function amend(changes) {
+  route.query = { ...route.query, ...changes };
+  history.replaceState(history.state, "", href(route.path, route.query));
+  dispatchEvent(new Event("redraw"));
+}
+
 export function readRoute() {
   clearTimeout(typing);
   const [path, ...query] = location.hash.slice(1).split("?");

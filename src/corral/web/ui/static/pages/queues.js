@@ -1,9 +1,10 @@
 import { allPages } from "../core/api.js";
-import { h, redraw } from "../core/dom.js";
+import { h } from "../core/dom.js";
 import { amount, count, number, resourceTitle, resourcesOf } from "../core/format.js";
 import { hrefWith, route } from "../core/route.js";
 import { applicationTable } from "../parts/application-table.js";
 import { search } from "../parts/controls.js";
+import { isOpen, setOpen } from "../parts/folds.js";
 import { icon } from "../parts/icons.js";
 import { card, empty, heading, pairs, pill, table } from "../parts/layout.js";
 import { link, queueLink } from "../parts/links.js";
@@ -11,9 +12,6 @@ import { QUEUE_LEGEND, legend, queueMeter } from "../parts/meters.js";
 import { waitingList } from "../parts/pod-lists.js";
 
 const ROWS = 100;
-
-// The queues that the user has opened or closed, by path.
-const opened = new Map();
 
 /** Gives each queue `inherited`: the tightest maximums of the queues above it. */
 async function loadTree(get) {
@@ -92,14 +90,15 @@ export const queue = {
 
 function treeCard({ items, capacity }) {
   const text = route.query.search?.trim().toLowerCase();
-  const isOpen = (each) => opened.get(each.path) ?? (items.length <= ROWS || each === items[0]);
-  const visible = text ? items.filter((each) => each.path.includes(text)) : unfolded(items, isOpen);
+  const startsOpen = (each) => items.length <= ROWS || each === items[0];
+  const shows = (each) => isOpen(each.path, startsOpen(each));
+  const visible = text ? items.filter((each) => each.path.includes(text)) : unfolded(items, shows);
   const most = Number(route.query.rows) > 0 ? Number(route.query.rows) : ROWS;
   const shown = visible.slice(0, most);
   const name = (each) =>
     text
       ? h("span.name", queueLink(each.path))
-      : branch(each, each.depth - items[0].depth, isOpen(each));
+      : branch(each, each.depth - items[0].depth, startsOpen(each));
   const columns = [
     ["Queue", name],
     ...resourcesIn(items).map((resource) => [
@@ -123,10 +122,10 @@ function treeCard({ items, capacity }) {
 }
 
 /** A parent comes before its children, so one pass will do. */
-function unfolded(items, isOpen) {
+function unfolded(items, shows) {
   const open = new Set([items[0].parent]);
   return items.filter((each) => {
-    if (open.has(each.parent) && isOpen(each)) open.add(each.path);
+    if (open.has(each.parent) && shows(each)) open.add(each.path);
     return open.has(each.parent);
   });
 }
@@ -139,11 +138,9 @@ function resourcesIn(items) {
   return all.filter((name) => name !== "pods" || name in set);
 }
 
-function branch(each, depth, open) {
-  const toggle = () => {
-    opened.set(each.path, !open);
-    redraw();
-  };
+function branch(each, depth, startsOpen) {
+  const open = isOpen(each.path, startsOpen);
+  const toggle = () => setOpen(each.path, !open, startsOpen);
   return h(
     "div.branch",
     { style: { "--depth": depth } },

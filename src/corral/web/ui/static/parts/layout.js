@@ -82,8 +82,8 @@ export function empty(title, ...lines) {
   );
 }
 
-export function notice(tone, title, text, action) {
-  const body = h("p", h("strong", title), " ", text);
+export function notice(tone, title, text, action, details) {
+  const body = h("div", h("p", h("strong", title), " ", text), details);
   return h("div.notice", { class: tone }, icon("warning"), body, action);
 }
 

@@ -1,11 +1,12 @@
-// What surrounds every page: navigation, the state of the connection, and signing in.
+// What surrounds every page: navigation, and signing in.
 
 import { token } from "../core/api.js";
 import { h, redraw } from "../core/dom.js";
-import { feed, forget, refresh, togglePause } from "../core/feed.js";
-import { count, number, sentence, timeOfDay } from "../core/format.js";
+import { feed, forget, refresh } from "../core/feed.js";
+import { count, number, sentence } from "../core/format.js";
 import { href, route } from "../core/route.js";
 import { stored } from "../core/storage.js";
+import { banners, liveButton } from "./banners.js";
 import { icon } from "./icons.js";
 import { empty, notice, pairs } from "./layout.js";
 
@@ -53,10 +54,10 @@ export function shell(page, place) {
     h(
       "main",
       { tabindex: -1, "aria-busy": !data && !error },
-      h("div.banners", { role: "alert" }, banner()),
+      h("div.banners", { role: "alert" }, banners()),
       h(
         "div.page",
-        { key: place, class: data && error && "stale" },
+        { key: place },
         data ? page.view(data, cluster) : absence(page, error),
       ),
     ),
@@ -108,38 +109,16 @@ function waitingBadge({ counts: { waitingPods } }) {
   return waitingPods > 0 && h("span.badge.warn", { title }, number(waitingPods));
 }
 
-function troubleBadge({ healthy, warnings }) {
+function troubleBadge({ healthy, warnings, pendingChanges }) {
   if (healthy === false) return h("span.badge.bad", { title: "A health check fails" }, "!");
-  return warnings > 0 && h("span.badge.warn", { title: count(warnings, "warning") }, warnings);
-}
-
-function liveButton() {
-  const lost = feed.error && !feed.error.isRefusal;
-  const [tone, text] = feed.paused ? ["", "Paused"] : lost ? ["bad", "Offline"] : ["good", "Live"];
-  const title = feed.paused ? "Resume live updates" : "Pause live updates";
-  return h("button.live", { class: tone, title, onclick: togglePause }, h("i"), text);
-}
-
-function banner() {
-  const { data, cluster, error, received } = feed;
-  const age = data && `This is how it stood at ${timeOfDay(received / 1000)}.`;
-  if (error?.isRefusal) return data && notice("warn", "This is gone.", age);
-  if (error) {
-    return notice(
-      "bad",
-      error.status ? "The scheduler cannot answer." : "Cannot reach the scheduler.",
-      [sentence(error.message), age, !feed.paused && "Trying again."].filter(Boolean).join(" "),
-      h("button", { onclick: refresh }, "Retry now"),
-    );
-  }
-  const partial = "It is still reading the cluster, or is a standby. Figures may be incomplete.";
-  return (
-    cluster?.ready === false && notice("warn", "The scheduler is not scheduling yet.", partial)
-  );
+  const title = `${count(warnings, "warning")}, ${count(pendingChanges, "pending change")}`;
+  const total = warnings || pendingChanges;
+  return total > 0 && h("span.badge", { class: warnings ? "warn" : "info", title }, number(total));
 }
 
 function absence(page, error) {
   if (!error) return h("div.loading", { role: "status" }, "Loading…");
+  if (error.isStarting) return empty("Starting", "This page appears once the cluster is read.");
   if (!error.isRefusal)
     return empty("Nothing to show yet", "It appears once the scheduler answers.");
   const section = SECTIONS.find(({ path }) => path[0] === route.path[0]) ?? SECTIONS[0];
@@ -154,6 +133,7 @@ function keysDialog() {
   const rows = [
     ...SECTIONS.map(({ title, key }) => [title, [h("kbd", "g"), " then ", h("kbd", key)]]),
     ["Search", h("kbd", "/")],
+    ["Clear the search", h("kbd", "Esc")],
     ["Pause or resume updates", h("kbd", "p")],
     ["Light or dark", h("kbd", "t")],
     ["Move within a chart or the heat map", [h("kbd", "←"), " ", h("kbd", "→")]],

@@ -1,0 +1,31 @@
+"""What whoever reads any figure should know first. Every page and every command shows these."""
+
+from corral.engine.views import counted, sentence
+from corral.web.api.parameters import Nothing
+from corral.web.api.replies import Notice, Status
+from corral.web.context import Context
+
+MAX_DETAILS = 5
+
+
+async def status(context: Context, _: Nothing) -> Status:
+    """Whether the figures are complete and current, and the configuration accepted."""
+    now = context.clock()
+    if not context.engine.ready:
+        text = sentence(stage(context))
+        return Status(now, None, [Notice("starting", "warning", "Starting.", text)])
+    found = Status(now, now, [])
+    if outage := await context.outage():
+        found.as_of = min(outage.since, now)
+        title = "Corral is cut off from the API server."
+        found.notices.append(Notice("stale", "error", title, sentence(outage.cause)))
+    if (written := context.written()) and (errors := written.errors):
+        title = f"The configuration was refused, with {counted(len(errors), 'error')}."
+        text = "The previous one stays in force, and the next restart will fail."
+        details = [str(each) for each in errors[:MAX_DETAILS]]
+        found.notices.append(Notice("refused", "error", title, text, details))
+    return found
+
+
+def stage(context: Context) -> str:
+    return "; ".join(context.obstacles()) or "reading the cluster"
