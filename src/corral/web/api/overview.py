@@ -44,11 +44,7 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         version=__version__,
         cluster_id=view.options.cluster_id,
         ready=context.engine.ready,
-        healthy=False
-        if has_fault
-        else all(check.succeeded for check in checks)
-        if checks
-        else None,
+        healthy=all(passed) if passed else None,
         warnings=len(warnings(context)),
         pending_changes=len(written_in(context).pending),
         as_of=standing.as_of,
