@@ -21,6 +21,9 @@ class QueueProperties:
     preemption_fence: bool = False
     preemption_disabled: bool = False
     preemption_delay: float = 30.0
+    min_runtime: float = 0.0
+    """Its pods are no victims until they have run so long."""
+    preempts_within: bool = False
     quota_preemption_delay: float = 0.0
     """Zero is off."""
     backoff_after: int = 0
@@ -148,6 +151,16 @@ PROPERTIES: Mapping[str, _Property] = {
     ),
     "application.unschedasks.backoff.delay": _Property(
         lambda text: {"backoff_delay": _delay(text)}, "30s", "For how long"
+    ),
+    "corral.preemption.minruntime": _Property(
+        lambda text: {"min_runtime": _delay(text, zero_is_off=True)},
+        "0s",
+        "Its pods are no victims until they have run so long",
+    ),
+    "corral.preemption.inqueue": _Property(
+        lambda text: {"preempts_within": _keyword(text, "true", "false") == "true"},
+        "false",
+        "A pod may preempt lower priorities in its own leaf",
     ),
     "corral.gang.jobs": _Property(
         lambda text: {"jobs_are_gangs": _keyword(text, "true", "false") == "true"},

@@ -114,6 +114,7 @@ class Law(Enum):
     AT_MAXIMUM = auto()
     NO_USE = auto()
     OWN_QUEUE = auto()
+    NOT_LOWER = auto()
     FENCED_OFF = auto()
     DISABLED_THERE = auto()
     SHARED_GUARANTEE = auto()
@@ -131,6 +132,13 @@ class Objection(Value, frozen=True):
 class Unlawful(Objection, frozen=True):
     law: Law
     limit: str = ""
+
+
+class TooYoung(Objection, frozen=True):
+    """A pod has not had the minimum run time of its queue."""
+
+    limit: str
+    until: float
 
 
 class BudgetSpent(Objection, frozen=True):

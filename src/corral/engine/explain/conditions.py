@@ -1,6 +1,7 @@
 """Reasons as the clauses that pods' conditions and explanations share."""
 
 from corral.engine import reasons
+from corral.engine.explain.wording import moment
 from corral.engine.reasons import Law, NoVictims, Objection, Reason
 from corral.engine.rules.fit import Fit
 from corral.engine.state.queues.quotas import Quota
@@ -22,6 +23,7 @@ _LAWS = {
     Law.AT_MAXIMUM: "{} is at its maximum",
     Law.NO_USE: "no eviction would make it fit",
     Law.OWN_QUEUE: "pods of its own queue are exempt",
+    Law.NOT_LOWER: "too little of its own queue runs at a lower priority",
     Law.FENCED_OFF: "pods outside {} are fenced off",
     Law.DISABLED_THERE: "preemption is disabled in other queues",
     Law.SHARED_GUARANTEE: "other queues share its guarantee",
@@ -37,6 +39,8 @@ def objection(it: Objection) -> str:
     match it:
         case reasons.Unlawful(law, limit):
             return _LAWS[law].format(limit)
+        case reasons.TooYoung(limit, until):
+            return f"the minimum run time of {limit} shields its pods until {moment(until)}"
         case reasons.BudgetSpent(namespace, name):
             return f"disruption budget {namespace}/{name} allows no more"
         case reasons.BudgetsOverlap(first, second):

@@ -58,6 +58,8 @@ def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
 
 
 def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:
+    if leaf.properties.preempts_within:
+        yield f"In {leaf.title} it may take the room of pods with a lower priority."
     if not laws.is_guaranteed(leaf, request):
         yield "Only a queue below its guarantee may take room from others."
     for queue in guarantors(leaf):
@@ -82,8 +84,8 @@ def _shields(evidence: Evidence, pod: Request, leaf: Queue) -> dict[str, list[st
     others = (each for each in evidence.tree.queues.values() if each.used and each.applications)
     by_law: dict[str, list[str]] = {}
     for other in islice(others, _MAX_LEAVES):
-        if other is not leaf:
-            found = laws.exposure(leaf, pod.spec.priority, boundary, other)
+        if other is not leaf or leaf.properties.preempts_within:
+            found = laws.exposure(leaf, pod.spec.priority, boundary, other, pod.spec.request)
             law = conditions.objection(found) if isinstance(found, Unlawful) else _OPEN
             by_law.setdefault(law, []).append(other.path)
     return by_law

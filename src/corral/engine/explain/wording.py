@@ -1,6 +1,7 @@
 """Figures and lists as people say them."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from corral.model.quantity import format_amount
 from corral.model.resources import Amounts
@@ -8,6 +9,7 @@ from corral.model.resources import Amounts
 TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 _SINGULAR = {"have": "has", "are": "is", "were": "was", "do": "does"}
+_LAST_MOMENT = 253402300799  # The end of the year 9999.
 _INVARIABLE = ("would", "cannot")
 _BYTES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))
 _IN_BYTES = ("memory", "ephemeral-storage", "hugepages")
@@ -81,6 +83,10 @@ def duration(seconds: float) -> str:
         if number or parts:
             parts.append(f"{number}{unit}" if number else "")
     return "".join(parts[:2]) or "0s"
+
+
+def moment(time: float) -> str:
+    return datetime.fromtimestamp(min(time, _LAST_MOMENT), UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 def sentence(text: str) -> str:

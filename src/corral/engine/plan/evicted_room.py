@@ -1,6 +1,7 @@
 """Room that a request may take from running pods, under the laws of preemption."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -94,7 +95,7 @@ class EvictedRoom(FreeRoom):
     ) -> Iterator[Move]:
         leaf = pod.owner.app.queue
         tried: set[Host] = set()
-        if self.request is not pod and not laws.overruns(laws.ceilings(leaf), pod.spec.request):
+        if self.request is not pod and not laws.overruns(self._ceilings(pod), pod.spec.request):
             for move in super().moves(pod, fit, among, tightest):
                 tried.add(move.host)
                 yield move
@@ -153,7 +154,9 @@ class EvictedRoom(FreeRoom):
             )
         }
         doubtful = [pod for pod in victims if pod not in needed]
-        return [*needed, *reprieve(self.ledger, self._protections, doubtful, promise.holds_with)]
+        payers = {move.pod.owner.account: move.pod for move in moves}.values()
+        suffices = partial(promise.holds_with, [it for pod in payers for it in self._ceilings(pod)])
+        return [*needed, *reprieve(self.ledger, self._protections, doubtful, suffices)]
 
     def is_short_in_all(self, batches: Batches, kinds: list[Kind]) -> bool:
         """No plan takes more than the other queues have beyond their guarantees."""
@@ -183,6 +186,10 @@ class EvictedRoom(FreeRoom):
 
     def failure(self) -> Blocked:
         return Blocked(NoVictims(self._objections, isinstance(self.request, GangRequest)))
+
+    def _ceilings(self, pod: TrackedPod) -> laws.Ceilings:
+        boundary = self._boundaries[pod.owner.app.queue]
+        return laws.ceilings(pod.owner.account, boundary if isinstance(boundary, Queue) else None)
 
     def _search(self, pod: TrackedPod, boundary: Queue, among: Mask | None = None) -> VictimSearch:
         impact = self._impacts[-1]

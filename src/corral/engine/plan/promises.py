@@ -68,12 +68,9 @@ class Promise:
         """Whether no member's victim was a pod that another member must run beside."""
         return not any(it.spec.constraints.affinity for it in self._pods) or self._pass(self._pods)
 
-    def holds_with(self, spared: TrackedPod) -> bool:
+    def holds_with(self, ceilings: laws.Ceilings, spared: TrackedPod) -> bool:
         """Whether a plan still works, and is lawful, now that one victim is charged again."""
-        if any(
-            laws.overruns(laws.ceilings(account.queue), self._nothing_more)
-            for account in self._accounts
-        ):
+        if laws.overruns(ceilings, self._nothing_more):
             return False
         if len(self._pods) <= SMALL_REQUEST or spared.spec.constraints.anti_affinity:
             return self._pass(self._pods)
@@ -81,10 +78,10 @@ class Promise:
         return self._pass(beside) and self._pass(self._wary)
 
     def _within_quotas(self) -> bool:
-        """A queue's quota that leaving pods still hold counts as free. A user's never does."""
+        """What leaving pods hold counts as free in the quotas that preemption may free."""
         return not any(
             laws.overruns([(quota, quota.max)], self._nothing_more)
-            if isinstance(quota, Queue)
+            if isinstance(quota, Queue) or account.queue.properties.preempts_within
             else quota.shortfall(self._nothing_more)
             for account in self._accounts
             for quota in account.limited

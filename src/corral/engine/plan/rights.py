@@ -22,7 +22,8 @@ def bar(request: Request, cluster: Cluster, holds: Holds, *, enabled: bool) -> U
     if not request.submission.may_preempt:
         return Unlawful(Law.POLICY_NEVER)
     needs = needs_of(request)
-    if laws.is_guaranteed(leaf, needs[leaf]):
+    is_within = leaf.properties.preempts_within
+    if is_within or laws.is_guaranteed(leaf, needs[leaf]):
         # One kind of member can have affinity to another, which is not placed yet.
         rules = () if request.batches[1:] else (EvictionHelps.NEVER,)
         for batch in request.batches:  # These come first, as they do not change with usage.
@@ -31,7 +32,7 @@ def bar(request: Request, cluster: Cluster, holds: Holds, *, enabled: bool) -> U
             if not all(pod.submission.may_preempt for pod in batch):
                 return Unlawful(Law.MEMBER_POLICY_NEVER)
         for quota, need in needs.items():
-            if not isinstance(quota, Queue) and quota.shortfall(need):
+            if not (is_within or isinstance(quota, Queue)) and quota.shortfall(need):
                 return Unlawful(Law.USER_LIMIT, quota.title)
     if law := laws.disqualification(leaf, needs[leaf]):
         return law

@@ -27,11 +27,13 @@ from corral.engine.plan.victims import (
 from corral.engine.reasons import Law, Objection, Unlawful
 from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.fit import Fit
+from corral.engine.state.gangs import gang_of
 from corral.engine.state.holds import SOFT
 from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.protections import Protections
 from corral.engine.state.queues.queue import Queue
+from corral.engine.state.queues.quotas import Quota
 from corral.model.resources import Amounts
 
 RIVALS = 6
@@ -97,7 +99,7 @@ class VictimSearch:
             self._fit.static = self._fit.static & among
         self._leaf = pod.owner.app.queue
         self._is_daemon = room.request.is_daemon
-        self._ceilings = [] if self._is_daemon else laws.ceilings(self._leaf)
+        self._ceilings = [] if self._is_daemon else laws.ceilings(pod.owner.account, boundary)
         self._boundary = boundary
         self._impact = impact
         self._exposures: dict[Queue, laws.Exposure | None] = {}
@@ -113,9 +115,13 @@ class VictimSearch:
         """Say which budget or laws were in the way."""
         if self._objection:
             return frozenset({self._objection})
-        shields = set(self._shields)
+        shields: set[Objection] = set(self._shields)
         if not self._is_daemon:
             shields.update(map(Unlawful, self._table.shields(self._fit, self.openings())))
+            if young := self._table.oldest_shielded(self._fit, self.openings()):
+                return frozenset({young})
+        if self._boundary is self._leaf and Unlawful(Law.HIGHER_PRIORITY) in shields:
+            shields ^= {Unlawful(Law.HIGHER_PRIORITY), Unlawful(Law.NOT_LOWER)}
         return frozenset(shields - {Unlawful(Law.OWN_QUEUE)} or shields)
 
     def prospects(self) -> Iterator[Prospect]:
@@ -238,7 +244,7 @@ class VictimSearch:
     def _fits(self, host: Host) -> bool:
         return self._fit.allows(host) and not self._overruns()
 
-    def _overruns(self) -> list[tuple[Queue, dict[str, int]]]:
+    def _overruns(self) -> list[tuple[Quota, dict[str, int]]]:
         return laws.overruns(self._ceilings, self.pod.spec.request)
 
     def _can_free_quota(self) -> bool:
@@ -284,9 +290,11 @@ class VictimSearch:
 
     def _free_quota(self, host: Host | None, draft: Draft) -> bool:
         """Take victims on any node, choosing each among the cheapest few that are left."""
-        supply = self._quota_holders(draft)
         pool: Pool = {}
+        quota = None
         while overruns := self._overruns():
+            if overruns[0][0] is not quota:
+                quota, supply, pool = overruns[0][0], self._quota_holders(draft), {}
             pool |= self._pool(list(islice(supply, _QUOTA_WINDOW - len(pool))))
             if not pool:
                 return False
@@ -303,7 +311,7 @@ class VictimSearch:
         refusals: Counter[Queue] = Counter()
         for pod in self.candidates_by_tier:
             leaf = pod.owner.app.queue
-            if refusals[leaf] < _REFUSALS_PER_LEAF and overruns[0][0] in leaf.lineage:
+            if refusals[leaf] < _REFUSALS_PER_LEAF and overruns[0][0] in pod.owner.account.quotas:
                 if pod.host is None or wanted.isdisjoint(pod.spec.request):
                     continue
                 if self._may_take(pod, draft):
@@ -357,7 +365,7 @@ class VictimSearch:
         return {pod: fixed_tier(self._protections, pod) for pod in pods if self._is_exposed(pod)}
 
     def _is_exposed(self, pod: TrackedPod) -> bool:
-        if not is_candidate(pod):
+        if not is_candidate(pod) or (pod.owner.app.queue is self._leaf and self._depends_on(pod)):
             return False
         if self._is_daemon:
             highest: float = self.pod.spec.priority
@@ -369,11 +377,19 @@ class VictimSearch:
             self._shields[Unlawful(Law.HIGHER_PRIORITY)] = None
         return pod.spec.priority <= highest
 
+    def _depends_on(self, pod: TrackedPod) -> bool:
+        """Whether a pod is the preemptor's owner, or in its gang."""
+        gang = gang_of(self.pod)
+        is_owner = pod.spec.uid == self.pod.submission.owner_pod
+        return not self._is_daemon and (is_owner or (gang is not None and gang is gang_of(pod)))
+
     def _may_take(self, pod: TrackedPod, draft: Draft) -> bool:
         exposure = None if self._is_daemon else self._exposure(pod.owner.app.queue)
         if exposure and not laws.can_lose(exposure.protectors, pod.spec.request, draft.contended):
             self._shields[Unlawful(Law.WOULD_FALL_BELOW)] = None
-        elif objection := self._protections.objection(pod, draft.impact.spent):
+        elif objection := self._protections.objection(pod, draft.impact.spent) or (
+            None if self._is_daemon else self._protections.youth(pod)
+        ):
             self._objection = self._objection or objection
         else:
             return True
@@ -382,7 +398,8 @@ class VictimSearch:
 
     def _exposure(self, leaf: Queue) -> laws.Exposure | None:
         if leaf not in self._exposures:
-            found = laws.exposure(self._leaf, self.pod.spec.priority, self._boundary, leaf)
+            spec = self.pod.spec
+            found = laws.exposure(self._leaf, spec.priority, self._boundary, leaf, spec.request)
             if isinstance(found, Unlawful) and leaf.used:
                 self._shields[found] = None
             self._exposures[leaf] = None if isinstance(found, Unlawful) else found

@@ -16,7 +16,7 @@ from corral.engine.plan.victims import (
     is_candidate,
     role_of,
 )
-from corral.engine.reasons import Law
+from corral.engine.reasons import Law, TooYoung
 from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import Role
@@ -25,7 +25,7 @@ from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Column, Mask, NodeTable
 from corral.engine.state.nodes.tally import Counts
 from corral.engine.state.pods import TrackedPod
-from corral.engine.state.protections import Protections
+from corral.engine.state.protections import Protections, running_since
 from corral.engine.state.queues.queue import Queue
 from corral.model.resources import Amounts
 
@@ -54,6 +54,7 @@ class VictimTable:
         self._classes: NDArray[np.intp] = np.zeros(0, dtype=np.intp)
         self._rows: NDArray[np.intp] = np.zeros(0, dtype=np.intp)
         self._tiers: Column = np.zeros(0, dtype=np.int64)
+        self._starts: Counts = np.zeros(0)
         self._requests: dict[str, Counts] = {}
         self._class_limit = 16
 
@@ -149,7 +150,34 @@ class VictimTable:
             ):
                 yield Law.WOULD_FALL_BELOW
 
+    def oldest_shielded(self, fit: Fit, openings: dict[Queue, Opening]) -> TooYoung | None:
+        """Of the pods that only their youth protects, name the first to lose that."""
+        if (ends := self._shield_ends(openings)) is None:
+            return None
+        slots, _ = self._lawful(openings)
+        is_usable = fit.passing(EvictionHelps.NEVER)[self._rows[slots]]
+        slots = slots[is_usable & (ends[slots] > self._protections.now)]
+        pod = self._pods[slots[ends[slots].argmin()]] if len(slots) else None
+        return self._protections.youth(pod) if pod else None
+
+    def _shield_ends(self, openings: dict[Queue, Opening]) -> Counts | None:
+        if not any(queue.properties.min_runtime for queue in openings):
+            return None
+        least = np.full(len(self._class_codes) + 2, -np.inf)
+        for (queue, _), code in self._class_codes.items():
+            least[code] = queue.properties.min_runtime or -np.inf
+        ends: Counts = self._starts + least[self._classes]
+        return ends
+
     def _eligible(self, openings: dict[Queue, Opening]) -> tuple[NDArray[np.intp], Column]:
+        slots, tiers = self._lawful(openings)
+        if (ends := self._shield_ends(openings)) is None:
+            return slots, tiers
+        is_young = ends[slots] > self._protections.now
+        self._protections.note_shield(float(ends[slots[is_young]].min(initial=np.inf)))
+        return slots[~is_young], tiers[~is_young]
+
+    def _lawful(self, openings: dict[Queue, Opening]) -> tuple[NDArray[np.intp], Column]:
         size = len(self._class_codes) + 2
         highest = np.full(size, -1, dtype=np.int64)
         highest[_FREE] = 2**32
@@ -203,7 +231,7 @@ class VictimTable:
         slot = self._slots.get(pod)
         if slot is None:
             slot = self._slots[pod] = self._new_slot()
-        self._pods[slot] = pod
+        self._pods[slot], self._starts[slot] = pod, running_since(pod)
         self._classes[slot], self._rows[slot], self._tiers[slot] = code, pod.place.row, tier
         request = pod.spec.request
         for resource in request:
@@ -219,7 +247,7 @@ class VictimTable:
         if len(self._pods) > len(self._rows):
             extra = (0, len(self._rows) // 8 + 16)
             self._classes, self._rows = np.pad(self._classes, extra), np.pad(self._rows, extra)
-            self._tiers = np.pad(self._tiers, extra)
+            self._tiers, self._starts = np.pad(self._tiers, extra), np.pad(self._starts, extra)
             self._requests = {name: np.pad(each, extra) for name, each in self._requests.items()}
         return len(self._pods) - 1
 

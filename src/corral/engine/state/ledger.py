@@ -138,7 +138,7 @@ class Ledger:
         request, account, app = pod.bill, tenant.account, tenant.app
         shift_all(account.sums if pod.placeholder else (app.used, *account.sums), request, sign)
         if pod.leaving and not pod.stuck:
-            shift_all([queue.leaving for queue in account.queue.lineage], request, sign)
+            shift_all([account.leaving, *(it.leaving for it in account.quotas)], request, sign)
         if sign < 0:
             self._cluster.signals.fired += account.limited
         self.billed[app] = None

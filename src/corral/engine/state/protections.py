@@ -1,9 +1,10 @@
-"""What shields a pod from eviction, apart from its queue: opt-outs and disruption budgets."""
+"""What shields a pod from eviction, apart from the laws: youth, opt-outs and budgets."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
-from corral.engine.reasons import BudgetsOverlap, BudgetSpent, EvictionRefused, Objection
+from corral.engine.reasons import BudgetsOverlap, BudgetSpent, EvictionRefused, Objection, TooYoung
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.peers import SelectorIndex
 from corral.engine.state.pods import TrackedPod
@@ -12,6 +13,19 @@ from corral.engine.state.timers import Due, Timers
 from corral.model.policies import DisruptionBudget, guarding
 
 REFUSAL_MEMORY = 30.0
+
+
+def running_since(pod: TrackedPod) -> float:
+    """Kubernetes' own times come first, as they outlast a restart. A placeholder never runs."""
+    if pod.placeholder:
+        return -math.inf
+    spec = pod.spec
+    return next(it for it in (spec.started, spec.scheduled, pod.bound_at) if it is not None)
+
+
+def shielded_until(pod: TrackedPod) -> float:
+    least = pod.owner.app.queue.properties.min_runtime
+    return running_since(pod) + least if least else -math.inf
 
 
 class Protections:
@@ -52,6 +66,25 @@ class Protections:
     def note_refusal(self, pod: TrackedPod, message: str) -> None:
         self._refusals[pod] = message
         self._timers.set(Due.REFUSAL_FORGOTTEN, pod, self._timers.now + REFUSAL_MEMORY)
+
+    @property
+    def now(self) -> float:
+        return self._timers.now
+
+    def youth(self, pod: TrackedPod) -> TooYoung | None:
+        """Object if a pod has not had its minimum run time."""
+        if (until := shielded_until(pod)) <= self.now:
+            return None
+        self.note_shield(until)
+        return TooYoung(pod.owner.app.queue.title, until)
+
+    def note_shield(self, until: float) -> None:
+        """Have whoever a shield has stopped try again when it ends."""
+        if until < (self._timers.when(Due.SHIELD_ENDS, None) or math.inf):
+            self._timers.set(Due.SHIELD_ENDS, None, until)
+
+    def end_shield(self, _: None) -> None:
+        self._ledger.version += 1  # Preemptors and quota enforcement both watch this.
 
     def opted_out(self, pod: TrackedPod) -> bool:
         allows = pod.submission.allow_preemption

@@ -30,6 +30,7 @@ class Due(IntEnum):
     PREEMPTION_RETRIED = auto()
     VICTIM_OVERDUE = auto()
     REFUSAL_FORGOTTEN = auto()
+    SHIELD_ENDS = auto()
     QUOTA_ENFORCED = auto()
     GANG_REVIEWED = auto()
     GANG_RETRIED = auto()

@@ -184,7 +184,7 @@ class Core:
 
         self.handlers = self._event_handlers()
         self._when_due = self._timer_handlers()
-        self._has_guarantees = False
+        self._may_preempt = False
         self.inventory.configure(settings.configuration)
 
     def fire_timers(self) -> None:
@@ -217,7 +217,7 @@ class Core:
     def record_victims(self, *, is_busy: bool) -> bool:
         """Keep the table of victims ready for the first search. Return whether it lags."""
         touched = self.ledger.touched
-        if touched is None and not (self._has_guarantees and self.settings.partition.preemption):
+        if touched is None and not (self._may_preempt and self.settings.partition.preemption):
             return False
         # A pod changes several times on its way to a node. Waiting for a lull records it once.
         if is_busy and touched is not None and len(touched) < MAX_UNRECORDED:
@@ -280,6 +280,7 @@ class Core:
             Due.PREEMPTION_RETRIED: lambda _: self.preempting.retry(),
             Due.VICTIM_OVERDUE: self.binder.evictions.give_up_on,
             Due.REFUSAL_FORGOTTEN: self.protections.forgive,
+            Due.SHIELD_ENDS: self.protections.end_shield,
             Due.QUOTA_ENFORCED: lambda _: None,  # The enforcer looks at every step.
             Due.GANG_REVIEWED: self.roster.mark,
             Due.GANG_RETRIED: lambda gang: self.line.wake([gang.request]),
@@ -336,7 +337,7 @@ class Core:
             self.reserving.expire(hold)
 
     def _queue_changed(self, queue: Queue) -> None:
-        self._has_guarantees |= bool(queue.guaranteed)
+        self._may_preempt |= bool(queue.guaranteed) or queue.properties.preempts_within
         own = interpret(queue.template.properties) if queue.template else queue.properties
         self.declarations.has_gang_queues |= own.jobs_are_gangs or queue.properties.jobs_are_gangs
         self.observer.queue_changed(queue, self.timers.now)

@@ -128,9 +128,9 @@ def _check_quotas(core: Core, apps: list[Application]) -> None:
                 slots.setdefault(quota, Counter())[app] += tenant.has_slot
     for quota, pods in billed.items():
         assert quota.used == total(pod.spec.request for pod in pods), quota
+        assert quota.leaving == total(pod.spec.request for pod in pods if pod.will_leave), quota
         assert quota.apps == +slots.get(quota, Counter()), quota
     for queue in core.tree.queues.values():
-        assert queue.leaving == total(pod.spec.request for pod in billed[queue] if pod.will_leave)
         children, own = queue.children.values(), queue.applications
         assert queue.pending == total([*(c.pending for c in children), *(a.pending for a in own)])
         shown = [*(child.priority for child in children), *(a.priorities.highest for a in own)]

@@ -15,6 +15,7 @@ from corral.engine.plan.planner import Planner
 from corral.engine.state.gangs import GangRequest, title_of
 from corral.engine.state.holds import Hold, Holds, Outlook
 from corral.engine.state.pods import BOUND, Request
+from corral.engine.state.protections import shielded_until
 from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
@@ -103,7 +104,7 @@ class Lending:
         """Evict the overdue borrowers that a hold waits for. Return when others would be due."""
         loans = {end.pod: hold.borrowers.get(end.pod) for end in hold.outlook.awaited}
         due = {
-            pod: max(loan.end + margin, loan.promised)
+            pod: max(loan.end + margin, loan.promised, shielded_until(pod))
             for pod, loan in loans.items()
             if loan and pod.state is BOUND and not pod.leaving
         }

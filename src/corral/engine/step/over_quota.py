@@ -135,6 +135,8 @@ class QuotaEnforcer:
             return False
         if not is_candidate(pod) or self.protections.objection(pod, impact.spent):
             return False
+        if self.protections.youth(pod):
+            return False
         impact.add(pod)
         self.ledger.release(pod)
         return True

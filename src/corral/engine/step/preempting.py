@@ -163,7 +163,10 @@ class Preempting:
         """Return the law in a lane's way. One with a guarantee is retried when usage changes."""
         request, enabled = lane.head, self.settings.partition.preemption
         may_ask = enabled and request.submission.may_preempt and not request.is_daemon
-        if may_ask and laws.is_guaranteed(lane.queue, needs_of(request)[lane.queue]):
+        leaf = lane.queue
+        if may_ask and (
+            leaf.properties.preempts_within or laws.is_guaranteed(leaf, needs_of(request)[leaf])
+        ):
             self._thwart(lane)
         return rights.bar(request, self.cluster, self.holds, enabled=enabled)
 
@@ -179,7 +182,10 @@ class Preempting:
         hold = self.holds.take(request, PROMISED, plan.hosts)
         for pod, host in plan.hosts.items():
             self.binder.lifecycle.move(pod, NOMINATED, host.name)
-        who, why = "pod", f"whose {request.owner.app.queue.title} is under its guarantee"
+        leaf = request.owner.app.queue
+        who, why = "pod", f"whose {leaf.title} is under its guarantee"
+        if all(pod.owner.app.queue is leaf for pod in plan.victims):
+            why = f"which has a higher priority in {leaf.title}"
         if isinstance(request, GangRequest):
             who, request.urgent, request.gang.obstacle = f"{request.gang.title} with", True, None
         elif request.is_daemon:

@@ -8,7 +8,7 @@ from corral.engine.state.queues.quotas import Quota
 from corral.model.resources import Amounts
 
 
-def staying(queue: Queue, resource: str) -> int:
+def staying(queue: Quota, resource: str) -> int:
     return queue.used.get(resource, 0) - queue.leaving.get(resource, 0)
 
 

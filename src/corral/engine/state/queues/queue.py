@@ -81,8 +81,6 @@ class Queue(Quota):
         """Where the applications come from, and how many from each."""
         self.accounts: dict[Identity, Account] = {}
         self.pending: Totals = {}
-        self.leaving: Totals = {}
-        """The part of `used` that is terminating or about to be evicted."""
         self.pending_sums: list[Totals] = [each.pending for each in self.lineage]
         self.priorities = Priorities()
         self.priority: int | None = None

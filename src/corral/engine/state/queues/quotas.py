@@ -15,13 +15,25 @@ if TYPE_CHECKING:
 class Quota:
     """What a queue, or a user or group within a queue, may use and does use."""
 
-    __slots__ = ("__weakref__", "apps", "held", "kept", "max", "max_apps", "title", "used")
+    __slots__ = (
+        "__weakref__",
+        "apps",
+        "held",
+        "kept",
+        "leaving",
+        "max",
+        "max_apps",
+        "title",
+        "used",
+    )
 
     def __init__(self, title: str) -> None:
         self.title = title
         self.max: Amounts = EMPTY
         self.max_apps = 0
         self.used: Totals = {}
+        self.leaving: Totals = {}
+        """The part of `used` that is terminating or about to be evicted."""
         self.held: Totals = {}
         """What the requests with soft holds will use."""
         self.kept: Totals = {}
@@ -64,4 +76,5 @@ class Account:
     capped: bool = False
     """Whether any of the quotas limits applications."""
     used: Totals = field(default_factory=dict)
+    leaving: Totals = field(default_factory=dict)
     tenants: "dict[Tenant, None]" = field(default_factory=dict)

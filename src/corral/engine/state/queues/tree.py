@@ -181,6 +181,7 @@ def _relink(account: Account) -> None:
     link_quotas(account)
     for quota in account.quotas[: -len(account.queue.lineage)]:
         add(quota.used, account.used)
+        add(quota.leaving, account.leaving)
         for tenant in account.tenants:
             if tenant.has_slot:
                 quota.apps[tenant.app] = quota.apps.get(tenant.app, 0) + 1
