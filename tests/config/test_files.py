@@ -148,7 +148,8 @@ def test_json_may_escape_an_emoji():
 
 def test_every_configuration_in_the_examples_and_the_reference_is_valid():
     texts = [path.read_text() for path in (CHECKOUT / "examples").rglob("*.y*ml")]
-    texts += re.findall(r"(?s)```yaml\n(.*?)```", (CHECKOUT / "docs/configuration.md").read_text())
+    for page in (CHECKOUT / "docs").glob("*.md"):
+        texts += re.findall(r"(?s)```yaml\n(.*?)```", page.read_text())
     marks = r"(?m)^ *(partitions:|yunikornDefaults:|name: yunikorn-(configs|defaults)$)"
     configurations = [text for text in texts if re.search(marks, text)]
     assert len(configurations) >= 3

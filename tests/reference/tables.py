@@ -4,6 +4,7 @@ import ast
 import asyncio
 import inspect
 import re
+from collections import Counter
 from itertools import groupby, pairwise
 from types import SimpleNamespace
 
@@ -84,19 +85,34 @@ def causes():
 
 
 def commands():
-    def usage(argument):
-        flags = [name for name in argument.names if name.startswith("--")]
-        if not flags:
-            return argument.names[0]
-        # A flag that is on by default is of use only as its negative.
-        return flags[-1] if argument.field_info.default is True else flags[0]
-
-    rows = []
+    """A flag that three commands or more describe alike is described once, at the end."""
+    rows = {name: list(flags(cli.app[name])) for name in cli._COMMANDS}
+    counts = Counter(row for each in rows.values() for row in each)
+    shared = [row for row, count in counts.items() if count >= 3]
+    head, parts = ("Argument", "Meaning"), []
     for name, text in cli._COMMANDS.items():
-        arguments = cli.app[name].assemble_argument_collection(parse_docstring=False)
-        taken = " ".join(usage(it) for it in arguments if it.show and not it.children)
-        rows.append((code(name), text.partition(". ")[0], code(taken)))
-    return table(("Command", "Purpose", "Takes"), rows)
+        also = [row[0].split()[0] for row in rows[name] if row in shared]
+        parts += [f"### corral {name}", text + f" It takes {', '.join(also)}." * bool(also)]
+        if own := [row for row in rows[name] if row not in shared]:
+            parts.append(table(head, own))
+    return "\n\n".join([*parts, "### Shared flags", table(head, shared)])
+
+
+def flags(command):
+    for argument in command.assemble_argument_collection(parse_docstring=True):
+        if argument.children or not argument.show:
+            continue
+        default, parameter = argument.field_info.default, argument.parameter
+        names = [name for name in argument.names if name.startswith("--")] or argument.names
+        # A flag that is on by default is of use only as its negative.
+        name = code(names[-1] if default is True else names[0])
+        if default and type(default) in (str, int, float):
+            name += f" (`{default}`)"
+        notes = [parameter.help]
+        if choices := argument.get_choices():
+            notes.append(f"One of {', '.join(map(code, choices))}.")
+        notes += [f"Also `${variable}`." for variable in parameter.env_var or ()]
+        yield name, " ".join(filter(None, notes))
 
 
 def chart_values():

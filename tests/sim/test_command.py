@@ -80,6 +80,19 @@ def test_the_manual_shows_what_the_example_prints():
             assert passage in printed
 
 
+def test_the_job_in_the_manual_is_a_gang_in_the_queue_that_it_names():
+    manual = (CHECKOUT / "docs" / "jobs.md").read_text(encoding="utf-8")
+    Path("job.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", manual)[1])
+    Path("queues.yaml").write_text(
+        "partitions: [{name: default, queues: [{name: ml, submitacl: '*'}]}]"
+    )
+    for cores, status in ((8, "running"), (6, "waiting")):
+        Path("nodes.csv").write_text(f"pool,cpu,memory\nn1,{cores},16Gi\n")
+        arguments = "job.yaml", "nodes.csv", "--queues", "queues.yaml", "--until", "30m", "--json"
+        pods = json.loads(command(*arguments).stdout)["pods"]
+        assert [(it["queue"], it["status"]) for it in pods] == [("root.ml", status)] * 4
+
+
 def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean():
     ours, theirs = pty.openpty()
     arguments = command_line(*WORKLOAD, "--json")

@@ -53,7 +53,7 @@ def admission(
     failure_policy
         Whether pods and workloads are admitted or refused while no replica answers.
     timeout_seconds
-        How long the API server waits for the review of a pod or workload.
+        How long the API server waits for the review of a pod or workload, from 1 to 30.
     namespace_selector
         A label selector in JSON. Pods and workloads in other namespaces are not reviewed.
     owner_cluster_role

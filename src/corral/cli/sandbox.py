@@ -47,7 +47,7 @@ def sandbox(
     Args:
         nodes: How many nodes to simulate, each with 8 cores and 32Gi.
         listen: HOST:PORT of the scheduler's HTTP server.
-        scheduler: Run the scheduler. Without it, pods wait for one that you start.
+        scheduler: Whether to run the scheduler, or leave pods for one that you start.
         kubernetes_version: The version to install and run, from 1.30 to 1.34. Default: 1.34.
         bin_dir: A directory with all the programs below. Nothing is then installed.
         etcd: The path of etcd.

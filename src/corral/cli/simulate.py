@@ -57,7 +57,7 @@ def simulate(
     adopt
         Schedule other schedulers' pods too, outside kube-system.
     at_once
-        Submit every pod at time zero.
+        Submit every pod at time zero, to see what happens next on a snapshot.
     until
         Stop after this much simulated time, such as 0, 90m or 7d.
     compare

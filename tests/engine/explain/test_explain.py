@@ -14,11 +14,12 @@ from tests.engine.harness import queue, selecting
 from tests.engine.volumes.rig import Rig
 from tests.support.checkout import CHECKOUT
 
-MANUAL = CHECKOUT / "docs/explain.md"
+MANUAL = CHECKOUT / "docs/jobs.md"
 
 
 def test_the_manual_lists_every_cause():
-    assert not [cause for cause in Cause if f"`{cause}`" not in MANUAL.read_text()]
+    reference = (CHECKOUT / "docs/reference.md").read_text()
+    assert not [cause for cause in Cause if f"`{cause}`" not in reference]
 
 
 def test_the_whole_text_for_a_full_queue(make):
