@@ -13,6 +13,7 @@ from corral.engine.explain.conditions import no_slots
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.gangs import gang_progress
+from corral.engine.explain.kube_wording import kube_refusals
 from corral.engine.explain.prose import expected_start, render
 from corral.engine.explain.report import (
     Cause,
@@ -35,6 +36,7 @@ from corral.engine.explain.wording import (
     sentence,
 )
 from corral.engine.line.lanes import Wait
+from corral.engine.rules.fit import Fit
 from corral.engine.rules.taints import untolerated
 from corral.engine.state.applications import FINAL, Application, AppState, Tenant
 from corral.engine.state.gangs import Gang, Phase, title_of
@@ -135,6 +137,10 @@ class View:
     def diagnose(self, pod: TrackedPod) -> Finding:
         """Say why a pod is where it is. The cost does not grow with the number of pods."""
         return diagnosis.diagnose(self._core.evidence, pod)
+
+    def kube_refusals(self, pod: TrackedPod) -> list[str]:
+        """Say why nodes refuse a pod now, as kube-scheduler would."""
+        return kube_refusals(Fit(self._core.cluster, pod.spec))
 
     def forecast(
         self, pod: TrackedPod, now: float = 0.0, *, advise: bool = True

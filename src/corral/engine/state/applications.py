@@ -11,7 +11,7 @@ from corral.model.pods import Identity
 from corral.model.resources import Amounts, Totals
 
 if TYPE_CHECKING:
-    from corral.engine.state.gangs import Gang
+    from corral.engine.state.gangs import Gang, GroupTally
 
 
 class AppState(StrEnum):
@@ -55,6 +55,7 @@ class Application:
         "namespace",
         "originator",
         "passed_over",
+        "past_task_groups",
         "pending",
         "placed_by",
         "pods",
@@ -86,6 +87,8 @@ class Application:
         self.log: list[tuple[float, AppState, str]] = []
         self.originator: TrackedPod | None = None
         self.gang: Gang | None = None
+        self.past_task_groups: tuple[GroupTally, ...] = ()
+        """What became of the placeholders of its last gang, once that has ended."""
 
         self.pods: dict[TrackedPod, None] = {}
         self.real_pods = 0

@@ -50,6 +50,16 @@ class Phase(StrEnum):
     ENDED = "Ended"
 
 
+class GroupTally(NamedTuple):
+    """How many placeholders a task group has, and how its earlier ones ended."""
+
+    name: str
+    group: TaskGroup | None
+    present: int
+    replaced: int
+    timed_out: int
+
+
 class Role:
     """The members of a gang that do the same job, such as those of one task group."""
 
@@ -189,6 +199,12 @@ class Gang:
     @property
     def all_roles(self) -> list[Role]:
         return [*self.roles.values(), self.others]
+
+    def tallies(self) -> tuple[GroupTally, ...]:
+        return tuple(
+            GroupTally(name, role.group, len(role.placeholders), role.replaced, role.timed_out)
+            for name, role in self.roles.items()
+        )
 
     def part_of(self, pod: TrackedPod) -> Membership:
         """Return what a pod says of this gang, which is not one of task groups."""

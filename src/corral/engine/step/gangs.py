@@ -105,6 +105,8 @@ class Gangs:
             gang.app.gang = None
         self.pod_groups.forget(gang)
         self.placeholders.release_all(gang, cause)
+        if gang.spec is not None:
+            gang.app.past_task_groups = gang.tallies()
         self.vacancies.trim(gang, keep=False)
 
     def time_out(self, gang: Gang) -> None:

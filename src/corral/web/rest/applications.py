@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 
 from aiohttp import web
 
@@ -109,7 +110,7 @@ def render(context: Context, app: Application) -> Json:
             "stateLog": [
                 {"time": nanoseconds(time), "applicationState": state} for time, state, _ in app.log
             ],
-            "placeholderData": app.gang and _placeholder_data(app),
+            "placeholderData": _placeholder_data(app),
             "hasReserved": bool(reservations),
             "reservations": reservations,
             "maxRequestPriority": MIN_PRIORITY if highest is None else highest,
@@ -119,7 +120,7 @@ def render(context: Context, app: Application) -> Json:
     )
     is_small = len(app.pods) <= _MOST_PODS_AT_ONCE
     for name, belongs, show in (
-        ("requests", pods.is_request, pods.request),
+        ("requests", pods.is_request, partial(pods.request, refusals={})),
         ("allocations", pods.is_allocation, pods.allocation),
     ):
         if any(map(belongs, app.pods)):
@@ -151,12 +152,12 @@ def _placeholder_data(app: Application) -> list[Json]:
     return [
         present(
             {
-                "taskGroupName": name,
-                "count": len(role.placeholders) + role.replaced + role.timed_out,
-                "minResource": role.group and resources(role.group.request),
-                "replaced": role.replaced,
-                "timedout": role.timed_out,
+                "taskGroupName": tally.name,
+                "count": tally.present + tally.replaced + tally.timed_out,
+                "minResource": tally.group and resources(tally.group.request),
+                "replaced": tally.replaced,
+                "timedout": tally.timed_out,
             }
         )
-        for name, role in (app.gang.roles.items() if app.gang else ())
+        for tally in (app.gang.tallies() if app.gang else app.past_task_groups)
     ]

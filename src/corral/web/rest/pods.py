@@ -21,6 +21,9 @@ from corral.web.context import Context
 from corral.web.rest.paths import Json, present
 from corral.web.units import nanoseconds, resources
 
+Refusals = dict[object, list[str]]
+"""Kept for one reply, so that equal pods are judged once."""
+
 
 def is_allocation(pod: TrackedPod) -> bool:
     return pod.host is not None and pod.tenant is not None and not pod.room_only
@@ -69,7 +72,7 @@ def allocation(context: Context, pod: TrackedPod) -> Json:
     return shown
 
 
-def request(context: Context, pod: TrackedPod) -> Json:
+def request(context: Context, pod: TrackedPod, refusals: Refusals) -> Json:
     notes = context.recorder.notes.get(pod, ())
     return _own_fields(pod) | present(
         {
@@ -77,7 +80,7 @@ def request(context: Context, pod: TrackedPod) -> Json:
             "schedulingAttempted": bool(notes or context.view.wait_of(pod)),
             "triggeredScaleUp": any(note.condition.reason == UNSCHEDULABLE for note in notes),
             "triggeredPreemption": any(state is NOMINATED for _, state, _ in pod.story),
-            "allocationLog": notes and _log(context, pod),
+            "allocationLog": notes and _log(context, pod, refusals),
         }
     )
 
@@ -119,8 +122,8 @@ def _own_fields(pod: TrackedPod) -> Json:
     return shown
 
 
-def _log(context: Context, pod: TrackedPod) -> list[Json]:
-    """One entry for each cause, with its latest figures."""
+def _log(context: Context, pod: TrackedPod, refusals: Refusals) -> list[Json]:
+    """One entry for each cause, with its latest figures. Then the texts that scripts look for."""
     entries: dict[StatusCause, Json] = {}
     for note in context.recorder.notes[pod]:
         earlier = entries.pop(cause := cause_of(note.condition), {"count": 0})
@@ -132,7 +135,11 @@ def _log(context: Context, pod: TrackedPod) -> list[Json]:
     log = list(entries.values())
     wait = context.view.wait_of(pod)
     if wait and wait.quota and wait.quota.shortfall(pod.spec.request):
-        # Scripts look for these two texts.
         whose = "queue" if isinstance(wait.quota, Queue) else "user"
-        log.append(log[-1] | {"message": f"Not enough {whose} quota"})
-    return log
+        return [*log, log[-1] | {"message": f"Not enough {whose} quota"}]
+    if context.recorder.notes[pod][-1].condition.reason != UNSCHEDULABLE:
+        return log
+    lane = context.view.lane_of(pod) or pod
+    if lane not in refusals:
+        refusals[lane] = context.view.kube_refusals(pod)
+    return [*log, *(log[-1] | {"message": text} for text in refusals[lane])]

@@ -106,7 +106,7 @@ def _render(context: Context, queue: Queue, survey: _Survey, *, subtree: bool) -
             "preemptingResource": resources(survey.preempting.get(queue, {})),
             "headroom": resources(_headroom(context, queue)),
             "absUsedCapacity": percentages(queue.used, most),
-            "properties": dict(queue.raw_properties),
+            "properties": _shown_properties(queue),
             "template": queue.template and _template(queue.template),
             "maxRunningApps": queue.max_apps,
             "runningApps": len(queue.apps) - len(starting),
@@ -118,6 +118,14 @@ def _render(context: Context, queue: Queue, survey: _Survey, *, subtree: bool) -
         return shown
     below = (_render(context, child, survey, subtree=True) for child in children)
     return Streamed(shown, children=below)
+
+
+def _shown_properties(queue: Queue) -> dict[str, str]:
+    """A dynamic queue obeys its parent's properties too, but YuniKorn lists only its template's."""
+    if queue.config is not None:
+        return dict(queue.raw_properties)
+    template = queue.parent.template if queue.parent and queue.path != RECOVERY_PATH else None
+    return dict(template.properties) if template and queue.is_leaf else {}
 
 
 def _headroom(context: Context, queue: Queue) -> dict[str, int]:
