@@ -20,6 +20,9 @@ listenAddress: 0.0.0.0
 
 # The scheduler's pods. CPU has no limit, since throttling delays decisions.
 replicaCount: 2
+# For tools that look for YuniKorn's pod and container: yunikorn-scheduler and yunikorn-scheduler-k8s.
+deploymentName: corral-scheduler
+containerName: corral
 serviceAccount: yunikorn-admin
 resources:
   requests: {cpu: 200m, memory: 1Gi}
@@ -107,6 +110,9 @@ admissionController:
     type: ClusterIP
     port: 443
   replicaCount: 2
+  # YuniKorn's are both yunikorn-admission-controller.
+  deploymentName: corral-admission
+  containerName: corral
   serviceAccount: yunikorn-admission-controller
   resources:
     requests: {cpu: 100m, memory: 256Mi}

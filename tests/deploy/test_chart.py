@@ -406,3 +406,19 @@ def test_validate_agrees_with_helm(text, is_valid):
 def test_validate_agrees_with_helm_on_every_value(value):
     texts = [json.dumps(nested(path, value)) for path, _ in rules()]
     assert [text for text in texts if validated_keys(text) != installed_keys(text)] == []
+
+
+def test_the_pods_and_containers_can_have_yunikorns_names():
+    webhook = "yunikorn-admission-controller"
+    objects = render(
+        deploymentName="yunikorn-scheduler",
+        containerName="yunikorn-scheduler-k8s",
+        admissionController={"deploymentName": webhook, "containerName": webhook},
+    )
+    containers = {
+        it["metadata"]["name"]: it["spec"]["template"]["spec"]["containers"][0]["name"]
+        for it in objects.values()
+        if it["kind"] == "Deployment"
+    }
+    assert containers == {"yunikorn-scheduler": "yunikorn-scheduler-k8s", webhook: webhook}
+    assert "containerName" in helm("template", "corral", values={"containerName": "a.b"}).stderr

@@ -104,3 +104,18 @@ async def test_there_and_back_with_running_jobs(control_plane, tmp_path):
             await cluster.finish(running)
             assert await cluster.node_of(waiting) == "n1"
         assert not cluster.rejections
+
+
+async def test_yunikorns_names_can_be_taken_once_it_has_gone(control_plane, tmp_path):
+    names = {"deploymentName": SCHEDULER, "containerName": "yunikorn-scheduler-k8s"}
+    async with open_release(control_plane, tmp_path) as release:
+        await release.install({}, chart=STAND_IN)
+        await release.shell(*steps("3."))
+        with pytest.raises(AssertionError, match="set deploymentName in a later upgrade"):
+            await release.install(names)
+        await release.install({})
+        await release.install(names)
+        await release.install(names | {"replicaCount": 1})  # It does not take itself for YuniKorn.
+        [pod] = await release.pods(SCHEDULER, 1)
+        assert await deployments(release) == {SCHEDULER, "corral-admission"}
+    assert pod["spec"]["containers"][0]["name"] == "yunikorn-scheduler-k8s"

@@ -37,6 +37,11 @@ app.kubernetes.io/name: corral
 {{- if and (contains "yunikorn" $name) (not (contains "corral" $name)) }}true{{ end }}
 {{- end }}
 
+{{/* Takes a Deployment. Corral's may have been given the name of YuniKorn's. */}}
+{{- define "corral.isOurs" -}}
+{{- if eq (dig "spec" "selector" "matchLabels" "app.kubernetes.io/name" "" .) "corral" }}true{{ end }}
+{{- end }}
+
 {{- define "corral.listenHost" -}}
 {{- if contains ":" .Values.listenAddress }}[{{ .Values.listenAddress }}]
 {{- else }}{{ .Values.listenAddress }}

@@ -2,7 +2,7 @@
 The Deployment and the disruption budget of either program. It takes a map:
 
   root             the chart's context
-  name, component  the objects' name, and their `component` label
+  name, component  the objects' default name, and their `component` label
   values           the values that both programs have, such as `resources`
   podContexts, containerContexts
                    lists of security contexts, to lay over the chart's own
@@ -13,6 +13,11 @@ The Deployment and the disruption budget of either program. It takes a map:
 {{- define "corral.workload" -}}
 {{- $root := .root }}
 {{- $values := .values }}
+{{- $name := $values.deploymentName | default .name }}
+{{- $found := lookup "apps/v1" "Deployment" $root.Release.Namespace $name }}
+{{- if and $found (not (include "corral.isOurs" $found)) }}
+{{- fail (printf "deploymentName: the Deployment %s is not Corral's, and its selector cannot be changed. Switch as docs/switching.md says, and set deploymentName in a later upgrade." $name) }}
+{{- end }}
 {{- $selector := include "corral.selector" .component }}
 {{- $volumes := $values.extraVolumes | default list }}
 {{- $mounts := $values.extraVolumeMounts | default list }}
@@ -25,7 +30,7 @@ The Deployment and the disruption budget of either program. It takes a map:
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: {{ .name }}
+  name: {{ $name | quote }}
   namespace: {{ $root.Release.Namespace | quote }}
   labels:
     {{- include "corral.labels" $root | nindent 4 }}
@@ -80,7 +85,7 @@ spec:
       {{- $pod := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
       securityContext: {{- include "corral.overlay" (prepend .podContexts $pod) | nindent 8 }}
       containers:
-        - name: corral
+        - name: {{ $values.containerName | default "corral" | quote }}
           image: {{ include "corral.image" $root | quote }}
           imagePullPolicy: {{ $root.Values.image.pullPolicy }}
           args:

@@ -1,5 +1,5 @@
 {{- $yunikorn := lookup "apps/v1" "Deployment" .Release.Namespace "yunikorn-scheduler" }}
-{{- if dig "spec" "replicas" 0 $yunikorn }}
+{{- if and (dig "spec" "replicas" 0 $yunikorn) (not (include "corral.isOurs" $yunikorn)) }}
 {{- fail (printf "YuniKorn's scheduler is running, and two schedulers would overcommit nodes. Follow docs/switching.md, which stops it with: kubectl -n %s scale deployment yunikorn-scheduler --replicas=0" .Release.Namespace) }}
 {{- end }}
 
