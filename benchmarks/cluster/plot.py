@@ -23,7 +23,8 @@ SHAPES = {
     "anti": "Anti-affinity",
     "unique": "All unique",
     "gang": "Gangs",
-    "preempt": "Preemption",
+    "evict": "One victim a pod",
+    "preempt": "Four victims a pod",
     "steady": "A full cluster",
 }
 CONTENDERS = {

@@ -137,12 +137,29 @@ def gang(size: Size) -> Workload:
 
 def preempt(size: Size) -> Workload:
     """A fifth of the nodes, all full, and a twentieth of the pods, each needing four victims."""
+    # YuniKorn 1.9 evicts two victims for a pod and never more, so these would wait for ever.
+    return _preemptors(size, victims=4, contenders=("corral", "kube-scheduler"))
+
+
+def evict(size: Size) -> Workload:
+    """The same, with each pod needing one victim."""
+    return _preemptors(size, victims=1, contenders=("corral", "kube-scheduler", "yunikorn"))
+
+
+def _preemptors(size: Size, victims: int, contenders: tuple[str, ...]) -> Workload:
+    cpu, memory = 4 * victims, 16 * victims
     nodes = _nodes(size.nodes // 5)
     pending = [
-        _pod(f"owner-{index // 100}", index, cpu="16", memory="64Gi", priorityClassName="urgent")
+        _pod(
+            f"owner-{index // 100}",
+            index,
+            cpu=str(cpu),
+            memory=f"{memory}Gi",
+            priorityClassName="urgent",
+        )
         for index in range(max(1, size.pods // 20))
     ]
-    guaranteed = {"vcore": 16 * len(pending), "memory": f"{64 * len(pending)}Gi"}
+    guaranteed = {"vcore": cpu * len(pending), "memory": f"{memory * len(pending)}Gi"}
     return Workload(
         nodes=nodes,
         pending=pending,
@@ -152,7 +169,7 @@ def preempt(size: Size) -> Workload:
             "resources": {"guaranteed": guaranteed},
             "properties": {"preemption.delay": "1ms"},
         },
-        contenders=("corral", "kube-scheduler", "yunikorn"),
+        contenders=contenders,
     )
 
 
@@ -174,7 +191,9 @@ def steady(size: Size) -> Workload:
     )
 
 
-SHAPES = {shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt, steady)}
+SHAPES = {
+    shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt, evict, steady)
+}
 
 
 def crowded(nodes: int, *, running: int, blocked: int) -> Workload:
