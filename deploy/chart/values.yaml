@@ -18,11 +18,11 @@ schedulerNames: [yunikorn, corral]
 # Use "::" on IPv6 and dual-stack clusters.
 listenAddress: 0.0.0.0
 
-# The scheduler's pods. CPU has no limit, since throttling delays decisions.
-replicaCount: 2
-# For tools that look for YuniKorn's pod and container: yunikorn-scheduler and yunikorn-scheduler-k8s.
+# For tools that look for `yunikorn-scheduler` and `yunikorn-scheduler-k8s`. Set them after a switch.
 deploymentName: corral-scheduler
 containerName: corral
+# The scheduler's pods. CPU has no limit, since throttling delays decisions.
+replicaCount: 2
 serviceAccount: yunikorn-admin
 resources:
   requests: {cpu: 200m, memory: 1Gi}
@@ -110,7 +110,6 @@ admissionController:
     type: ClusterIP
     port: 443
   replicaCount: 2
-  # YuniKorn's are both yunikorn-admission-controller.
   deploymentName: corral-admission
   containerName: corral
   serviceAccount: yunikorn-admission-controller
