@@ -8,6 +8,7 @@ import aiohttp
 from corral.config.queues import parse_queues
 from corral.config.values import Configuration, Options
 from corral.engine.events import Configured
+from corral.history.location import locate
 from corral.web.address import Address
 from corral.web.application import build_application, keep_up
 from corral.web.context import Context
@@ -18,7 +19,8 @@ from tests.engine.harness import Harness
 class WebHarness(Harness):
     """A `Harness` whose engine has a recorder."""
 
-    def __init__(self, queues=None, **options):
+    def __init__(self, queues=None, history=None, **options):
+        self.history = locate(history)
         super().__init__(queues, **options)
         self.restart()
 
@@ -37,7 +39,7 @@ class WebHarness(Harness):
 
     def restart(self):
         self.held.clear()
-        self.context = Context(lambda: self.now)
+        self.context = Context(lambda: self.now, self.history)
         self.recorder = self.context.recorder
         self.attach(self.context.engine)
 

@@ -5,9 +5,12 @@ import os
 import sys
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Annotated, Any
+
+from cyclopts import Parameter
 
 from corral.cli.options import Flag, LogFormat, Repeated
+from corral.history.periods import DEFAULT_RETENTION
 from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Auth, Settings
 
 
@@ -22,6 +25,8 @@ def run(
     tls_cert: str | None = None,
     tls_key: str | None = None,
     auth: Auth = "none",
+    history: Annotated[str | None, Parameter(env_var="CORRAL_HISTORY")] = None,
+    history_retention: str = DEFAULT_RETENTION,
     log_format: LogFormat = None,
 ) -> None:
     """Schedule a cluster's pods until SIGTERM or SIGINT.
@@ -46,6 +51,11 @@ def run(
         The certificate's PEM key.
     auth
         With kubernetes, a request needs a bearer token that RBAC allows to use its URL.
+    history
+        Keep usage in sqlite:///FILE, or in postgresql://USER@HOST/DATABASE for several replicas.
+        Give a password in the variable, as others can see a command line. Default: in memory.
+    history_retention
+        How long the history is kept.
     log_format
         Default: console on a terminal, and json elsewhere.
     """
@@ -60,6 +70,8 @@ def run(
             tls_cert=tls_cert,
             tls_key=tls_key,
             auth=auth,
+            history=history,
+            history_retention=history_retention,
         )
     except ValueError as error:
         sys.exit(f"error: {error}")

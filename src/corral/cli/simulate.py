@@ -28,6 +28,9 @@ def simulate(
     *files: Annotated[str, Parameter(allow_leading_hyphen=True)],
     queues: File = None,
     kubeconfig: str | None = None,
+    history: str | None = None,
+    since: str | None = None,
+    before: str | None = None,
     namespace: str | None = None,
     scheduler_name: Repeated = DEFAULT_SCHEDULER_NAMES,
     adopt: Flag = False,
@@ -50,6 +53,12 @@ def simulate(
         A queues.yaml, ConfigMaps or Helm values, in place of the configuration in the input.
     kubeconfig
         Start from this live cluster. Nothing is written to it.
+    history
+        Replay the past from this database, as given to corral run. Nothing is written to it.
+    since
+        Where that past begins: a time ago such as 7d, or a date in UTC. Default: 30d.
+    before
+        Leave out the pods that were created after this, which has the same forms. Default: now.
     namespace
         The namespace of the scheduler's ConfigMaps. Default: wherever they are.
     scheduler_name
@@ -74,8 +83,12 @@ def simulate(
     for file in files:
         if file.startswith("-") and file != "-":
             sys.exit(f"error: unknown option {file!r}; see corral simulate --help")
-    if not files and kubeconfig is None:
-        sys.exit("error: give files to simulate, or --kubeconfig")
+    if history is None and (since or before):
+        sys.exit("error: --since and --before need --history")
+    if history is not None and (files or kubeconfig or at_once or adopt):
+        sys.exit("error: --history goes with no files, --kubeconfig, --at-once or --adopt")
+    if not files and kubeconfig is None and history is None:
+        sys.exit("error: give files to simulate, or --kubeconfig, or --history")
     try:
         Settings(namespace=namespace or "default", scheduler_names=scheduler_name)
     except ValueError as error:
@@ -98,19 +111,23 @@ def simulate(
     try:
         limit = math.inf if until is None else _read_limit(until)
         if report is not None:
-            _check_report(report, [*named, kubeconfig or ""])
+            _check_report(report, [*named, kubeconfig or "", (history or "").partition(":///")[2]])
         live = []
         if kubeconfig is not None:
             from corral.cli.live_cluster import read_cluster  # Files alone need no HTTP client.
 
             live = read_cluster(kubeconfig, namespace)
-        scenario = load.load(
-            files,
-            live=live,
-            queues=queues,
-            namespace=namespace,
-            ownership=Ownership(scheduler_names=scheduler_name, adopt=adopt),
-            at_once=at_once,
+        scenario = (
+            _load_past(history, since, before, queues)
+            if history is not None
+            else load.load(
+                files,
+                live=live,
+                queues=queues,
+                namespace=namespace,
+                ownership=Ownership(scheduler_names=scheduler_name, adopt=adopt),
+                at_once=at_once,
+            )
         )
         live.clear()  # The raw objects are large, and the run is long.
         if compare is not None or add_nodes or remove_nodes:
@@ -126,6 +143,11 @@ def simulate(
                 remove=remove_nodes,
                 notes=notes.texts(),
             )
+            if compare is not None:
+                varied.reloads = [
+                    (when, configuration.with_setting(each, compare))
+                    for when, each in (scenario.reloads if _is_setting(compare) else ())
+                ]
     except InputError as error:
         sys.exit(f"error: {error}")
     finally:
@@ -133,23 +155,24 @@ def simulate(
         gc.set_threshold(_YOUNG_OBJECTS)
         gc.enable()
 
-    before = _run(scenario, limit, "Before" if varied else "Simulating")
-    document: dict[str, Any] = msgspec.structs.asdict(before.result)
-    lines, second = text.describe(before.result), None
+    first = _run(scenario, limit, "Before" if varied else "Simulating")
+    document: dict[str, Any] = msgspec.structs.asdict(first.result)
+    lines, second = text.describe(first.result), None
     if varied:
         after = _run(varied, limit, "After")
-        changes = what_if.compare(before.result, after.result)
+        changes = what_if.compare(first.result, after.result)
         document |= {"what_if": after.result, "changes": changes}
-        lines = text.describe_changes(before.result, after.result, changes)
+        lines = text.describe_changes(first.result, after.result, changes)
         second = (after, changes, _question(compare, add_nodes, remove_nodes))
     failure = None
     if report is not None:
         from corral.sim.output.report import render
 
         inputs = ["a live cluster"] if kubeconfig is not None else []
+        inputs += ["the history"] if history is not None else []
         inputs += map(display_name, filter(None, (*files, queues)))
         try:
-            page = render(inputs, before, second)
+            page = render(inputs, first, second)
             report.write_text(page, encoding="utf-8")
         except OSError as error:
             failure = InputError(str(report), f"cannot write the report: {error.strerror}")
@@ -157,6 +180,12 @@ def simulate(
     gc.freeze()  # Spares the interpreter a last full collection.
     if failure:
         sys.exit(f"error: {failure}")
+
+
+def _load_past(url: str, since: str | None, before: str | None, queues: str | None) -> "Scenario":
+    from corral.sim.inputs import history  # Files alone need no database library.
+
+    return history.load(url, since or "30d", before or "now", queues)
 
 
 def _is_setting(compare: str) -> bool:

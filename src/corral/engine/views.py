@@ -128,7 +128,7 @@ class View:
         return lane.wait if (lane := self._core.line.lane_of(pod)) else None
 
     def whereabouts(self, spec: Pod) -> tuple[str, str, str]:
-        """Return the application, user and queue for a pod that ended before it was admitted."""
+        """Return the application, queue and user for a pod that ended before it was admitted."""
         return self._core.admission.whereabouts(spec)
 
     def newest_pods(self) -> Iterator[TrackedPod]:

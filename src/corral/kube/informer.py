@@ -101,6 +101,8 @@ class Informer(Generic[T]):
         """Whether an optional collection was missing or forbidden at the last attempt."""
         self.latest: str | None = None
         """The version of the last change or whole list. Bookmarks differ between watches."""
+        self.skipped_from: str | None = None
+        """The version after which a list took the place of a watch. Whoever cares resets it."""
 
         self._client = client
         self._reader = Reader(path, kind)
@@ -110,6 +112,7 @@ class Informer(Generic[T]):
         self._tuning = tuning or Tuning()
         self._known: dict[str, tuple[str, str]] = {}
         self._version: str | None = None  # Where a watch can resume; None calls for a list.
+        self._left_at: str | None = None  # The latest version before a list that is under way.
         self._backoff = 0.0
         self._handling = asyncio.Lock()  # Held for a whole list, or for a batch of a watch.
         self._lists = 0  # A watch ends once a list has begun after it.
@@ -221,6 +224,7 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         async with self._handling:
             self._lists += 1
+            self._left_at = self.latest or self._left_at
             self._version = self.latest = None
             unseen = set(self._known)
             try:
@@ -228,6 +232,7 @@ class Informer(Generic[T]):
                     version = await self._list_pages(ahead, unseen)
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from failures.exceptions[0].__cause__
+            self.skipped_from = self.skipped_from or self._left_at
             await self._forget(unseen)
             self._version = self.latest = version
 

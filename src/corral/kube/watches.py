@@ -20,6 +20,7 @@ from corral.kube.decode.wire import Wire
 from corral.kube.errors import KubeError
 from corral.kube.group_status import GroupStatuses, Pace
 from corral.kube.group_watch import GroupWatch
+from corral.kube.hindsight import Hindsight
 from corral.kube.informer import Deleted, Informer, Metadata, Tuning, Undecodable, key_of
 from corral.model.pods import Pod
 
@@ -83,6 +84,7 @@ class ClusterWatch:
         self._informers: list[Informer[Any]] = [
             Informer(client, "/api/v1/pods", decode.WirePod, self._on_pods, tuning=tuning)
         ]
+        self.hindsight = Hindsight(client, self._informers[0], self._decoder)
         for kind in _KINDS:
             handler = partial(self._on_objects, kind)
             self._informers.append(Informer(client, kind.path, kind.shape, handler, tuning=tuning))

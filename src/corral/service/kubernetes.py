@@ -38,6 +38,7 @@ class Kubernetes:
         self.guarantees = GuaranteeCheck()
         self._poster = EventPoster(client)
         self._cluster = ClusterWatch(client, scheduler_names=names, deliver=self._deliver)
+        self.hindsight = self._cluster.hindsight
         self._writer = Writer(
             client,
             pod_version=self._cluster.pod_version,

@@ -8,6 +8,7 @@ from aiohttp import web
 
 from corral import __version__
 from corral.engine.views import MAX_IN_FLIGHT
+from corral.history.location import locate
 from corral.kube.client import open_client
 from corral.kube.lease import Election
 from corral.kube.network import open_session
@@ -69,7 +70,10 @@ class Scheduler(Service):
         scope.defer(self._forget_the_run)
 
         self._stage = "loading credentials"
-        context, doorkeeper = Context(Clock()), Doorkeeper()
+        context, doorkeeper = (
+            Context(Clock(), locate(settings.history, settings.history_retention)),
+            Doorkeeper(),
+        )
         context.more_metrics, context.cluster_warnings = self._metrics, self._shortfalls
         context.obstacles = self._obstacles
         await self._serve(scope, context, doorkeeper)
@@ -90,6 +94,7 @@ class Scheduler(Service):
         contact = Contact(client, prober, self._kubernetes.troubles)
         context.written, context.outage = lambda: keeper.written, contact.outage
         scope.spawn(contact.run(), name="note contact with the API server")
+        context.archive.hindsight = self._kubernetes.hindsight
         scope.spawn(keep_up(context), name="keep records")
         if settings.leader_elect:
             # Apart, so that a renewal never waits behind a backlog of bindings.

@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from corral.history.location import locate
+from corral.history.periods import DEFAULT_RETENTION
 from corral.web.address import Address
 
 DEFAULT_LISTEN = "127.0.0.1:9080"
@@ -37,6 +39,8 @@ class Settings:
         tls_cert: A PEM file with the server's certificate and its chain.
         tls_key: A PEM file with that certificate's key.
         auth: `kubernetes` has the API server review each request's bearer token.
+        history: `sqlite:///FILE` or `postgresql://…`. By default the history is kept in memory.
+        history_retention: How long the history is kept, such as `90d`.
     """
 
     kubeconfig: Path | None
@@ -48,6 +52,8 @@ class Settings:
     tls_cert: Path | None
     tls_key: Path | None
     auth: Auth
+    history: str | None = field(repr=False)
+    history_retention: str
 
     def __init__(
         self,
@@ -61,8 +67,11 @@ class Settings:
         tls_cert: os.PathLike[str] | str | None = None,
         tls_key: os.PathLike[str] | str | None = None,
         auth: Auth = "none",
+        history: str | None = None,
+        history_retention: str = DEFAULT_RETENTION,
     ) -> None:
         Address.parse(listen)
+        locate(history, history_retention)
         if bool(tls_cert) != bool(tls_key):
             raise ValueError("TLS needs both a certificate and its key")
         if auth not in ("none", "kubernetes"):
@@ -76,6 +85,8 @@ class Settings:
         object.__setattr__(self, "tls_cert", _file(tls_cert))
         object.__setattr__(self, "tls_key", _file(tls_key))
         object.__setattr__(self, "auth", auth)
+        object.__setattr__(self, "history", history)
+        object.__setattr__(self, "history_retention", history_retention)
 
     def advertised(self, bound: Address) -> Address | None:
         """Where standbys can reach a server that listens at `bound`, if that is known."""

@@ -137,7 +137,8 @@ class SimulatedCluster:
         """Make a pod vanish at once, and with it the placeholders that it owns."""
         pod = self.pods.pop(uid)
         self._account(pod, -1)
-        del self._uids[pod.namespace, pod.name]
+        if self._uids.get((pod.namespace, pod.name)) == uid:  # A replay can delay a namesake.
+            del self._uids[pod.namespace, pod.name]
         self._behaviours.pop(uid, None)
         self.timers.cancel((uid, "end"))
         self.timers.cancel((uid, "purge"))

@@ -15,6 +15,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from corral.config.values import Configuration
 from corral.engine import actions, events
 from corral.engine.engine import Engine
 from corral.engine.events import Event, WriteFinished
@@ -171,9 +172,8 @@ class _Stage(SimulatedCluster):
         scenario = self._scenario
         implied = {each.pod.namespace: None for each in scenario.arrivals}
         namespaces = {name: _bare_namespace(name) for name in implied} | scenario.namespaces
-        options = dataclasses.replace(scenario.configuration.options, levels=scenario.levels)
         furniture: list[Event] = [
-            events.Configured(dataclasses.replace(scenario.configuration, options=options)),
+            self._configured(scenario.configuration),
             *map(events.NamespaceChanged, namespaces.values()),
             *map(events.PriorityClassChanged, scenario.priority_classes),
             *map(events.PodGroupChanged, scenario.pod_groups),
@@ -181,7 +181,37 @@ class _Stage(SimulatedCluster):
         for key, event in enumerate(furniture):
             self.put(key, event)
         for node in scenario.nodes.values():
-            self.put_node(node)
+            if node.name not in scenario.late_nodes:
+                self.put_node(node)
+        reloads = [(when, self._configured(each)) for when, each in scenario.reloads]
+        for index, (when, event) in enumerate([*reloads, *scenario.changes]):
+            if when <= self.now and isinstance(event, events.PodChanged):
+                self._change(event)
+            else:
+                self.timers.set(("change", index), when, partial(self._change, event))
+
+    def _configured(self, configuration: Configuration) -> Event:
+        levels = configuration.options.levels or self._scenario.table_levels
+        options = dataclasses.replace(configuration.options, levels=levels)
+        return events.Configured(dataclasses.replace(configuration, options=options))
+
+    def _change(self, event: Event) -> None:
+        """What concerns a node that a what-if has removed does not happen."""
+        match event:
+            case events.NodeChanged(node):
+                if node.name in self._scenario.nodes:
+                    self.put_node(node)
+            case events.NodeRemoved(name):
+                if name in self.nodes:
+                    self.remove_node(name)
+            case events.PodChanged(pod):
+                if pod.node in self._scenario.nodes:
+                    self.create(pod)
+            case events.PodRemoved(uid):
+                if uid in self.pods:
+                    self.purge(uid)
+            case _:
+                self.watch.append(event)
 
     def _let_in(self) -> None:
         while self.coming:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from corral.config.guarantees import promised, shortfalls
 from corral.config.values import Configuration
+from corral.engine.events import Event
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
 from corral.model.pods import Pod
@@ -76,6 +77,11 @@ class Scenario:
     pod_groups: list[PodGroup] = field(default_factory=list)
     arrivals: list[Arrival] = field(default_factory=list)
     """In the order of the input."""
+    reloads: list[tuple[float, Configuration]] = field(default_factory=list)
+    changes: list[tuple[float, Event]] = field(default_factory=list)
+    """What else happens at set times in a recorded past, such as a node's removal."""
+    late_nodes: set[str] = field(default_factory=set)
+    """Those of `nodes` that exist only once one of `changes` brings them."""
     origin: float = UNDATED_ORIGIN
     """Time zero, as Unix time."""
     at_once: bool = False

@@ -47,10 +47,11 @@ def is_api(request: web.Request) -> bool:
 
 
 async def keep_up(context: Context) -> None:
-    """Take samples, log summaries and check health until cancelled, or until a check fails."""
+    """Take samples, log summaries, keep the history and check health, until a check fails."""
     recorder, chargeback = context.recorder, context.recorder.chargeback
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(context.health.run(), name="check health")
+        tasks.create_task(context.archive.run(), name="carry the history")
         try:
             while True:
                 if context.engine.ready:
@@ -63,8 +64,7 @@ async def keep_up(context: Context) -> None:
                 await asyncio.sleep(TICK_SECONDS)
                 recorder.vitals.lag.observe(max(time.monotonic() - due, 0))
         finally:
-            while chargeback.unlogged:
-                chargeback.log_one()
+            chargeback.settle()
 
 
 class _Section:

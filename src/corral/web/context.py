@@ -9,6 +9,9 @@ from aiohttp import web
 
 from corral.config.written import Written
 from corral.engine.engine import Engine
+from corral.history.archive import Archive
+from corral.history.journal import Journal
+from corral.history.location import Location
 from corral.web.health import Health
 from corral.web.recording.recorder import Recorder
 
@@ -38,16 +41,21 @@ class Context:
     The engine changes whenever a handler awaits, so never iterate over its state across an await.
     """
 
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], history: Location | None = None) -> None:
         self.clock = clock
         """Gives the engine's time."""
         self.started = clock()
         self.instance = os.urandom(16)
         """Tells a reader of events that their IDs have started again."""
-        self.recorder = Recorder()
+        history = history or Location()
+        self.recorder = Recorder(Journal(is_durable=bool(history.url)))
         self.engine = Engine(self.recorder)
         self.view = self.engine.view
         self.recorder.follow(self.view, self.started)
+        self.archive = Archive(self.recorder.journal, self.engine, clock, history)
+        self.archive.on_unsummarised = lambda bills: self.recorder.chargeback.recall(
+            bills, lambda owner: (owner.namespace, owner.application) in self.view.active
+        )
         self.health = Health(self.engine, self.recorder, lambda: self.cluster_warnings())
         self.streams = Streams()
         self.validations = asyncio.Lock()

@@ -22,6 +22,7 @@ from corral.engine.state.queues.queue import Queue
 from corral.engine.state.settings import Settings
 from corral.engine.state.signals import Change, Signals
 from corral.engine.state.timers import Due, Timers
+from corral.model.pods import Pod
 
 EVICTION_PATIENCE = 60.0
 """From choosing a victim until it must be seen to terminate."""
@@ -32,10 +33,16 @@ LONGEST_WAIT = 600.0
 class Eviction:
     """The victims of one plan. It wakes its listeners when the last has left, or it has failed."""
 
-    def __init__(self, victims: list[TrackedPod], cause: str, trimmed: Queue | None = None) -> None:
+    def __init__(
+        self,
+        victims: list[TrackedPod],
+        cause: str,
+        trimmed: Queue | None = None,
+        by: Pod | None = None,
+    ) -> None:
         self.victims = dict.fromkeys(victims)
         """Those that are still there."""
-        self.cause = cause
+        self.cause, self.by = cause, by
         self.trimmed = trimmed
         """The queue that it brings down to its maximum, if that is its purpose."""
         self.unchecked: set[TrackedPod] = set()
@@ -124,6 +131,7 @@ class Evictions:
 
     def _announce(self, eviction: Eviction, pod: TrackedPod) -> None:
         self.outbox.post(PostEvent(pod.spec, "Preempted", eviction.cause, action="Preempting"))
+        pod.preemptor = eviction.by
         self.observer.pod_preempted(pod, eviction.cause, eviction.trimmed, self.timers.now)
         if pod.placeholder:
             self.roster.leave(pod)

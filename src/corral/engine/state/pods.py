@@ -112,6 +112,7 @@ class TrackedPod(Request):
         "leaving",
         "notice",
         "placeholder",
+        "preemptor",
         "refusals",
         "role",
         "room_only",
@@ -133,6 +134,8 @@ class TrackedPod(Request):
         self.bound_at = 0.0
         self.last: Pod | None = None
         """The version that showed it to have ended. `spec` stays as it was charged."""
+        self.preemptor: Pod | None = None
+        """For whom it was evicted. A gang is known by its first pod."""
         self.runtime: Runtime | None = None
         """What was expected of it when it was bound, apart from its limit."""
         self.story: list[tuple[float, PodState, str]] = []

@@ -170,17 +170,17 @@ class Admission:
         return first if all(each.path == first.path for each in others) else None
 
     def whereabouts(self, spec: Pod) -> tuple[str, str, str]:
-        """Return the application, user and queue that a pod which was never admitted would get."""
+        """Return the application, queue and user that a pod which was never admitted would get."""
         pod = TrackedPod(spec, -1)
         app_id, identity = self._application_id(pod), pod.submission.identity
         if pod.submission.pod_group and not _has_own_id(spec):
             app_id = pod.submission.groups[0].application
         namesakes = self.lifecycle.active.get((spec.namespace, app_id), [])
         if tenant := self._known_tenant(pod, namesakes):
-            return app_id, tenant.account.identity.user, tenant.app.queue.path
+            return app_id, tenant.app.queue.path, tenant.account.identity.user
         identity = Identity(identity.user, identity.groups or (identity.user,))
         requested = self.membership.declarations.queue_of(pod)
-        return app_id, identity.user, self._place(pod, identity, requested).path or ""
+        return app_id, self._place(pod, identity, requested).path or "", identity.user
 
     def work(self) -> None:
         if self._unsorted:

@@ -112,7 +112,7 @@ class Lending:
             if when <= self.timers.now and pod.spec.limit is None:
                 del hold.borrowers[pod]
                 cause = f"Evicted, as it overran on room borrowed from {title_of(hold.owner)}"
-                self.disposal.evict(Eviction([pod], cause))
+                self.disposal.evict(Eviction([pod], cause, by=hold.owner.spec))
         return [when for when in due.values() if when > self.timers.now]
 
     def _barred(self, request: Request) -> Blocked | None:

@@ -192,7 +192,8 @@ class Preempting:
             why = "which can run only on this node"
         self.line.add(request)
         self.disposal.evict(
-            Eviction(plan.victims, f"Preempted by {who} {request.spec}, {why}"), hold
+            Eviction(plan.victims, f"Preempted by {who} {request.spec}, {why}", by=request.spec),
+            hold,
         )
 
     def _give_up(self, hold: Hold, *, is_bad_plan: bool) -> None:

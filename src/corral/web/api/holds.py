@@ -4,12 +4,12 @@ import math
 from collections.abc import Hashable, Iterable
 
 from corral.engine.views import Hold, TrackedPod, View
+from corral.history.held_room import borrowers, idle_room
 from corral.model.resources import total
 from corral.web.api.paging import select
 from corral.web.api.parameters import HoldsQuery
 from corral.web.api.replies import HoldInfo, HoldPage, Occupant
 from corral.web.context import Context
-from corral.web.held_room import borrowers, idle_room
 from corral.web.pacing import Pacer
 
 MAX_NAMED = 20

@@ -24,6 +24,13 @@ async def status(context: Context, _: Nothing) -> Status:
         text = "The previous one stays in force, and the next restart will fail."
         details = [str(each) for each in errors[:MAX_DETAILS]]
         found.notices.append(Notice("refused", "error", title, text, details))
+    if trouble := context.archive.trouble:
+        waiting, dropped = context.archive.backlog, context.recorder.journal.dropped
+        text = f"{sentence(trouble)} Scheduling goes on. Records waiting: {waiting:,}"
+        text += f"; lost: {dropped:,}." if dropped else "."
+        found.notices.append(
+            Notice("history", "warning", "The history is not being written.", text)
+        )
     return found
 
 

@@ -21,7 +21,7 @@ class Endpoint(NamedTuple):
     """The view's annotations give the route's types, and its docstring the summary."""
 
     path: str
-    view: Callable[[Context, Any], Awaitable[Record]]
+    view: Callable[[Context, Any], Awaitable[msgspec.Struct]]
 
     @property
     def types(self) -> tuple[type[Record], type[Record]]:

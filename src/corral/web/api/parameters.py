@@ -118,6 +118,21 @@ class MembersQuery(Record):
     cursor: Cursor = ""
 
 
+class UsageQuery(Record):
+    by: Literal["queue", "user", "namespace", "application"] = "queue"
+    since: Annotated[
+        str, Meta(description="A time ago such as `30d`, a date in UTC, or Unix seconds.")
+    ] = "30d"
+    until: Annotated[str, Meta(description="Like `since`.")] = "now"
+    queue: Subtree = ""
+    user: str = ""
+    namespace: str = ""
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
+    chart: Annotated[
+        str, Meta(max_length=400, description="A resource whose use over time to send as `series`.")
+    ] = ""
+
+
 class EventsQuery(Record):
     subject: Literal["all", "pod", "application", "node", "queue", "member"] = "all"
     application: Annotated[str, Meta(description="An application's ID.")] = ""

@@ -16,6 +16,7 @@ from corral.web.api import (
     pods,
     queues,
     topology,
+    usage,
 )
 from corral.web.api.openapi import Endpoint, document
 from corral.web.api.parameters import Nothing, read
@@ -37,6 +38,7 @@ ENDPOINTS = [
     Endpoint("/api/v1/topology", topology.topology),
     Endpoint("/api/v1/users", members.users),
     Endpoint("/api/v1/groups", members.groups),
+    Endpoint("/api/v1/usage", usage.usage),
     Endpoint("/api/v1/events", events.events),
     Endpoint("/api/v1/config", configuration.config),
 ]

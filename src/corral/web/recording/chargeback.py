@@ -1,41 +1,58 @@
-"""What each application has consumed, and the line that billing pipelines read."""
+"""What each application has consumed, and the line that billing pipelines read.
+
+Each user of an application gets a line of their own. A pod is in exactly one line, with its whole
+run by Kubernetes' timestamps, so a pipeline can add up the lines of all replicas.
+"""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
 
 import structlog
 
 from corral.engine.views import MAX_FINISHED, Application, AppState
-from corral.model.resources import Amounts, Totals
+from corral.history.records import Bill, ByInstanceType, Owner
+from corral.model.resources import Amounts, Totals, add
 from corral.web.units import milliseconds, resources
 
 log = structlog.get_logger("core.scheduler.application.usage")  # Pipelines select by this name.
-
-ResourceSeconds = dict[str, Totals]
-"""By instance type."""
 
 
 class Consumption:
     """The resource-seconds are those of pods that have ended."""
 
-    __slots__ = ("peak", "placeholders", "preempted", "used")
+    __slots__ = ("bills", "peak")
 
     def __init__(self) -> None:
         self.peak: Totals = {}
-        self.used: ResourceSeconds = {}
-        self.preempted: ResourceSeconds = {}
-        self.placeholders: ResourceSeconds = {}
+        self.bills: dict[str, Bill] = {}
+        """By user."""
+
+    @property
+    def used(self) -> ByInstanceType:
+        return _merged(bill.used for bill in self.bills.values())
+
+    @property
+    def preempted(self) -> ByInstanceType:
+        return _merged(bill.preempted for bill in self.bills.values())
+
+    @property
+    def placeholders(self) -> ByInstanceType:
+        return _merged(bill.placeholders for bill in self.bills.values())
 
 
 _NOTHING = Consumption()
 
 
 class Chargeback:
-    def __init__(self) -> None:
+    def __init__(self, on_logged: Callable[[Owner, float], None]) -> None:
+        """`on_logged` is told until when an owner's pods are now in a line."""
+        self._on_logged = on_logged
         self._live: dict[Application, Consumption] = {}
         # Keyed and bounded like the engine's finished applications.
         self._finished: OrderedDict[tuple[str, str, AppState], Consumption] = OrderedDict()
-        self.unlogged: deque[tuple[Application, Consumption, str]] = deque()
+        self.unlogged: deque[tuple[Owner, Bill, AppState, float]] = deque()
         """A line costs as much as a decision, so it waits until after the step."""
+        self.cluster_id = ""
 
     def of(self, app: Application) -> Consumption:
         key = (app.namespace, app.id, app.state)
@@ -46,29 +63,67 @@ class Chargeback:
         _raise_to(peak, app.used)
         return peak
 
-    def before_release(self, app: Application) -> Consumption:
+    def before_release(self, app: Application, user: str) -> Bill:
         """Usage peaks just before a release, so a binding need not be noted at all."""
         consumption = self._live.get(app)
         if consumption is None:
             consumption = self._live[app] = Consumption()
         _raise_to(consumption.peak, app.used)
-        return consumption
+        if (bill := consumption.bills.get(user)) is None:
+            bill = consumption.bills[user] = Bill()
+        return bill
 
-    def close(self, app: Application, cluster_id: str) -> None:
+    def close(self, app: Application) -> None:
         key = (app.namespace, app.id, app.state)
         self._finished.pop(key, None)
         self._finished[key] = consumption = self._live.pop(app, _NOTHING)
         if len(self._finished) > MAX_FINISHED:
             self._finished.popitem(last=False)
-        if consumption is not _NOTHING:
-            self.unlogged.append((app, consumption, cluster_id))
-            if len(self.unlogged) > MAX_FINISHED:
-                self.log_one()
+        for user, bill in consumption.bills.items():
+            self._submit(app, user, bill, app.state, app.log[-1][0])
+
+    def settle(self) -> None:
+        """At a stop, bill the pods that have ended. The next leader will bill only the others."""
+        for app, consumption in self._live.items():
+            state = _FINAL_STATES.get(app.state, app.state)
+            for user, bill in consumption.bills.items():
+                self._submit(app, user, bill, state, bill.finished)
+        self._live.clear()
+        while self.unlogged:
+            self.log_one()
+
+    def recall(
+        self, bills: Iterable[tuple[Owner, Bill]], is_active: Callable[[Owner], bool]
+    ) -> None:
+        """Bill what the history has, and no leader lived to log."""
+        for owner, bill in bills:
+            state = AppState.RUNNING if is_active(owner) else AppState.COMPLETED
+            self.unlogged.append((owner, bill, state, bill.finished))
 
     def log_one(self) -> None:
-        app, consumption, cluster_id = self.unlogged.popleft()
-        # A gang that timed out never started, but its placeholders held room.
-        log.info(_summary(app, start_of(app) or app.submitted, consumption, cluster_id))
+        owner, bill, state, finished = self.unlogged.popleft()
+        log.info(
+            f"YK_APP_SUMMARY: {{ApplicationID: {_field(owner.application)}, "
+            f"SubmissionTime: {milliseconds(bill.submitted)}, "
+            f"StartTime: {milliseconds(bill.started or bill.submitted)}, "
+            f"FinishTime: {milliseconds(finished)}, User: {_field(owner.user)}, "
+            f"Queue: {owner.queue}, State: {state}, RmID: {_field(self.cluster_id)}, "
+            f"ResourceUsage: {_tracked(bill.used)}, "
+            f"PreemptedResource: {_tracked(bill.preempted)}, "
+            f"PlaceholderResource: {_tracked(bill.placeholders)}}}"
+        )
+        self._on_logged(owner, bill.finished)
+
+    def _submit(
+        self, app: Application, user: str, bill: Bill, state: AppState, finished: float
+    ) -> None:
+        owner = Owner(app.namespace, app.id, app.queue.path, user)
+        self.unlogged.append((owner, bill, state, finished))
+        if len(self.unlogged) > MAX_FINISHED:
+            self.log_one()
+
+
+_FINAL_STATES = {AppState.COMPLETING: AppState.COMPLETED, AppState.FAILING: AppState.FAILED}
 
 
 def start_of(app: Application) -> float | None:
@@ -76,22 +131,18 @@ def start_of(app: Application) -> float | None:
     return next((time for time, state, _ in reversed(app.log) if state is AppState.RUNNING), None)
 
 
+def _merged(parts: Iterable[ByInstanceType]) -> ByInstanceType:
+    merged: ByInstanceType = {}
+    for part in parts:
+        for instance_type, amounts in part.items():
+            add(merged.setdefault(instance_type, {}), amounts)
+    return merged
+
+
 def _raise_to(peak: Totals, used: Amounts) -> None:
     for name, amount in used.items():
         if amount > peak.get(name, 0):
             peak[name] = amount
-
-
-def _summary(app: Application, started: float, consumption: Consumption, cluster_id: str) -> str:
-    return (
-        f"YK_APP_SUMMARY: {{ApplicationID: {_field(app.id)}, "
-        f"SubmissionTime: {milliseconds(app.submitted)}, StartTime: {milliseconds(started)}, "
-        f"FinishTime: {milliseconds(app.log[-1][0])}, User: {_field(app.identity.user)}, "
-        f"Queue: {app.queue.path}, State: {app.state}, RmID: {_field(cluster_id)}, "
-        f"ResourceUsage: {_tracked(consumption.used)}, "
-        f"PreemptedResource: {_tracked(consumption.preempted)}, "
-        f"PlaceholderResource: {_tracked(consumption.placeholders)}}}"
-    )
 
 
 def _field(text: str) -> str:
@@ -103,7 +154,7 @@ def _field(text: str) -> str:
     )
 
 
-def _tracked(seconds: ResourceSeconds) -> str:
+def _tracked(seconds: ByInstanceType) -> str:
     parts = (
         f"{instance_type}:{name}={amount}"
         for instance_type, amounts in seconds.items()

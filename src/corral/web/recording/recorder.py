@@ -7,10 +7,11 @@ something that the engine holds and emptied when the engine lets go of it.
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from corral.config.values import Limit, Options
+from corral.engine.events import Event
 from corral.engine.views import (
     BOUND,
     DISMISSED,
@@ -30,19 +31,21 @@ from corral.engine.views import (
     View,
     no_slots,
 )
+from corral.history import times
+from corral.history.journal import Journal
+from corral.history.records import UNKNOWN_TYPE, Bill
 from corral.model.nodes import Node
 from corral.model.pods import Condition
 from corral.model.resources import Amounts, add
 from corral.model.values import EMPTY, Value
 from corral.web.recording import kinds
-from corral.web.recording.chargeback import Chargeback, Consumption
+from corral.web.recording.chargeback import Chargeback
 from corral.web.recording.figures import Counts, Sample, Vitals
 from corral.web.recording.history import History, Kind, Record
 from corral.web.recording.memory import Memory
 
 SAMPLE_SECONDS = 60
 MAX_NOTES = 8
-UNKNOWN_TYPE = "UNKNOWN"
 LATE_AFTER = 5.0
 """Seconds past its forecast. Word of a pod's end takes a moment to arrive."""
 
@@ -62,15 +65,16 @@ class _Settings(NamedTuple):
     group_limits: Mapping[str, Limit] = EMPTY
 
 
-_Release = tuple[TrackedPod, Tenant, Record, Consumption, str, int]
+_Release = tuple[TrackedPod, Tenant, Record, Bill, str, int]
 
 
 class Recorder(Observer):
     """Pass it to an engine, and then tell it to `follow` that engine's view."""
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal | None = None) -> None:
         self.history = History()
-        self.chargeback = Chargeback()
+        self.journal = journal or Journal()
+        self.chargeback = Chargeback(self.journal.note_summary)
         self.vitals = Vitals()
         self.counts = Counts()
         self.queues: dict[Queue, Counts] = {}
@@ -102,6 +106,7 @@ class Recorder(Observer):
     def follow(self, view: View, now: float) -> None:
         """Start from the queues that a new engine has."""
         self._view = view
+        self.journal.follow(view)
         for queue in view.queues.values():
             self.queue_changed(queue, now)
 
@@ -109,11 +114,16 @@ class Recorder(Observer):
         """Take the samples that are due. Call it every second."""
         self._removed_nodes = {host: it for host, it in self._removed_nodes.items() if host.pods}
         self.memory.sample(self._view, now)
+        self.journal.held.sample(self._view, now)
         if not self.samples or now // SAMPLE_SECONDS > self.samples[-1].time // SAMPLE_SECONDS:
             running = self.counts.apps.get(AppState.RUNNING, 0)
             self.samples.append(Sample(now, running, self._view.root.used.get("pods", 0)))
 
+    def events_applied(self, events: Sequence[Event], now: float) -> None:
+        self.journal.events_applied(events, now)
+
     def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
+        self.journal.pod_moved(pod, before, cause, now)
         state, tenant = pod.state, pod.tenant
         if pod.virtual:
             return
@@ -157,16 +167,17 @@ class Recorder(Observer):
 
     def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
         tenant, spec = pod.tenant, pod.spec
+        self.journal.pod_preempted(pod, cause, now)
         self.memory.note_preemption(pod, cause, now)
         if pod.state is not GONE:
             self.victims.add(pod)
         elif self._last_release is not None and self._last_release[0] is pod:
             # The watch showed the pod gone before the answer to its eviction arrived.
-            _, tenant, record, consumption, instance_type, seconds = self._last_release
+            _, tenant, record, bill, instance_type, seconds = self._last_release
             record.kind, request = kinds.PREEMPTED, record.resource or EMPTY
-            billed = consumption.placeholders if pod.placeholder else consumption.used
+            billed = bill.placeholders if pod.placeholder else bill.used
             add(billed[instance_type], request, -seconds)
-            add(consumption.preempted.setdefault(instance_type, {}), request, seconds)
+            add(bill.preempted.setdefault(instance_type, {}), request, seconds)
         if tenant is None:
             return
         app = tenant.app
@@ -196,7 +207,7 @@ class Recorder(Observer):
         if state is AppState.REJECTED:
             self.counts.apps[state] = self.counts.apps.get(state, 0) + 1
             self._add(Record(kinds.APP_ADDED, now, app.id), moved)
-            self.chargeback.close(app, self._options.cluster_id)
+            self.chargeback.close(app)
             return
         for apps in (self.counts.apps, self.queues[app.queue].apps):
             apps[state] = apps.get(state, 0) + 1
@@ -213,9 +224,10 @@ class Recorder(Observer):
                 self._add(Record(kinds.GROUP_UNLINKED, now, group, app.id))
             left = Record(kinds.QUEUE_LEFT, now, path, app.id)
             self._add(left, moved, Record(kinds.APP_REMOVED, now, app.id))
-            self.chargeback.close(app, self._options.cluster_id)
+            self.chargeback.close(app)
 
     def application_requeued(self, app: Application, before: Queue, now: float) -> None:
+        self.journal.application_requeued(app, now)
         waiting = sum(not pod.virtual and pod.state is not BOUND for pod in app.pods)
         for queue, sign, kind in (before, -1, kinds.QUEUE_LEFT), (app.queue, 1, kinds.QUEUE_JOINED):
             counts = self.queues[queue]
@@ -252,6 +264,7 @@ class Recorder(Observer):
             return  # The engine is still being built. `follow` catches up.
         if queue.parent is None:  # Every reload settles the root.
             self._options = options = self._view.options
+            self.chargeback.cluster_id = options.cluster_id
             self.history.resize(options.event_history_size if options.event_tracking else 0)
         path, old = queue.path, self._settings.get(queue)
         self._settings[queue] = new = _Settings(
@@ -273,6 +286,7 @@ class Recorder(Observer):
     def queue_removed(self, queue: Queue, now: float) -> None:
         if (old := self._settings.pop(queue, None)) is not None:
             del self.queues[queue]
+            self.journal.counters.forget(queue.path)
             self._limits_changed(queue.path, old, _Settings(queue.is_leaf), now)
             kind = kinds.QUEUE_REMOVED if queue.config else kinds.DYNAMIC_QUEUE_REMOVED
             self._add(Record(kind, now, queue.path))
@@ -332,27 +346,31 @@ class Recorder(Observer):
         app, account, spec, host = tenant.app, tenant.account, pod.spec, pod.place
         self.counts.released += 1
         self.queues[app.queue].released += 1
-        consumption = self.chargeback.before_release(app)
-        request: Amounts = spec.request
-        kind, billed = kinds.ENDED if host.node else kinds.LOST_WITH_NODE, consumption.used
+        bill = self.chargeback.before_release(app, account.identity.user)
+        request = pod.bill
+        kind, billed = kinds.ENDED if host.node else kinds.LOST_WITH_NODE, bill.used
         if pod.placeholder:
-            request, billed = self._placeholder_requests.pop(pod), consumption.placeholders
+            request, billed = self._placeholder_requests.pop(pod), bill.placeholders
             if pod.room_only:
                 kind = kinds.REPLACED
             elif _timed_out(pod, app):
                 kind = kinds.TIMED_OUT
         if pod in self.victims:
             self.victims.remove(pod)
-            kind, billed = kinds.PREEMPTED, consumption.preempted
+            kind, billed = kinds.PREEMPTED, bill.preempted
 
         node = host.node or self._removed_nodes.get(host)
         labels = node.labels if node else EMPTY
         instance_type = labels.get(self._options.instance_type_label) or UNKNOWN_TYPE
-        seconds = int(now - pod.story[-2][0])
+        last = pod.last or spec
+        started = times.start_of(last, pod.bound_at, now)
+        finished = times.end_of(last, started, now) or now
+        bill.cover(spec.created, None if pod.placeholder else started, finished)
+        seconds = round(finished - started)
         add(billed.setdefault(instance_type, {}), request, seconds)
 
         record = Record(kind, now, app.id, spec.uid, request)
-        self._last_release = (pod, tenant, record, consumption, instance_type, seconds)
+        self._last_release = (pod, tenant, record, bill, instance_type, seconds)
         self._add(
             Record(kinds.USER_RELEASED, now, account.identity.user, app.queue.path, request),
             Record(kinds.NODE_RELEASED, now, host.name, spec.uid, request),

@@ -7,9 +7,10 @@ from functools import partial
 from aiohttp import web
 
 from corral.engine.views import FINAL, FINISHED_LIFETIME, MIN_PRIORITY, Application, AppState, Queue
+from corral.history.records import ByInstanceType
 from corral.web.context import Context
 from corral.web.pacing import paced_filter
-from corral.web.recording.chargeback import ResourceSeconds, start_of
+from corral.web.recording.chargeback import start_of
 from corral.web.replies import RequestError, Streamed, send_json
 from corral.web.rest import pods
 from corral.web.rest.paths import IN_PARTITION, IN_QUEUE, Json, partition_of, present, queue_of
@@ -144,7 +145,7 @@ def _is_in(app: Application, queue: Queue | None) -> bool:
     return queue is None or (app.queue.path == queue.path and app.state is not AppState.REJECTED)
 
 
-def _by_type(seconds: ResourceSeconds) -> Json:
+def _by_type(seconds: ByInstanceType) -> Json:
     return {name: resources(amounts) for name, amounts in seconds.items() if amounts}
 
 

@@ -8,9 +8,10 @@ from aiohttp import web
 
 from corral import __version__
 from corral.engine.views import FINAL, AppState, Queue
-from corral.model.resources import total
+from corral.history.held_room import borrowers, idle_room
+from corral.model.quantity import WHOLE_DEVICE, is_device
+from corral.model.resources import Totals, add, excess, total
 from corral.web.context import Context, context_of
-from corral.web.held_room import borrowers, idle_room
 from corral.web.recording.figures import Counts
 from corral.web.replies import send
 from corral.web.rest.exposition import Series, by, family, header, histogram, label, name_part
@@ -45,6 +46,7 @@ async def metrics(request: web.Request) -> web.StreamResponse:
         _events(context),
         _own(context),
         _holds(context),
+        _usage(context),
         _own_by_queue([each for each in queues if each[0].is_leaf or each[2].apps]),
     )
     return await send(request, chain(map(str.encode, lines), _more(context)), _TEXT)
@@ -120,7 +122,7 @@ def _queues(context: Context, queues: Queues) -> Iterator[str]:
                     yield f'{queue},state="{state.lower()}"', count
 
     def amounts() -> Series:
-        preempted = preempting(context)
+        preempted, held = preempting(context), _held_by_queue(context)
         for queue, name, counts in queues:
             yield f'{name},resource="apps",state="maxRunningApps"', queue.max_apps
             most = dict(maximum(context, queue))
@@ -131,7 +133,8 @@ def _queues(context: Context, queues: Queues) -> Iterator[str]:
             for state, values in {
                 "max": most,
                 "guaranteed": queue.guaranteed,
-                "allocated": zeros | queue.used,
+                "allocated": zeros | excess(queue.used, held.get(queue, {})),
+                "held": zeros | held.get(queue, {}),
                 "pending": zeros | queue.pending,
                 "preempting": zeros | preempted.get(queue, {}),
             }.items():
@@ -145,6 +148,37 @@ def _queues(context: Context, queues: Queues) -> Iterator[str]:
     yield from family("yunikorn_queue_app_total", "counter", meaning, apps(final_only=True))
     meaning = "A queue's resources, with vcore in millicores and memory in bytes."
     yield from family("yunikorn_queue_resource", "gauge", meaning, amounts())
+
+
+def _held_by_queue(context: Context) -> dict[Queue, Totals]:
+    """A gang that gathers its members, or a pod that awaits its victims, is charged already."""
+    held: dict[Queue, Totals] = defaultdict(dict)
+    for pod in context.recorder.journal.held.pods:
+        add(held[pod.owner.app.queue], pod.bill)
+    with_parents: dict[Queue, Totals] = defaultdict(dict)
+    for leaf, amounts in held.items():
+        for queue in leaf.lineage:
+            add(with_parents[queue], amounts)
+    return with_parents
+
+
+def _usage(context: Context) -> Iterator[str]:
+    journal, archive = context.recorder.journal, context.archive
+    series = (
+        (
+            f'{label("queue", queue)},{label("resource", resource_name(name))},kind="{kind}"',
+            seconds / WHOLE_DEVICE if is_device(name) else seconds,
+        )
+        for queue, kind, name, seconds in journal.counters.read(context.clock())
+    )
+    meaning = "A queue's own resource-seconds: used, preempted (part of used), placeholder or held."
+    yield from family("corral_queue_resource_seconds_total", "counter", meaning, series)
+    for name, kind, meaning, value in (
+        ("up", "gauge", "0 while the history cannot be written.", archive.trouble is None),
+        ("backlog", "gauge", "Records that wait to be written.", archive.backlog),
+        ("dropped_total", "counter", "Records lost to a full backlog.", journal.dropped),
+    ):
+        yield from family(f"corral_history_{name}", kind, meaning, [("", int(value))])
 
 
 def _containers(queues: Queues) -> Iterator[str]:

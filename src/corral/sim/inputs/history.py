@@ -1,0 +1,223 @@
+"""A scenario from the history: the pods, nodes and configuration of a past period.
+
+Each pod arrives when it did, and runs for as long as it did. So what was a consequence then, such
+as a pod that replaced a preempted one, is an input now.
+"""
+
+import math
+import time
+from collections import defaultdict
+from contextlib import closing
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from corral.config.configmaps import ConfigMapData, load_configuration
+from corral.config.problems import ConfigError
+from corral.config.values import Configuration
+from corral.engine import events
+from corral.history import documents, surroundings
+from corral.history.location import locate
+from corral.history.periods import format_moment, parse_window
+from corral.history.records import HistoryError, Kind, Outcome, PodRecord
+from corral.history.store.database import Database
+from corral.history.store.reading import Past, count_pods, read_past
+from corral.model.gangs import PodGroup
+from corral.model.nodes import Node
+from corral.model.pods import Identity, Phase, Pod, Submission
+from corral.model.policies import Namespace, PriorityClass
+from corral.model.resources import Resources
+from corral.model.values import EMPTY, Labels
+from corral.sim.cluster import Behaviour
+from corral.sim.inputs import configuration
+from corral.sim.inputs.problems import MAX_PODS, InputError, Notes
+from corral.sim.scenario import Arrival, Scenario
+
+T = TypeVar("T")
+
+_SLACK = 0.5
+"""Added to a victim's run, which would otherwise end just before its eviction."""
+
+
+def load(url: str, since: str, until: str, queues: str | None) -> Scenario:
+    """Raises `InputError`. Nothing is written to the database."""
+    now = time.time()
+    try:
+        location = locate(url)
+        start, end = parse_window(since, until, now)
+        if not location.url or (location.file and not location.file.exists()):
+            raise ValueError(f"there is no file {location.file or ''}".strip())
+        end = end or now
+        with closing(Database(location, read_only=True)) as database, database.reading() as it:
+            if count_pods(it, start, end) > MAX_PODS:
+                raise ValueError(f"the period has over {MAX_PODS:,} pods: choose a shorter one")
+            past = read_past(it, start, end)
+    except (ValueError, HistoryError) as error:
+        raise InputError("--history", str(error)) from None
+    return _Builder(past, start, end).build(queues)
+
+
+class _Builder:
+    def __init__(self, past: Past, since: float, until: float) -> None:
+        self._past, self._since, self._until = past, since, until
+        self._scenario, self._notes = Scenario(), Notes()
+        self._decoded: dict[tuple[object, str], Any] = {}
+
+    def build(self, queues: str | None) -> Scenario:
+        scenario, notes = self._scenario, self._notes
+        start = max(self._since, self._past.began)
+        pods = [pod for pod in self._past.pods if (pod.finished or math.inf) >= start]
+        pods.sort(key=lambda pod: (pod.created, pod.serial, pod.uid))
+        ours = [pod for pod in pods if pod.kind is Kind.POD]
+        if not ours:
+            period = f"{format_moment(self._since)} and {format_moment(self._until)}"
+            raise InputError("--history", f"no pod was recorded between {period}")
+        # Kubernetes' times are in whole seconds.
+        start = math.floor(start)
+        first = min((it.created for it in ours if (it.bound or math.inf) >= start), default=start)
+        scenario.origin = max(first, math.floor(self._since))
+        self._furnish()
+        for record in pods:
+            if record.kind is Kind.POD:
+                scenario.arrivals.append(
+                    self._arrival(record, is_running=_was_bound(record, start))
+                )
+            else:
+                self._add_foreign(record)
+        if queues is not None:
+            scenario.configuration = configuration.override(scenario.configuration, queues, notes)
+            scenario.reloads = []
+        notes.add(f"time zero is {format_moment(scenario.origin)}")
+        scenario.notes = notes.texts() + scenario.guarantee_warnings()
+        return scenario
+
+    def _decode(self, text: str, kind: type[T]) -> T | None:
+        """Pods share what is equal, as they do when they come from Kubernetes."""
+        if (kind, text) not in self._decoded:
+            try:
+                self._decoded[kind, text] = documents.decode(text, kind)
+            except msgspec.DecodeError:
+                self._notes.add("some of the history cannot be read, and is played without details")
+                self._decoded[kind, text] = None
+        found: T | None = self._decoded[kind, text]
+        return found
+
+    def _furnish(self) -> None:
+        scenario, origin = self._scenario, self._scenario.origin
+        versions: dict[tuple[str, str], list[Any]] = defaultdict(list)
+        for row in self._past.objects:
+            versions[row.kind, row.name].append(row)
+        for (kind, _), rows in versions.items():
+            # Only nodes come and go as they did. A pod that starts later now still needs the rest.
+            first = max((n for n, row in enumerate(rows) if row.since <= origin), default=0)
+            if kind == surroundings.NODE:
+                self._add_node(rows[first:])
+            elif kind == surroundings.CONFIGURATION:
+                loaded = [(row.since, self._configuration(row.body)) for row in rows[first:]]
+                scenario.configuration, scenario.reloads = loaded[0][1], loaded[1:]
+            elif kind in _OBJECTS:
+                value_type, changed = _OBJECTS[kind]
+                for row in rows[first:]:
+                    if value := self._decode(row.body, value_type):
+                        if row is not rows[first]:
+                            scenario.changes.append((row.since, changed(value)))
+                        elif isinstance(value, Namespace):
+                            scenario.namespaces[value.name] = value
+                        elif isinstance(value, PriorityClass):
+                            scenario.priority_classes.append(value)
+                        else:
+                            scenario.pod_groups.append(value)
+
+    def _add_node(self, rows: list[Any]) -> None:
+        scenario = self._scenario
+        for row, following in zip(rows, [*rows[1:], None], strict=True):
+            if (row.until or math.inf) <= scenario.origin:
+                continue
+            if (node := self._decode(row.body, Node)) is None:
+                continue
+            if node.name not in scenario.nodes and row.since > scenario.origin:
+                scenario.late_nodes.add(node.name)
+            if node.name in scenario.nodes or row.since > scenario.origin:
+                scenario.changes.append((row.since, events.NodeChanged(node)))
+            scenario.nodes.setdefault(node.name, node)
+            is_gone = row.until is not None and (following is None or following.since > row.until)
+            if is_gone and row.until < self._until:
+                scenario.changes.append((row.until, events.NodeRemoved(node.name)))
+                self._notes.add("nodes come and go as they did, and utilisation is of all of them")
+
+    def _configuration(self, body: str) -> Configuration:
+        try:
+            data = ConfigMapData(self._decode(body, Labels) or {})
+            return load_configuration(None, data).configuration
+        except ConfigError as error:
+            cause = f"its configuration is not valid any more: {error.problems[0]}"
+            raise InputError("--history", cause) from None
+
+    def _pod(self, record: PodRecord) -> Pod:
+        texts = self._past.documents
+        spec = self._decode(texts.get(record.spec or 0, ""), documents.Spec)
+        if spec is None:
+            _, application, queue, user = record.owner
+            asked = Submission(application=application, queue=queue, identity=Identity(user))
+            spec = documents.Spec(asked if record.kind is Kind.POD else None)
+        rules = spec.constraints
+        if rules.claims or rules.disks or rules.devices or rules.gpu_shares:
+            self._notes.count("volumes, device claims and GPU shares are not replayed", "pod")
+            rules = replace(rules, claims=(), disks=(), devices=(), gpu_shares=())
+        return Pod(
+            uid=record.uid,
+            namespace=record.owner.namespace,
+            name=record.name,
+            request=self._decode(record.request, Resources) or EMPTY,
+            created=record.created,
+            labels=self._decode(texts.get(record.labels or 0, "{}"), Labels) or EMPTY,
+            constraints=rules,
+            priority=spec.priority,
+            submission=spec.submission,
+            limit=spec.limit,
+            grace=spec.grace,
+        )
+
+    def _arrival(self, record: PodRecord, *, is_running: bool) -> Arrival:
+        pod, bound, finished = self._pod(record), record.bound, record.finished
+        duration, grace = None, 0.0
+        if bound is not None and finished is not None:
+            duration = finished - bound
+            if record.preempted is not None:
+                duration, grace = duration + _SLACK, max(finished - record.preempted, 0.0)
+        elif finished is not None:
+            withdrawn = max(finished, record.created + 1)
+            self._scenario.changes.append((withdrawn, events.PodRemoved(record.uid)))
+            self._notes.count("a pod that never started is withdrawn when it was", "pod")
+        else:
+            self._notes.count("a pod that has not ended yet runs for ever", "pod")
+        if is_running:
+            pod = replace(pod, node=record.node, phase=Phase.RUNNING, started=bound)
+        elif record.created < self._scenario.origin:
+            self._notes.count("waits that began before time zero are counted from then", "pod")
+        # A victim's replacement is in the history already.
+        has_controller = pod.submission is not None and pod.submission.controller is not None
+        controlled = has_controller and record.outcome is not Outcome.PREEMPTED
+        behaviour = Behaviour(duration=duration, grace=grace, controlled=controlled)
+        is_daemon = pod.submission is not None and pod.submission.required_node is not None
+        kind = "DaemonSet" if is_daemon else ""
+        return Arrival(pod=pod, behaviour=behaviour, dated=True, owner_kind=kind)
+
+    def _add_foreign(self, record: PodRecord) -> None:
+        pod = replace(self._pod(record), node=record.node, phase=Phase.RUNNING, limit=None)
+        changes = self._scenario.changes
+        changes.append((record.bound or record.created, events.PodChanged(pod)))
+        if record.finished is not None:
+            changes.append((record.finished, events.PodRemoved(pod.uid)))
+
+
+_OBJECTS: dict[str, tuple[type[Any], Any]] = {
+    surroundings.NAMESPACE: (Namespace, events.NamespaceChanged),
+    surroundings.PRIORITY_CLASS: (PriorityClass, events.PriorityClassChanged),
+    surroundings.GROUP: (PodGroup, events.PodGroupChanged),
+}
+
+
+def _was_bound(record: PodRecord, before: float) -> bool:
+    return record.bound is not None and record.bound < before
