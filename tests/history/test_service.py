@@ -26,6 +26,7 @@ from tests.support.web import WebHarness, open_site
 
 async def test_the_command_prints_a_table_json_and_csv(capsys, monkeypatch):
     h = WebHarness()
+    h.pod("keeps-the-queue", cpu=100)
     h.nodes(1, gpu=8, labels={"nvidia.com/gpu.product": "H100"})
     h.pod("a", app='=cmd|"x",\n1', gpu=6, cpu=2, memory="1Gi", duration=3600)
     h.pod("b", app="b", user="bob", gpu=4, duration=1800)

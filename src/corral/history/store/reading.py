@@ -107,7 +107,7 @@ def list_unsummarised(
         part = bill.placeholders if is_placeholder else bill.used
         part = bill.preempted if pod.outcome is Outcome.PREEMPTED else part
         charge = msgspec.json.decode(pod.charge)
-        seconds = round(pod.finished - pod.started)
+        seconds = int(pod.finished - pod.started)
         add(part.setdefault(pod.instance_type or UNKNOWN_TYPE, {}), charge, seconds)
     return list(bills.items())[:_MOST_BILLS]
 

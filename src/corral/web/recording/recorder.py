@@ -286,7 +286,7 @@ class Recorder(Observer):
     def queue_removed(self, queue: Queue, now: float) -> None:
         if (old := self._settings.pop(queue, None)) is not None:
             del self.queues[queue]
-            self.journal.counters.forget(queue.path)
+            self.journal.counters.retire(queue.path, now)
             self._limits_changed(queue.path, old, _Settings(queue.is_leaf), now)
             kind = kinds.QUEUE_REMOVED if queue.config else kinds.DYNAMIC_QUEUE_REMOVED
             self._add(Record(kind, now, queue.path))
@@ -366,7 +366,7 @@ class Recorder(Observer):
         started = times.start_of(last, pod.bound_at, now)
         finished = times.end_of(last, started, now) or now
         bill.cover(spec.created, None if pod.placeholder else started, finished)
-        seconds = round(finished - started)
+        seconds = int(finished - started)
         add(billed.setdefault(instance_type, {}), request, seconds)
 
         record = Record(kind, now, app.id, spec.uid, request)
