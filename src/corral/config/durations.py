@@ -29,6 +29,13 @@ def parse_duration(text: str) -> float:
     return (-nanos if text.startswith("-") else nanos) / _SECOND
 
 
+def parse_days(text: str) -> float:
+    """Like `parse_duration`, but it may begin with days, as in `7d` or `1d12h`."""
+    if found := re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]{1,9})?)d([0-9].*)?", text):
+        return float(found[1]) * 86400 + parse_duration(found[2] or "0")
+    return parse_duration(text)
+
+
 def format_duration(seconds: float) -> str:
     """Write a duration as Go prints it: `0s`, `250ms`, `1m30s`, `1h0m0s`."""
     nanos = round(abs(seconds) * _SECOND)

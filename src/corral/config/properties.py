@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from corral.config.durations import parse_duration
+from corral.config.durations import parse_days, parse_duration
 from corral.config.levels import PREFERRED, REQUIRED, parse_level
 
 
@@ -16,6 +16,8 @@ class QueueProperties:
 
     fair: bool = False
     sort_by_priority: bool = True
+    halflife: float = 0.0
+    """That of the remembered use of its children, or of a leaf's users. Zero is off."""
     priority_fence: bool = False
     priority_offset: int = 0
     preemption_fence: bool = False
@@ -96,6 +98,18 @@ def _delay(text: str, *, zero_is_off: bool = False) -> float:
     return seconds
 
 
+def _period(text: str) -> float:
+    if (seconds := parse_days(text)) < 0:
+        raise ValueError(f"{text!r} is a negative duration")
+    return seconds
+
+
+def _halflife(text: str) -> float:
+    if 0 < (seconds := _period(text)) < 1:
+        raise ValueError(f"{text!r} is shorter than a second")
+    return seconds
+
+
 @dataclass(frozen=True, slots=True)
 class _Property:
     read: Callable[[str], dict[str, Any]]
@@ -152,8 +166,13 @@ PROPERTIES: Mapping[str, _Property] = {
     "application.unschedasks.backoff.delay": _Property(
         lambda text: {"backoff_delay": _delay(text)}, "30s", "For how long"
     ),
+    "corral.fairshare.halflife": _Property(
+        lambda text: {"halflife": _halflife(text)},
+        "0s",
+        "Order its children, or a leaf's users, by remembered use, as in `7d`; 0 is off",
+    ),
     "corral.preemption.minruntime": _Property(
-        lambda text: {"min_runtime": _delay(text, zero_is_off=True)},
+        lambda text: {"min_runtime": _period(text)},
         "0s",
         "Its pods are no victims until they have run so long",
     ),

@@ -119,6 +119,14 @@ class RunsRecalled(Event, frozen=True):
     memory: dict[str, tuple[float, ...]]
 
 
+class UseRecalled(Event, frozen=True):
+    """What an earlier scheduler remembered of past use, at the time when it was saved."""
+
+    time: float
+    figures: dict[tuple[str, str | None], tuple[float, dict[str, float]]]
+    """By queue and user, if any: the half-life, and each resource's amount times seconds."""
+
+
 class Outcome(Enum):
     DONE = auto()
     """The write took effect, now or in an earlier attempt."""

@@ -56,6 +56,7 @@ from corral.engine.state.pods import (
     TrackedPod,
 )  # fmt: skip
 from corral.engine.state.predictor import Memory, Predictor
+from corral.engine.state.queues.past_use import PastUse, Recollection
 from corral.engine.state.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
 from corral.engine.state.queues.quotas import Account
 from corral.engine.state.runtimes import Source
@@ -80,12 +81,18 @@ class View:
         self.active: Mapping[tuple[str, str], list[Application]] = core.lifecycle.active
         self.finished: Mapping[tuple[str, str, AppState], Application] = core.lifecycle.finished
         self.predictor: Predictor = core.runtimes.predictor
+        self.past_use: PastUse = core.tree.past_use
         self.unseen_victims: Mapping[TrackedPod, None] = core.protections.unseen
         """Chosen for eviction, and not yet seen to terminate."""
 
     @property
     def synced(self) -> bool:
         return self._core.inventory.synced
+
+    @property
+    def ready(self) -> bool:
+        """Whether every bound pod that it has heard of is charged to its queue."""
+        return self.synced and not self._core.admission.unbilled
 
     @property
     def version(self) -> int:

@@ -1,5 +1,6 @@
 """An explanation as text for a terminal. It reads only the report, so a client can use it."""
 
+import math
 import textwrap
 from collections.abc import Iterator
 
@@ -12,6 +13,7 @@ from corral.engine.explain.report import (
     GangProgress,
     LimitHit,
     NodeSurvey,
+    PastShare,
     Place,
 )
 
@@ -34,6 +36,7 @@ def render(explanation: Explanation, width: int = 100) -> str:
         "Asks for": [f"{wording.quantities(it.request)}, at priority {it.priority}"],
         "Queue": list(_queue(it)),
         "In line": list(_place(it.place)) if it.place else [],
+        "Past use": list(_past_use(it.place.past_use)) if it.place else [],
         "Limits": [line for hit in it.limits for line in _limit(hit)],
         "Gang": list(_gang(it.gang)) if it.gang and it.gang.minimum else [],
         "Nodes": list(_nodes(it.nodes)) if it.nodes and it.nodes.total else [],
@@ -101,6 +104,18 @@ def _place(place: Place) -> Iterator[str]:
         yield f"Applications go {place.order}."
     if place.queues_ahead:
         yield f"Free room is offered first to {wording.listing(place.queues_ahead)}."
+
+
+def _past_use(shares: list[PastShare]) -> Iterator[str]:
+    for it in shares:
+        who = f"queue {it.queue}" if it.user is None else f"user {it.user}"
+        mean_life = it.halflife / math.log(2)
+        steady = {name: round(each / mean_life) for name, each in it.seconds.items()}
+        used = wording.quantities({name: each for name, each in steady.items() if each})
+        yield wording.sentence(
+            f"{who}{', which goes first' * it.ahead}: {used} on average, a share of "
+            f"{it.share * 100:.3g}% (half-life {wording.duration(it.halflife)})"
+        )
 
 
 def _limit(hit: LimitHit) -> Iterator[str]:

@@ -63,6 +63,20 @@ class Cause(StrEnum):
     """Has ended."""
 
 
+class PastShare(Record):
+    """The remembered use of a queue, or of a user in one."""
+
+    queue: str
+    user: str | None
+    halflife: float
+    seconds: dict[str, float]
+    """For each resource: amount times seconds, of which half is left after each half-life."""
+    share: float
+    """The steady share of what the queue is entitled to that would leave this figure."""
+    ahead: bool
+    """It is a rival that goes first, and not the pod's own."""
+
+
 class Place(Record):
     """A pod's place in line. One that cannot run holds up nobody behind it."""
 
@@ -75,6 +89,7 @@ class Place(Record):
     """The first few queues with waiting pods that are offered room before its own."""
     urgent: bool
     """It goes ahead of every queue."""
+    past_use: list[PastShare] = []
 
 
 class Holder(Record):

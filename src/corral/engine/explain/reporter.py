@@ -175,6 +175,9 @@ class Reporter:
             yield from list(subject.cohorts)
             return
         ranked = [entry for lane in self._line.lanes_in(subject) for entry in lane.cohorts.values()]
+        if subject.properties.halflife:
+            with_user = self._line.branch(subject).with_user
+            ranked = [(with_user(it.lane.user, key), serial, it) for key, serial, it in ranked]
         heapify(ranked)  # Sorting them all at once could hold up a step.
         while ranked:
             yield heappop(ranked)[2]

@@ -7,9 +7,10 @@ place without moving its pods.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+from corral.engine.line.drifting import ByUser, Drifting
 from corral.engine.reasons import NoVictims, Reason
 from corral.engine.rules.fit import Fit
 from corral.engine.state.applications import Application
@@ -18,6 +19,7 @@ from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.ranking import Key, Ranking
 from corral.engine.state.signals import Topic
+from corral.model.resources import Amounts
 
 
 class Wait(NamedTuple):
@@ -39,6 +41,7 @@ class Branch:
     """One queue's part of the line."""
 
     __slots__ = (
+        "capacity",
         "lanes",
         "parent",
         "parked_children",
@@ -48,14 +51,37 @@ class Branch:
         "ready_lanes",
     )
 
-    def __init__(self, queue: Queue, parent: "Branch | None") -> None:
+    def __init__(self, queue: Queue, parent: "Branch | None", capacity: Amounts) -> None:
         self.queue = queue
         self.parent = parent
         self.lanes: dict[Lane, None] = {}
-        self.ready_lanes: Ranking[Lane] = Ranking()
-        self.parked_lanes: Ranking[Lane] = Ranking()
-        self.parked_children: Ranking[Branch] = Ranking()
-        self.ready_children: Ranking[Branch] = Ranking()
+        self.capacity = capacity
+        self.reset()
+
+    def reset(self) -> None:
+        """Empty its rankings, and make them of the kind that its queue now needs."""
+        self.ready_lanes, self.parked_lanes = self._for_lanes(), self._for_lanes()
+        self.ready_children, self.parked_children = self._for_children(), self._for_children()
+
+    def with_user(self, user: str, key: Key) -> Key:
+        return self.queue.with_user(user, key, self.capacity)
+
+    def rerank(self, users: Iterable[str]) -> None:
+        """Follow users whose remembered use may count for less than it did."""
+        if isinstance(self.ready_lanes, ByUser) and isinstance(self.parked_lanes, ByUser):
+            for user in users:
+                self.ready_lanes.rerank(user)
+                self.parked_lanes.rerank(user)
+
+    def _for_lanes(self) -> "Ranking[Lane] | ByUser[Lane]":
+        if not self.queue.properties.halflife:
+            return Ranking()
+        return ByUser(lambda lane: lane.user, self.with_user)
+
+    def _for_children(self) -> "Ranking[Branch]":
+        if not self.queue.properties.halflife:
+            return Ranking()
+        return Drifting(lambda child: child.queue.rank(self.capacity))
 
 
 class Cohort:
@@ -116,9 +142,19 @@ class Lane:
     def head(self) -> Request:
         return self.cohorts.first().requests.first()
 
+    @property
+    def user(self) -> str:
+        return self.account.identity.user
+
+    @property
+    def order(self) -> Key:
+        """Its place among the lanes of its queue."""
+        return self.branch.with_user(self.user, self.cohorts.first_key())
+
 
 def shortest_first(lane: Lane) -> Key:
     """The order of backfill in a queue: being short counts after priority and share, before age."""
-    key, properties = lane.cohorts.first_key(), lane.queue.properties
+    key, properties = lane.order, lane.queue.properties
     ahead = 3 if properties.fair else 2 if properties.sort_by_priority else 1
+    ahead += bool(properties.halflife)
     return not lane.urgent, key[:ahead], lane.seconds, key

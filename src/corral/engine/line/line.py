@@ -40,7 +40,7 @@ class Line:
         self._lifecycle = lifecycle
         self._parking = parking
         self._timers = timers
-        self._root = Branch(root, None)
+        self._root = Branch(root, None, cluster.nodes.capacity)
         self._branches = {root: self._root}
         self.lanes: dict[Hashable, Lane] = {}
         self.urgent: Ranking[Lane] = Ranking()
@@ -61,7 +61,7 @@ class Line:
     def branch(self, queue: Queue) -> Branch:
         if queue not in self._branches:
             assert queue.parent is not None
-            self._branches[queue] = Branch(queue, self.branch(queue.parent))
+            self._branches[queue] = Branch(queue, self.branch(queue.parent), self._root.capacity)
         return self._branches[queue]
 
     def forget_queue(self, queue: Queue) -> None:
@@ -164,7 +164,7 @@ class Line:
 
     def is_foremost(self, lane: Lane, top: object) -> bool:
         """Whether nothing that waits below `top`, parked or not, would be served before a lane."""
-        capacity, own = self._cluster.nodes.capacity, lane.cohorts.first_key()
+        capacity, own = self._cluster.nodes.capacity, lane.order
         for queue in lane.queue.lineage:
             if queue is top or queue.parent is None:
                 break
@@ -174,7 +174,7 @@ class Line:
             ):
                 return False
         rankings = (lane.branch.ready_lanes, lane.branch.parked_lanes)
-        return not any(each and each.first_key() < own for each in rankings)
+        return not any(each and each.first().order < own for each in rankings)
 
     def in_order(self, lanes: Collection[Lane]) -> Iterator[Lane]:
         """Yield these parked lanes as `first` would choose them. Change nothing meanwhile."""
@@ -210,7 +210,7 @@ class Line:
         def key(lane: Lane) -> Key:
             if lane.urgent:
                 return False, (), _urgency(lane)
-            return True, path(lane.queue), lane.cohorts.first_key()
+            return True, path(lane.queue), lane.order
 
         return sorted(lanes, key=key)
 
@@ -273,6 +273,9 @@ class Line:
             stale[app.queue] = None
             if app.queue.properties.fair:
                 reranked[app] = None
+            if app.queue.properties.halflife and app.queue in self._branches:
+                users = (it.account.identity.user for it in app.tenants.values())
+                self._branches[app.queue].rerank(users)
         billed.clear()
         while reranked:
             app, _ = reranked.popitem()
@@ -309,6 +312,7 @@ class Line:
                 self._stale[queue] = None
             if queue.properties.fair and branch.lanes:
                 self._lifecycle.reranked.update(queue.applications)
+            branch.rerank(identity.user for identity in queue.accounts)
 
     def note_miss(self, app: Application) -> None:
         """Count an ask that found no node. Too many send the application to the back."""
@@ -323,8 +327,7 @@ class Line:
         """Start the order afresh. Keys made under different policies cannot be compared."""
         self.urgent, self._parked_urgent = Ranking(), Ranking()
         for branch in self._branches.values():
-            branch.ready_lanes, branch.ready_children = Ranking(), Ranking()
-            branch.parked_lanes, branch.parked_children = Ranking(), Ranking()
+            branch.reset()
         for lane in self.lanes.values():
             lane.cohorts, lane.fit = Ranking(), None
         for app, cohorts in self.cohorts.items():

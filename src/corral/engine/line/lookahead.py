@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush, merge, nsmallest
+from itertools import pairwise, takewhile
 
 from corral.engine.line.lanes import Branch, Lane
 from corral.engine.line.line import Line
@@ -22,7 +23,10 @@ def upcoming(line: Line, cluster: Cluster) -> Iterator[tuple[Lane, Request]]:
     def rank(branch: Branch, used: Totals) -> Key:
         queue = branch.queue
         priorities = [-(each.priority or 0) for each in reversed(queue.lineage[:-1])]
-        return priorities[:1], max(queue.shares(used, capacity), default=0), priorities, queue.path
+        levels = takewhile(lambda it: it[0].properties.halflife, pairwise(queue.lineage[::-1]))
+        past = [child.remembered_rank(capacity) for _, child in levels]
+        share = max(queue.shares(used, capacity), default=0)
+        return priorities[:1], past, share, priorities, queue.path
 
     heap = [(rank(it, it.queue.used), index) for index, it in enumerate(branches)]
     heapify(heap)
@@ -30,7 +34,7 @@ def upcoming(line: Line, cluster: Cluster) -> Iterator[tuple[Lane, Request]]:
     while heap:
         branch = branches[index := heappop(heap)[1]]
         if index not in opened:
-            lanes = nsmallest(MAX_LANES, branch.lanes, key=lambda lane: lane.cohorts.first_key())
+            lanes = nsmallest(MAX_LANES, branch.lanes, key=lambda lane: lane.order)
             in_order = merge(*map(_requests, lanes), key=lambda entry: entry[0])
             opened[index] = iter(in_order), dict(branch.queue.used)
         requests, used = opened[index]
@@ -43,4 +47,5 @@ def upcoming(line: Line, cluster: Cluster) -> Iterator[tuple[Lane, Request]]:
 def _requests(lane: Lane) -> Iterator[_Entry]:
     for cohort in lane.cohorts.ascending():
         for request in cohort.requests.ascending():
-            yield cohort.app.rank + cohort.requests.key(request), lane, request
+            key = cohort.app.rank + cohort.requests.key(request)
+            yield lane.branch.with_user(lane.user, key), lane, request

@@ -24,8 +24,8 @@ from corral.engine.state.holds import is_holding
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Column, Mask, NodeTable
 from corral.engine.state.nodes.tally import Counts
-from corral.engine.state.pods import TrackedPod
-from corral.engine.state.protections import Protections, running_since
+from corral.engine.state.pods import TrackedPod, running_since
+from corral.engine.state.protections import Protections
 from corral.engine.state.queues.queue import Queue
 from corral.model.resources import Amounts
 

@@ -62,6 +62,8 @@ class Lifecycle:
         _log(pod.story, (self.timers.now, state, cause))
         if state is BOUND:
             self.runtimes.note_start(pod, self.timers.now)
+        if self.tree.past_use.is_on:
+            self.tree.past_use.count(pod)
         if (tenant := pod.tenant) is not None:
             if before is WAITING or state is WAITING:
                 self._shift_pending(pod, 1 if state is WAITING else -1)

@@ -1,5 +1,6 @@
 """What waits in line, the engine's record of a pod, and the states that a pod moves through."""
 
+import math
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING
@@ -187,3 +188,11 @@ class TrackedPod(Request):
 
     def __repr__(self) -> str:
         return f"<{self.spec} {self.state}>"
+
+
+def running_since(pod: TrackedPod) -> float:
+    """Kubernetes' own times come first, as they outlast a restart. A placeholder never runs."""
+    if pod.placeholder:
+        return -math.inf
+    spec = pod.spec
+    return next(it for it in (spec.started, spec.scheduled, pod.bound_at) if it is not None)

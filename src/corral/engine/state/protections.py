@@ -7,20 +7,12 @@ from collections.abc import Iterable
 from corral.engine.reasons import BudgetsOverlap, BudgetSpent, EvictionRefused, Objection, TooYoung
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.peers import SelectorIndex
-from corral.engine.state.pods import TrackedPod
+from corral.engine.state.pods import TrackedPod, running_since
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
 from corral.model.policies import DisruptionBudget, guarding
 
 REFUSAL_MEMORY = 30.0
-
-
-def running_since(pod: TrackedPod) -> float:
-    """Kubernetes' own times come first, as they outlast a restart. A placeholder never runs."""
-    if pod.placeholder:
-        return -math.inf
-    spec = pod.spec
-    return next(it for it in (spec.started, spec.scheduled, pod.bound_at) if it is not None)
 
 
 def shielded_until(pod: TrackedPod) -> float:

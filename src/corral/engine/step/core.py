@@ -32,6 +32,7 @@ from corral.engine.state.ledger import Ledger
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.observer import Observer
 from corral.engine.state.protections import Protections
+from corral.engine.state.queues.past_use import PastUse, Recollection
 from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.runtimes import Runtimes
@@ -79,7 +80,7 @@ class Core:
         self.storage = Storage(nodes, signals)
         cluster.allocators = (self.storage,)
         self.namespaces: dict[str, Namespace] = {}
-        self.tree = tree = QueueTree(self.namespaces, self._queue_changed, self._queue_removed)
+        self.tree = tree = QueueTree(self.namespaces, PastUse(timers), self._queue_changed, self._queue_removed)
         self.ledger = ledger = Ledger(cluster)
         self.holds = holds = Holds(ledger, signals, timers, observer)
         self.runtimes = runtimes = Runtimes(settings)
@@ -253,6 +254,7 @@ class Core:
             events.StorageRemoved: self.storage.apply,
             events.GroupsResolved: self.admission.note_groups,
             events.RunsRecalled: lambda it: self.runtimes.predictor.recall(it.memory),
+            events.UseRecalled: self._recall_use,
             events.WriteFinished: self.outbox.answer,
         }
 
@@ -303,6 +305,11 @@ class Core:
             if queue.properties.jobs_are_gangs != jobs_were_gangs:
                 pods = [pod for app in queue.applications for pod in app.pods]
                 self.admission.regroup(pod for pod in pods if pod in self.declarations.pods)
+
+    def _recall_use(self, event: events.UseRecalled) -> None:
+        self.tree.past_use.recall(Recollection(event.time, event.figures))
+        self.tree.past_use.configure(self.tree)
+        self.line.rerank_all()
 
     def _declare(self, event: events.PodGroupChanged) -> None:
         name = event.group.namespace, event.group.dialect, event.group.name

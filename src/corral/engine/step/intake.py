@@ -108,6 +108,7 @@ class Intake:
         self.ledger.update(pod, spec)
         if spec.request != old.request:
             self.ledger.has_surprises = True
+            self.lifecycle.tree.past_use.count(pod)
         if spec.deleted_at != old.deleted_at:
             self.binder.evictions.mark_leaving(pod)
             self.membership.leave(pod)

@@ -40,6 +40,7 @@ def check(core: Core) -> None:
         check_application(app)
     _check_quotas(core, apps)
     _check_line(core)
+    assert core.tree.past_use.counted.keys() <= {it for it in pods if it.state in SEATED}
     _check_holds(core, pods)
     for gang in dict.fromkeys(pod.role.gang for pod in pods if pod.role):
         _check_gang(core, gang)

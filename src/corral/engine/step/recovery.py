@@ -52,6 +52,7 @@ class Recovery:
 
         for pod, tenant in payers.items():
             self.ledger.assign(pod, tenant)
+            self.tree.past_use.count(pod)
         for request in in_line:
             self.line.add(request)
         self.ledger.has_surprises = True

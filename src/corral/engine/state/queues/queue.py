@@ -6,6 +6,7 @@ from weakref import WeakValueDictionary
 
 from corral.config.properties import interpret
 from corral.config.values import Limit, QueueConfig, Template
+from corral.engine.state.queues.past_use import PastUse
 from corral.engine.state.queues.quotas import Account, Quota
 from corral.engine.state.ranking import Key
 from corral.model.pods import Identity
@@ -50,7 +51,8 @@ class Priorities:
 class Queue(Quota):
     """A queue that changed type in a reload can hold both applications and children."""
 
-    def __init__(self, name: str, parent: "Queue | None") -> None:
+    def __init__(self, name: str, parent: "Queue | None", past_use: PastUse) -> None:
+        self.past_use = past_use
         self.name = name
         self.parent = parent
         self.path: str = f"{parent.path}.{name}" if parent else name
@@ -139,6 +141,25 @@ class Queue(Quota):
         urgency = -(MIN_PRIORITY if priority is None else priority)
         share = max(self.shares(self.used, capacity) or (0.0,))
         demand = -sum(self.pending.values())
+        merit: Key = (share,)
+        if self.parent is not None and self.parent.properties.halflife:
+            merit = (*self.remembered_rank(capacity), share)
         if self.parent is None or self.parent.properties.sort_by_priority:
-            return urgency, share, demand, self.name
-        return share, urgency, demand, self.name
+            return urgency, *merit, demand, self.name
+        return *merit, urgency, demand, self.name
+
+    def remembered_rank(self, capacity: Amounts) -> Key:
+        """Those below their guarantees go first, whatever they have used."""
+        return not self.is_below_guarantee, self.past_use.level(self, None, capacity)
+
+    @property
+    def is_below_guarantee(self) -> bool:
+        owed = [(name, amount) for name, amount in self.guaranteed.items() if amount]
+        return bool(owed) and all(self.used.get(name, 0) < amount for name, amount in owed)
+
+    def with_user(self, user: str, key: Key, capacity: Amounts) -> Key:
+        """Put a user's remembered use into an application's rank, where it follows priority."""
+        if not self.properties.halflife:
+            return key
+        at = 2 if self.properties.sort_by_priority else 1
+        return *key[:at], self.past_use.level(self, user, capacity), *key[at:]

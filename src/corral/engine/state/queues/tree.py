@@ -9,6 +9,7 @@ from collections.abc import Callable
 from corral.config.properties import QueueProperties, inherit, interpret
 from corral.config.values import QueueConfig, Template
 from corral.engine.state.queues.limits import link_quotas
+from corral.engine.state.queues.past_use import PastUse
 from corral.engine.state.queues.queue import RECOVERY_PATH, Priorities, Queue
 from corral.engine.state.queues.quotas import Account
 from corral.model.pods import Identity
@@ -22,10 +23,12 @@ class QueueTree:
     def __init__(
         self,
         namespaces: dict[str, Namespace],
+        past_use: PastUse,
         changed: Callable[[Queue], None],
         removed: Callable[[Queue], None],
     ) -> None:
-        self.root = Queue("root", None)
+        self.past_use = past_use
+        self.root = Queue("root", None, past_use)
         self.queues: dict[str, Queue] = {"root": self.root}
         self._namespaces = namespaces
         self._changed = changed
@@ -51,6 +54,7 @@ class QueueTree:
             queue.update_priority()
             for account in queue.accounts.values():
                 _relink(account)
+        self.past_use.configure(self)
 
     def ensure(self, path: str) -> Queue:
         """Return the leaf at `path`, creating it and its ancestors as dynamic queues."""
@@ -110,7 +114,7 @@ class QueueTree:
                 return
 
     def _add(self, name: str, parent: Queue) -> Queue:
-        queue = parent.children[name] = Queue(name, parent)
+        queue = parent.children[name] = Queue(name, parent, self.past_use)
         self.queues[queue.path] = queue
         return queue
 
@@ -151,6 +155,7 @@ class QueueTree:
             own = template.properties if template and queue.is_leaf else {}
         queue.raw_properties = inherit(inherited, own)
         queue.properties = interpret(queue.raw_properties)
+        self.past_use.is_on |= bool(queue.properties.halflife)
         queue.template = None if queue.is_leaf else (config and config.template) or template
         queue.fair_max = {**parent.fair_max, **queue.max} if parent else queue.max
         queue.entitlement = {**queue.fair_max, **queue.guaranteed}
