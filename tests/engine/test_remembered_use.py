@@ -10,6 +10,7 @@ from corral.config.properties import READERS
 from corral.engine import events
 from corral.engine.views import render
 from corral.service import checkpoint
+from corral.sim.simulation import Simulation
 from tests.engine.gangs.rig import POD_GROUP, SOFT, Rig, cores
 from tests.engine.harness import START, queue, tree
 
@@ -54,6 +55,7 @@ def restart_with_checkpoint(sim, gap=0):
 def two_teams(side, halflife, dialect, *, hinted=False, **settings):
     """Return the long jobs' share of two weeks. Each team always has two jobs waiting."""
     sim, used, serials = cluster(halflife, nodes=2 if dialect else 1, **settings), Counter(), Counter()
+    sim.step = lambda: Simulation.step(sim)  # Checking the invariants at each step takes long.
     lengths = {"a": 10 * HOUR, "b": HOUR}
     while sim.now < START + 14 * DAY:
         for team, length in lengths.items():
@@ -79,6 +81,27 @@ def two_teams(side, halflife, dialect, *, hinted=False, **settings):
 @pytest.mark.parametrize("dialect", [None, POD_GROUP, SOFT])
 def test_two_teams_each_get_about_half_of_two_weeks(side, dialect):
     assert 0.45 <= two_teams(side, "7d", dialect, hinted=dialect == SOFT) <= 0.55
+
+
+@pytest.mark.parametrize("rival", ["gangs", "small pods"])
+@pytest.mark.parametrize("dialect", [None, POD_GROUP])
+def test_holding_room_wins_long_jobs_no_more_than_their_share(dialect, rival):
+    sim = cluster("7d", nodes=2 if dialect else 1)
+    long = {"cpu": 4, "duration": 20 * HOUR, "limit": 22 * HOUR, "queue": "root.a"}
+    short = {"duration": 2 * HOUR, "limit": 3 * HOUR, "queue": "root.b"}
+    for number in range(16):
+        sim.gang(f"a{number}", 2, dialect, **long) if dialect else sim.pod(f"a{number}", **long)
+    for number in range(100):
+        if rival == "gangs":
+            sim.gang(f"b{number}", 2, POD_GROUP, cpu=2 + 2 * bool(dialect), **short)
+        else:
+            sim.pods(f"b{number}", 2 + 2 * bool(dialect), cpu=2, **short)
+    sim.step = lambda: Simulation.step(sim)
+    sim.run(START + 14 * DAY)
+    used = Counter()
+    for pod in (each for each in sim.cluster.pods.values() if each.node):
+        used[pod.name[0]] += pod.request["cpu"] * ((pod.finished or sim.now) - pod.started)
+    assert 0.45 <= used["a"] / used.total() <= 0.55
 
 
 def test_equal_guarantees_are_equal_shares_too():

@@ -80,6 +80,7 @@ class Forecaster:
             is_sure = all(end.source is Source.LIMIT and end.when >= now for end in last)
             # Others can take the quota of a lone pod, which holds none.
             is_sure &= hold.keeps_quota or not hold.owner.owner.account.limited
+            is_sure &= not hold.is_provisional
             rules = [batch[0].spec.constraints for batch in hold.owner.batches]
             # A hold keeps room. It does not keep other pods where its owner's rules want them.
             is_sure &= not any(it.affinity or it.anti_affinity or it.spread for it in rules)

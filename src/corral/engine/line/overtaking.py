@@ -14,7 +14,8 @@ from corral.engine.state.gangs import GangRequest
 from corral.engine.state.holds import Holds
 from corral.engine.state.nodes.table import NodeTable
 from corral.engine.state.pods import TrackedPod
-from corral.engine.state.queues.quotas import Quota
+from corral.engine.state.queues.quotas import Account, Quota
+from corral.engine.state.rank import has_used_less
 from corral.engine.state.timers import Due, Timers
 from corral.model.resources import Resources
 
@@ -39,6 +40,8 @@ class Overtaking:
         """The rows that pods of each size have taken since the last review."""
         self._quotas: dict[Quota, None] = {}
         """Those that they have used, and that a gang waits for."""
+        self._passers: dict[Account, TrackedPod] = {}
+        """One of them for each account, where use is remembered."""
 
     def note_placement(self, pod: TrackedPod) -> None:
         parking = self._parking
@@ -46,6 +49,8 @@ class Overtaking:
         if not (parking.room or wanted):
             return
         self._quotas.update(dict.fromkeys(wanted))
+        if pod.owner.app.queue.past_use.is_on and len(self._passers) < _MAX_NOTED:
+            self._passers[pod.owner.account] = pod
         if len(self._winners) < _MAX_NOTED:
             rows = self._winners.setdefault(pod.spec.request, [])
             if len(rows) < _MAX_NOTED:
@@ -81,6 +86,7 @@ class Overtaking:
         chosen += self._first(
             islice(line.in_order(gangs), _LANES_PER_REVIEW), _NEW_PER_REVIEW, unopposed
         )
+        self._passers.clear()
         for lane in chosen:
             lane.is_overtaken = True
         parking.wake(chosen)
@@ -100,5 +106,9 @@ class Overtaking:
         request = lane.head
         if isinstance(request, GangRequest) and request.gang.obstacle is not None:
             return False
+        capacity = self._nodes.capacity
+        passers = [pod for pod in self._passers.values() if pod.tenant]
+        if passers and all(has_used_less(each, request, capacity) for each in passers):
+            return False  # It was their turn. Its own comes as their use grows.
         earliest = max(request.spec.created + MIN_AGE, lane.hold_after)
         return request.hold is None and self._timers.now >= earliest

@@ -103,6 +103,15 @@ class Hold:
         return isinstance(self.owner, GangRequest) or self.owner.claim is not None
 
     @property
+    def is_provisional(self) -> bool:
+        """Whether it may still pass to work that has used less, as it has collected nothing."""
+        owner = self.owner
+        is_new_gang = isinstance(owner, GangRequest) and not owner.claim
+        if not (is_new_gang and self.strength is SOFT and self.progressed_at == self.since):
+            return False
+        return any(each.properties.halflife for each in owner.owner.app.queue.lineage)
+
+    @property
     def can_spare(self) -> bool:
         """Whether a pod that stays on one of its nodes can take nothing from it but room."""
         rules = (batch[0].spec.constraints for batch in self.owner.batches)

@@ -3,6 +3,7 @@
 In order: a DaemonSet's pod, a running gang's lost member, priority as the root queue sees it,
 being within a guarantee, priority behind a fence that both share, and the age of the hold. Fair
 share plays no part, since it changes with every pod and would hand the room back and forth.
+Remembered use only decides who gets to hold room: see `has_used_less`.
 """
 
 import math
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from corral.engine.state.pods import Request
 from corral.engine.state.queues.guarantees import guarantors
 from corral.engine.state.queues.queue import Queue
+from corral.model.resources import Amounts
 
 
 class Precedence(NamedTuple):
@@ -47,6 +49,23 @@ def rough_rank(request: Request) -> float:
         return 2.0**31
     is_complex = ours.fenced or (may_be_entitled and request.hold)
     return ours.priority + (0.75 if is_complex else 0.5 * may_be_entitled)
+
+
+def has_used_less(ours: Request, theirs: Request, capacity: Amounts) -> bool:
+    """Whether remembered use serves our request first, with no priority against that."""
+    if compare(precedence(ours), precedence(theirs)) < (0, 0):
+        return False
+    accounts = ours.owner.account, theirs.owner.account
+    leaf, other = (each.queue for each in accounts)
+    if leaf is other:
+        levels = [leaf.past_use.level(leaf, each.identity.user, capacity) for each in accounts]
+        return levels[0] < levels[1]
+    for side, other_side in zip(leaf.lineage[::-1], other.lineage[::-1], strict=False):
+        if side is not other_side and side.parent and side.parent.properties.halflife:
+            return side.remembered_rank(capacity) < other_side.remembered_rank(capacity)
+        if side is not other_side:
+            break
+    return False
 
 
 def compare(ours: Precedence, theirs: Precedence) -> tuple[int, int]:

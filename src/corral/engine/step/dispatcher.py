@@ -159,6 +159,8 @@ class Dispatcher:
                     return None
                 return self._wait(lane, request, Blocked(NoRoom()))
             fit = self._fit(lane, request)
+        elif isinstance(request, GangRequest) and self.turns.passes_on(request):
+            return None
         elif isinstance(request, GangRequest) and (blocked := self.gangs.barred(request.gang)):
             return self._wait(lane, request, blocked)
         outcome = self.planner.place(request, fit)

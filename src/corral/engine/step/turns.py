@@ -8,6 +8,7 @@ if every pod ended holds nothing.
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
@@ -29,6 +30,7 @@ from corral.engine.state.holds import ON_COURSE_FOR, SOFT, Hold, Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import BINDING, BOUND, TrackedPod
+from corral.engine.state.rank import has_used_less
 from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.lending import Lending
@@ -76,6 +78,25 @@ class Turns:
                 self.parking.succession.pass_on(lane)
             request.urgent = request.hold is not None or request.claim is not None
         return outcome
+
+    def passes_on(self, request: GangRequest) -> bool:
+        """Give up a turn that was given before the work in the way had added to anyone's use."""
+        if (hold := request.hold) is None or not hold.is_provisional:
+            return False
+        room, waiting = self.parking.room, self.parking.succession.waiting
+        kinds: list[Collection[Lane]] = [
+            {it: None for it, other in waiting.items() if request.reach.meets(other.reach)},
+            *(room.fitting(it, it.used, room.above(-math.inf)) for it in hold.awaited[:1]),
+            *(self.parking.kept_from(quota) for quota in hold.needs if quota.max),
+        ]
+        rivals = (self.line.first_of(lanes).head for lanes in kinds if lanes)
+        if not any(has_used_less(it, request, self.cluster.nodes.capacity) for it in rivals):
+            return False
+        self.stop_clock(request.gang)
+        self.step_back(request.gang)
+        request.urgent = False
+        self.line.refile(request)
+        return True
 
     def step_back(self, gang: Gang) -> None:
         """Give up all the room that a gang has and does not use, placeholders included."""
