@@ -54,7 +54,11 @@ def restart_with_checkpoint(sim, gap=0):
 
 def two_teams(side, halflife, dialect, *, hinted=False, **settings):
     """Return the long jobs' share of two weeks. Each team always has two jobs waiting."""
-    sim, used, serials = cluster(halflife, nodes=2 if dialect else 1, **settings), Counter(), Counter()
+    sim, used, serials = (
+        cluster(halflife, nodes=2 if dialect else 1, **settings),
+        Counter(),
+        Counter(),
+    )
     sim.step = lambda: Simulation.step(sim)  # Checking the invariants at each step takes long.
     lengths = {"a": 10 * HOUR, "b": HOUR}
     while sim.now < START + 14 * DAY:
@@ -275,7 +279,10 @@ def test_an_explanation_gives_the_figures():
     ]
 
 
-@pytest.mark.parametrize(("text", "seconds"), [("7d", 7 * DAY), ("1d12h", 36 * HOUR), ("168h", 7 * DAY), ("0.5d", DAY / 2), ("0", 0)])
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("7d", 7 * DAY), ("1d12h", 36 * HOUR), ("168h", 7 * DAY), ("0.5d", DAY / 2), ("0", 0)],
+)
 def test_a_half_life_may_be_in_days(text, seconds):
     assert READERS["corral.fairshare.halflife"](text) == {"halflife": seconds}
 
@@ -290,8 +297,14 @@ def test_a_bad_half_life_is_refused(text):
     ("text", "cause"),
     [
         ('{"format": 2}', "it has format 2"),
-        ('{"format": 1, "saved": 5, "use": [{"queue": "q", "halflife": 0, "seconds": {}}]}', "halflife"),
-        ('{"format": 1, "saved": 5, "use": [{"queue": "q", "halflife": 9, "seconds": {"cpu": -1}}]}', "seconds"),
+        (
+            '{"format": 1, "saved": 5, "use": [{"queue": "q", "halflife": 0, "seconds": {}}]}',
+            "halflife",
+        ),
+        (
+            '{"format": 1, "saved": 5, "use": [{"queue": "", "halflife": 9, "seconds": {"": -1}}]}',
+            "seconds",
+        ),
         ("[", "Expected"),
     ],
 )

@@ -74,7 +74,9 @@ def encode_use(stored: Recollection) -> str:
     for (queue, user), (halflife, seconds) in sorted(
         stored.figures.items(), key=lambda each: each[0][1] is not None
     ):
-        past = _Past(queue, halflife, {name: float(f"{it:.9g}") for name, it in seconds.items()}, user)
+        past = _Past(
+            queue, halflife, {name: float(f"{it:.9g}") for name, it in seconds.items()}, user
+        )
         if (size := size + len(msgspec.json.encode(past)) + 1) > MAX_USE_BYTES:
             break
         kept.append(past)

@@ -86,7 +86,9 @@ class Scheduler(Service):
         self._stage = "reading the cluster"
         loop = Loop(context.engine, context.clock, context.recorder.vitals)
         unfenced = await scope.enter(client.apart(connections=1))
-        checkpoint = Checkpoint(unfenced, settings.namespace, context.engine.view, loop.deliver, context.clock)
+        checkpoint = Checkpoint(
+            unfenced, settings.namespace, context.engine.view, loop.deliver, context.clock
+        )
         self._kubernetes = Kubernetes(
             client, groups, settings, loop, checkpoint, self._on_log_levels
         )

@@ -80,7 +80,9 @@ class Core:
         self.storage = Storage(nodes, signals)
         cluster.allocators = (self.storage,)
         self.namespaces: dict[str, Namespace] = {}
-        self.tree = tree = QueueTree(self.namespaces, PastUse(timers), self._queue_changed, self._queue_removed)
+        self.tree = tree = QueueTree(
+            self.namespaces, PastUse(timers), self._queue_changed, self._queue_removed
+        )
         self.ledger = ledger = Ledger(cluster)
         self.holds = holds = Holds(ledger, signals, timers, observer)
         self.runtimes = runtimes = Runtimes(settings)
