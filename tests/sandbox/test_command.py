@@ -56,6 +56,18 @@ def test_the_example_runs_on_the_oldest_kubernetes(tmp_path):
         assert sandbox.wait(60) == 0
 
 
+def test_the_scheduler_can_be_a_deployments_pod(tmp_path):
+    flag = "--deployment=yunikorn/yunikorn-scheduler:main=corral run --listen $POD_IP:9080"
+    with running_sandbox(tmp_path, flag) as (sandbox, kubectl):
+        kubectl("wait job/example --for=condition=Complete --timeout=100s")
+        kubectl("-n yunikorn wait serviceaccount/default --for=create")
+        assert "127.89." in kubectl("-n yunikorn logs deployment/yunikorn-scheduler -c main")
+        pods = psutil.Process(sandbox.pid).children()
+        sandbox.terminate()
+        assert (sandbox.wait(60), sandbox.stderr.read()) == (0, "")
+    assert still_running(pods) == []
+
+
 def test_a_program_that_dies_ends_the_sandbox_with_its_log(tmp_path):
     with running_sandbox(tmp_path, "--no-scheduler", "--nodes=2") as (sandbox, kubectl):
         assert kubectl("get nodes").count(" Ready ") == 2
@@ -90,6 +102,10 @@ def test_a_signal_during_the_start_leaves_nothing(tmp_path, number):
     [
         ("--listen=9080", "cannot listen on '9080': give HOST:PORT"),
         ("--kubernetes-version=1.29", "--kubernetes-version must be one of 1.30, 1.31, "),
+        ("--deployment=Web=sleep 1", "--deployment must be [NAMESPACE/]NAME[:CONTAINER]=COMMAND"),
+        ("--deployment=web", "--deployment web has no command"),
+        ("--deployment=web=sleep '1", "No closing quotation"),
+        ("--deployment=web=./no-such-program", "'./no-such-program' is no program"),
         ("--bin-dir=/no/such/place", "/no/such/place/kubectl does not exist"),
     ],
 )

@@ -17,6 +17,8 @@ from corral.kube.errors import KubeError
 from corral.sandbox import example
 from corral.sandbox.control_plane import ControlPlane, open_control_plane
 from corral.sandbox.errors import SandboxError
+from corral.sandbox.hosted.host import open_deployments
+from corral.sandbox.hosted.spec import Deployment, parse_deployments
 from corral.sandbox.kubelets import open_kubelets
 from corral.sandbox.programs import Programs
 from corral.service import logs
@@ -34,7 +36,8 @@ def sandbox(
     *,
     nodes: Annotated[int, Parameter(validator=validators.Number(gte=0))] = 3,
     listen: str = DEFAULT_LISTEN,
-    scheduler: bool = True,
+    scheduler: bool | None = None,
+    deployment: Annotated[list[str] | None, Parameter(negative=())] = None,
     kubernetes_version: str | None = None,
     bin_dir: _Binary = None,
     etcd: _Binary = None,
@@ -48,6 +51,9 @@ def sandbox(
         nodes: How many nodes to simulate, each with 8 cores and 32Gi.
         listen: HOST:PORT of the scheduler's HTTP server.
         scheduler: Whether to run the scheduler, or leave pods for one that you start.
+            Default: yes, unless there is a --deployment.
+        deployment: `[NAMESPACE/]NAME[:CONTAINER]=COMMAND`. Run a local command as the pod of a
+            Deployment, with $KUBECONFIG, $NAMESPACE, $POD_NAME and $POD_IP. Can be repeated.
         kubernetes_version: The version to install and run, from 1.30 to 1.34. Default: 1.34.
         bin_dir: A directory with all the programs below. Nothing is then installed.
         etcd: The path of etcd.
@@ -65,8 +71,11 @@ def sandbox(
     programs = Programs(bin_dir, own, kubernetes_version)
     try:
         Address.parse(listen)
-    except ValueError as error:
+        deployments = parse_deployments(deployment or ())
+    except (ValueError, SandboxError) as error:
         _fail(error)
+    if scheduler is None:
+        scheduler = not deployments
 
     logs.configure("console")
     for number in _STOP_SIGNALS:
@@ -75,14 +84,16 @@ def sandbox(
         with suppress(KeyboardInterrupt, asyncio.CancelledError):
             programs.find("kubectl")
             print("Starting etcd, kube-apiserver and kube-controller-manager", flush=True)
-            with open_control_plane(programs) as control_plane:
-                uvloop.run(_serve(control_plane, nodes, listen if scheduler else None))
+            with open_control_plane(programs, default_accounts=True) as control_plane:
+                uvloop.run(_serve(control_plane, nodes, listen if scheduler else None, deployments))
     except (SandboxError, KubeError, ListenError) as error:
         _fail(error)
     print("The sandbox is gone.")
 
 
-async def _serve(control_plane: ControlPlane, nodes: int, listen: str | None) -> None:
+async def _serve(
+    control_plane: ControlPlane, nodes: int, listen: str | None, deployments: list[Deployment]
+) -> None:
     task = asyncio.current_task()
     assert task is not None
     for number in _STOP_SIGNALS:
@@ -92,6 +103,8 @@ async def _serve(control_plane: ControlPlane, nodes: int, listen: str | None) ->
         client = await stack.enter_async_context(open_client(control_plane.kubeconfig))
         await example.add_nodes(client, nodes)
         await stack.enter_async_context(open_kubelets(client))
+        if deployments:
+            await stack.enter_async_context(open_deployments(client, control_plane, deployments))
         scheduler = None
         if listen:
             settings = corral.Settings(
@@ -100,7 +113,7 @@ async def _serve(control_plane: ControlPlane, nodes: int, listen: str | None) ->
             scheduler = await stack.enter_async_context(corral.Scheduler(settings))
             listen = scheduler.address
         await example.submit_job(client)
-        print(_welcome(control_plane, nodes, listen), flush=True)
+        print(_welcome(control_plane, nodes, listen, deployments), flush=True)
 
         # A scheduler that has crashed raises its error when the block exits.
         while scheduler is None or scheduler.running:
@@ -108,10 +121,17 @@ async def _serve(control_plane: ControlPlane, nodes: int, listen: str | None) ->
             await asyncio.sleep(_CHECK_SECONDS)
 
 
-def _welcome(control_plane: ControlPlane, nodes: int, listen: str | None) -> str:
+def _welcome(
+    control_plane: ControlPlane, nodes: int, listen: str | None, deployments: list[Deployment]
+) -> str:
     kubeconfig = shlex.quote(str(control_plane.kubeconfig))
     kubectl = shlex.quote(str(control_plane.kubectl))
     scheduler = f"http://{listen}" if listen else "none; start one with `corral run`"
+    if deployments and not listen:
+        scheduler = "none, but for what the Deployments run"
+    suggestions = "".join(
+        f"\n  {kubectl} -n {each.namespace} logs deployment/{each.name}" for each in deployments
+    )
     return f"""
 The sandbox is ready, and the Job "example" has been submitted.
 
@@ -123,7 +143,7 @@ The sandbox is ready, and the Job "example" has been submitted.
 In another terminal, try:
 
   export KUBECONFIG={kubeconfig}
-  {kubectl} get jobs,pods -o wide
+  {kubectl} get jobs,pods -o wide{suggestions}
 
 Ctrl-C stops it and removes everything.
 """

@@ -86,6 +86,12 @@ class ControlPlane:
         for process in self._running.values():
             process.check()
 
+    def server_tls(self) -> ssl.SSLContext:
+        """For another server on the API server's address, such as a kubelet."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self._credentials.certificate_file, self._credentials.key_file)
+        return context
+
     def service_account_token(self, name: str, namespace: str = "default") -> str:
         """Return a token for a ServiceAccount, which is created if need be, with no roles."""
         accounts = f"/api/v1/namespaces/{namespace}/serviceaccounts"
@@ -182,11 +188,11 @@ class ControlPlane:
             partial(self._serves, "/readyz", "/api/v1/namespaces/default"), self._ready_timeout
         )
 
-    def _start_controller_manager(self) -> None:
+    def _start_controller_manager(self, *more_controllers: str) -> None:
         self._start(
             "kube-controller-manager",
             f"--kubeconfig={self.kubeconfig}",
-            f"--controllers={','.join(_CONTROLLERS)}",
+            f"--controllers={','.join(_CONTROLLERS + more_controllers)}",
             "--secure-port=0",
             "--leader-elect=false",
             "--kube-api-qps=1000",
@@ -271,12 +277,14 @@ def open_control_plane(
     programs: Programs | None = None,
     *,
     controller_manager: bool = True,
+    default_accounts: bool = False,
     saved_state: Path | None = None,
     ready_timeout: float = 120,
 ) -> Iterator[ControlPlane]:
     """Run a control plane until the block exits, or this process dies. Nothing is left behind.
 
     It starts empty, or from a copy of what `ControlPlane.stop_and_save` left at `saved_state`.
+    With `default_accounts`, each namespace gets its ServiceAccount, which some clients wait for.
     Raises `SandboxError` if a program is missing, dies or is not ready in time.
     """
     programs = programs or Programs()
@@ -290,7 +298,7 @@ def open_control_plane(
         control_plane._start_etcd()
         control_plane._start_api_server()
         if controller_manager:
-            control_plane._start_controller_manager()
+            control_plane._start_controller_manager(*["serviceaccount"] * default_accounts)
         yield control_plane
 
 

@@ -26,6 +26,8 @@ from corral.kube.errors import ApiError, KubeError
 from corral.kube.informer import Deleted, Informer, Metadata, Undecodable
 from corral.sandbox import pod_status
 from corral.sandbox.fit import Demand, Misfit, demand_of, find_misfit
+from corral.sandbox.hosted.spec import deployment_of
+from corral.sandbox.tasks import open_tasks
 
 _RETRY_SECONDS = 0.5
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
@@ -45,6 +47,7 @@ class Rejection:
 
 class _Metadata(Metadata):
     annotations: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    labels: dict[str, str] = {}  # noqa: RUF012
     deletion_timestamp: str | None = None
     deletion_grace_period_seconds: int | None = None
 
@@ -97,7 +100,8 @@ class Kubelets:
     async def _observe(self, changes: list[_Manifest | Undecodable | Deleted]) -> None:
         for change in changes:
             if isinstance(change, _Manifest):
-                self._update(change)
+                if not deployment_of(change.spec["nodeName"], change.metadata.labels):
+                    self._update(change)
             elif isinstance(change, Deleted) and (pod := self._pods.pop(change.uid, None)):
                 self._holding_room[pod.node].discard(pod)
                 pod.gone = True
@@ -212,34 +216,17 @@ class Kubelets:
         return math.inf
 
 
-class _Stop(Exception):  # noqa: N818 - an order, not an error
-    """Raised in a `TaskGroup`'s block to cancel its tasks."""
-
-
 @asynccontextmanager
 async def open_kubelets(client: Client) -> AsyncIterator[Kubelets]:
     """Act as every node's kubelet until the block exits. No task outlives it."""
-    try:
-        async with asyncio.TaskGroup() as tasks:
-            kubelets = Kubelets(client, tasks)
-            informer = Informer(
-                client,
-                "/api/v1/pods",
-                _Manifest,
-                kubelets._observe,
-                field_selector="spec.nodeName!=",
-            )
-            tasks.create_task(informer.run(), name="kubelets")
-            await informer.synced.wait()
-            yield kubelets
-            raise _Stop
-    except BaseExceptionGroup as group:
-        first, *others = group.exceptions
-        if others:
-            raise
-        if not isinstance(first, _Stop):
-            # The block's own error should reach its caller as it was raised.
-            raise first from first.__cause__
+    async with open_tasks() as tasks:
+        kubelets = Kubelets(client, tasks)
+        informer = Informer(
+            client, "/api/v1/pods", _Manifest, kubelets._observe, field_selector="spec.nodeName!="
+        )
+        tasks.create_task(informer.run(), name="kubelets")
+        await informer.synced.wait()
+        yield kubelets
 
 
 def _seconds(metadata: _Metadata, annotation: str, default: str) -> float:

@@ -17,6 +17,22 @@ def running(spec: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def started(spec: Mapping[str, Any], address: str, restarts: int) -> dict[str, Any]:
+    """For a pod whose command really runs."""
+    status = running(spec) | {"podIP": address, "podIPs": [{"ip": address}]}
+    status["containerStatuses"][0]["restartCount"] = restarts
+    return status
+
+
+def crashed(spec: Mapping[str, Any], code: int, restarts: int) -> dict[str, Any]:
+    """For one whose command has ended, and will be run again."""
+    status = exited(spec, code) | {"phase": "Running"}
+    container = status["containerStatuses"][0]
+    container["lastState"], container["restartCount"] = container["state"], restarts
+    container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
+    return status
+
+
 def exited(spec: Mapping[str, Any], code: int) -> dict[str, Any]:
     ending = {"exitCode": code, "reason": "Error" if code else "Completed", "finishedAt": _now()}
     return {

@@ -32,9 +32,17 @@ class Process:
     def pid(self) -> int:
         return self._child.pid
 
+    @property
+    def status(self) -> int | None:
+        """None while it runs, and negative if a signal ended it."""
+        return self._child.poll()
+
+    def ask_to_end(self) -> None:
+        self._child.terminate()
+
     def check(self) -> None:
         """Raise `SandboxError` if the program has ended."""
-        status = self._child.poll()
+        status = self.status
         if status is not None:
             how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
             raise self.failure(how)
@@ -75,7 +83,11 @@ class ProcessGroup:
         self._processes: list[Process] = []
 
     def start(
-        self, name: str, command: Sequence[str | Path], environment: Mapping[str, str] | None = None
+        self,
+        name: str,
+        command: Sequence[str | Path],
+        environment: Mapping[str, str] | None = None,
+        working_directory: Path | None = None,
     ) -> Process:
         log = self.directory / f"{name}.log"
         try:
@@ -85,7 +97,7 @@ class ProcessGroup:
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,
-                    cwd=self.directory,
+                    cwd=working_directory or self.directory,
                     env=environment,
                     process_group=self._group,
                 )

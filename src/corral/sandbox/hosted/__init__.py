@@ -1,0 +1,1 @@
+"""Local commands that run as the pods of Deployments, with logs and forwarded ports."""
