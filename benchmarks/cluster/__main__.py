@@ -5,12 +5,13 @@ import json
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.cluster.contenders import CONTENDERS
 from benchmarks.cluster.race import race
 from benchmarks.cluster.report import Runs, render
-from benchmarks.cluster.shapes import SHAPES, Size
+from benchmarks.cluster.shapes import AMPLE_RATE, SHAPES, Size
 from benchmarks.cluster.state import saved_state
 from benchmarks.cluster.steady import Refills, refill
 from corral.kube.errors import KubeError
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         races = []
         for shape in options.shapes:
             started = time.monotonic()
-            workload = SHAPES[shape](options.size)
+            workload = replace(SHAPES[shape](options.size), rate_limit=options.qps)
             contenders = [name for name in options.contenders if name in workload.contenders]
             if not contenders:
                 _say(f"{shape}: skipped, as it is only for {' and '.join(workload.contenders)}")
@@ -87,6 +88,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     )
     add("--nodes", type=int, default=5000, help="default: %(default)s")
     add("--pods", type=int, default=10_000, help="default: %(default)s")
+    add("--qps", type=int, default=AMPLE_RATE, help="the rate limit of all; default: %(default)s")
     add("--repeats", type=int, default=1, help="runs of each contender; the median is reported")
     add("--timeout", type=float, default=900, help="seconds for each run; default: %(default)s")
     add("--seconds", type=float, default=20, help="of each steady phase; default: %(default)s")
@@ -96,8 +98,8 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE", help="also draw it there, as .svg or .png")
     add("--state-dir", type=Path, help="keep the built clusters here, and reuse them next time")
     options = parser.parse_args(arguments)
-    if options.repeats < 1:
-        parser.error("--repeats must be at least 1")
+    if min(options.repeats, options.qps) < 1:
+        parser.error("--repeats and --qps must be at least 1")
     if options.chart and options.chart.suffix not in (".svg", ".png"):
         parser.error(f"--chart must end in .svg or .png, and {options.chart} does not")
     for output in filter(None, (options.save, options.chart)):

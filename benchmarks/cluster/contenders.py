@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks.cluster.shapes import AMPLE_RATE, NAMESPACE, SCHEDULER_NAME, Workload
+from benchmarks.cluster.shapes import NAMESPACE, SCHEDULER_NAME, Workload
 from benchmarks.cluster.state import PODS
 from corral.sandbox.control_plane import ControlPlane
 
@@ -31,8 +31,8 @@ def kube_scheduler(control_plane: ControlPlane, workload: Workload, elect: bool 
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {
             "kubeconfig": str(control_plane.kubeconfig),
-            "qps": AMPLE_RATE,
-            "burst": AMPLE_RATE,
+            "qps": workload.rate_limit,
+            "burst": workload.rate_limit,
         },
         "leaderElection": {"leaderElect": elect},
         "profiles": [{"schedulerName": SCHEDULER_NAME}],

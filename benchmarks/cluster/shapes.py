@@ -51,6 +51,9 @@ class Workload:
     """Settings of queue 0. The other queues have none."""
     contenders: tuple[str, ...] = ("corral", "kube-scheduler", "yunikorn", "limit")
 
+    rate_limit: int = AMPLE_RATE
+    """Each scheduler's requests a second, and its burst."""
+
     def answer(self) -> dict[str, str]:
         """A valid placement, for the limit. Shapes are built so that round robin is one."""
         return {
@@ -64,8 +67,8 @@ class Workload:
         root = {"name": "root", "submitacl": "*", "queues": queues}
         data = {
             "queues.yaml": json.dumps({"partitions": [{"name": "default", "queues": [root]}]}),
-            "kubernetes.qps": str(AMPLE_RATE),
-            "kubernetes.burst": str(AMPLE_RATE),
+            "kubernetes.qps": str(self.rate_limit),
+            "kubernetes.burst": str(self.rate_limit),
         }
         return {"metadata": {"name": "yunikorn-configs"}, "data": data}
 

@@ -57,6 +57,33 @@ async def open_release(control_plane, folder, *, labels=None):
         yield release
 
 
+async def run_script(plane, folder, script):
+    """Run commands as the administrator, and return their output. All must succeed."""
+    programs = (plane.helm, plane.kubectl, Path(sys.executable))
+    path = os.pathsep.join([*(str(it.parent) for it in programs), os.environ["PATH"]])
+    process = await asyncio.create_subprocess_exec(
+        *("bash", "-e", "-o", "pipefail", "-c", script),
+        stdin=DEVNULL,
+        stdout=PIPE,
+        stderr=STDOUT,
+        cwd=folder,
+        env={
+            "PATH": path,
+            "HOME": str(folder),
+            "KUBECONFIG": str(plane.kubeconfig),
+            "PYTHONPATH": str(CHECKOUT / "src"),
+        },
+    )
+    try:
+        output = (await asyncio.wait_for(process.communicate(), 120))[0].decode()
+    finally:
+        with suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+    assert process.returncode == 0, f"{script}\n{output}"
+    return output
+
+
 class Release(Installation):
     """`cluster` works in the users' namespace, and `home` in Corral's."""
 
@@ -87,26 +114,7 @@ class Release(Installation):
             await self.relay_for(service)
 
     async def shell(self, script):
-        """Run commands as the administrator, and return their output. All must succeed."""
-        plane = self.cluster.control_plane
-        programs = (plane.helm, plane.kubectl, Path(sys.executable))
-        path = os.pathsep.join([*(str(it.parent) for it in programs), os.environ["PATH"]])
-        process = await asyncio.create_subprocess_exec(
-            *("bash", "-e", "-o", "pipefail", "-c", script),
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=STDOUT,
-            cwd=self.folder,
-            env={"PATH": path, "HOME": str(self.folder), "KUBECONFIG": str(plane.kubeconfig)},
-        )
-        try:
-            output = (await asyncio.wait_for(process.communicate(), 120))[0].decode()
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-            await process.wait()
-        assert process.returncode == 0, f"{script}\n{output}"
-        return output
+        return await run_script(self.cluster.control_plane, self.folder, script)
 
     async def pods(self, component, count):
         """Wait until exactly so many of Corral's pods of a component exist, and run."""

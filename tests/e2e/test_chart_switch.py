@@ -1,26 +1,19 @@
 """Runs the commands of docs/switching.md, there and back, while jobs run.
 
-Corral's own programs stand in for YuniKorn's. As there, the webhook does not trust the scheduler.
+Corral's own programs stand in for YuniKorn's, but for a scheduler that `--yunikorn` gives.
+As there, the webhook does not trust the scheduler.
 """
-
-import re
 
 import pytest
 
-from corral import Scheduler, Settings
 from tests.admission.installation import AUTHORITIES, MUTATING, SERVICE, plain_pod
 from tests.deploy.release import ADMISSION, BATCH, QUEUES, SCHEDULER, open_release
 from tests.support.checkout import CHECKOUT
 from tests.support.manifests import gang_annotations, manifest, node
 from tests.support.waiting import eventually
+from tests.support.yunikorn import steps
 
-MANUAL = (CHECKOUT / "docs" / "switching.md").read_text()
 STAND_IN = CHECKOUT / "tests" / "deploy" / "yunikorn"
-
-
-def steps(heading):
-    section = MANUAL.partition(f"\n## {heading}")[2].partition("\n## ")[0]
-    return re.findall(r"```sh\n(.*?)```", section, re.S)
 
 
 def work(name, queue="root.small", **options):
@@ -51,7 +44,7 @@ async def backing(release):
     return {it["metadata"]["name"].rsplit("-", 2)[0] for it in pods}
 
 
-async def test_there_and_back_with_running_jobs(control_plane, tmp_path):
+async def test_there_and_back_with_running_jobs(control_plane, tmp_path, yunikorn):
     async with open_release(control_plane, tmp_path) as release:
         cluster, shell = release.cluster, release.shell
         (tmp_path / "deploy").symlink_to(CHECKOUT / "deploy")
@@ -62,11 +55,9 @@ async def test_there_and_back_with_running_jobs(control_plane, tmp_path):
         await release.install(values, chart=STAND_IN, flags="--server-side=false")
         release.kubeconfig = control_plane.kubeconfig_for(ADMISSION, release.namespace)
         old_webhook = {"scheduler_account": "nobody"}
-        settings = {"kubeconfig": cluster.kubeconfig, "listen": "127.0.0.1:0"}
-        old_scheduler = Scheduler(Settings(namespace=release.namespace, **settings))
 
         async with release.replica(**old_webhook):
-            async with old_scheduler:
+            async with yunikorn(cluster, release.namespace):
                 running = await cluster.create(work("running", cpu=2))
                 await cluster.phase(running, "Running")
                 before = await identities(release)
@@ -91,13 +82,14 @@ async def test_there_and_back_with_running_jobs(control_plane, tmp_path):
         assert await identities(release) == before
         assert "ClusterRole/cluster-admin" in await shell(*steps("Afterwards"))
 
-        stop_corral, restore = steps("The way back")
+        stop_corral, hand_back, restore = steps("The way back")
         await shell(stop_corral)
         await release.stop(scheduler)
+        assert "driver: 1 placeholder left" in await shell(hand_back)
         await shell(restore)
         assert await release.is_routed()
         assert "ownerReferences" not in (await cluster.get(MUTATING))["metadata"]
-        async with release.replica(**old_webhook), old_scheduler:
+        async with release.replica(**old_webhook), yunikorn(cluster, release.namespace):
             await release.stop(webhook)
             assert await deployments(release) == {SCHEDULER, ADMISSION}
             assert await identities(release) == before

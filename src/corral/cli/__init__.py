@@ -10,6 +10,7 @@ _COMMANDS = {
     "apps": "List applications, the newest first.",
     "demo": "Watch Corral schedule a busy simulated cluster. It needs no Kubernetes.",
     "explain": "Say why a pod is waiting, and what would unblock it.",
+    "handback": "Prepare gangs that have started for a switch back to YuniKorn.",
     "queues": "Show what each queue uses, is guaranteed, may use and waits for.",
     "run": "Schedule a cluster's pods until SIGTERM or SIGINT.",
     "sandbox": "Try Corral on a real local control plane with simulated nodes.",
