@@ -12,7 +12,11 @@ import uvloop
 
 from tests.support.leaks import no_leaks
 
-pytest_plugins = ["tests.support.control_plane", "tests.support.postgresql", "tests.support.yunikorn"]
+pytest_plugins = [
+    "tests.support.control_plane",
+    "tests.support.postgresql",
+    "tests.support.yunikorn",
+]
 
 # Examples also draw on the constants of whichever modules have been imported, so they can differ
 # with the choice of tests. The printed blob repeats a failure regardless.

@@ -19,14 +19,14 @@ def running(spec: Mapping[str, Any]) -> dict[str, Any]:
 
 def started(spec: Mapping[str, Any], address: str, restarts: int) -> dict[str, Any]:
     """For a pod whose command really runs."""
-    status = running(spec) | {"podIP": address, "podIPs": [{"ip": address}]}
+    status: dict[str, Any] = running(spec) | {"podIP": address, "podIPs": [{"ip": address}]}
     status["containerStatuses"][0]["restartCount"] = restarts
     return status
 
 
 def crashed(spec: Mapping[str, Any], code: int, restarts: int) -> dict[str, Any]:
     """For one whose command has ended, and will be run again."""
-    status = exited(spec, code) | {"phase": "Running"}
+    status: dict[str, Any] = exited(spec, code) | {"phase": "Running"}
     container = status["containerStatuses"][0]
     container["lastState"], container["restartCount"] = container["state"], restarts
     container["state"] = {"waiting": {"reason": "CrashLoopBackOff"}}
