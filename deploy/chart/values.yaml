@@ -82,6 +82,10 @@ serviceMonitor:
   labels: {}
   endpoint: {interval: 30s}
 
+# Lets the scheduler patch nodes and pods, which it needs for GPUs that HAMi shares.
+hami:
+  enabled: false
+
 # A drain takes one replica at a time.
 podDisruptionBudget:
   enabled: true

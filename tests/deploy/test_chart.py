@@ -126,8 +126,9 @@ def test_the_rights_are_those_in_the_manuals(default):
         ("authorization.k8s.io", "subjectaccessreviews", "create"),
     }
     needed = rights(scheduler["ClusterRole"])
-    assert rights(default["ClusterRole/corral-scheduler"]) == needed - reviews
-    guarded = render(auth={"mode": "kubernetes"})
+    hami = {("", "nodes", "get"), ("", "nodes", "patch"), ("", "pods", "patch")}
+    assert rights(default["ClusterRole/corral-scheduler"]) == needed - reviews - hami
+    guarded = render(auth={"mode": "kubernetes"}, hami={"enabled": True})
     assert rights(guarded["ClusterRole/corral-scheduler"]) == needed | reviews
     assert default["Role/corral-scheduler"]["rules"] == scheduler["Role"]["rules"]
 

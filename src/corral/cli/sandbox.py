@@ -14,7 +14,7 @@ from cyclopts import Parameter, validators
 import corral
 from corral.kube.client import open_client
 from corral.kube.errors import KubeError
-from corral.sandbox import example
+from corral.sandbox import device_example, example
 from corral.sandbox.control_plane import ControlPlane, open_control_plane
 from corral.sandbox.errors import SandboxError
 from corral.sandbox.hosted.host import open_deployments
@@ -38,6 +38,7 @@ def sandbox(
     listen: str = DEFAULT_LISTEN,
     scheduler: bool | None = None,
     deployment: Annotated[list[str] | None, Parameter(negative=())] = None,
+    devices: bool = False,
     kubernetes_version: str | None = None,
     bin_dir: _Binary = None,
     etcd: _Binary = None,
@@ -54,6 +55,7 @@ def sandbox(
             Default: yes, unless there is a --deployment.
         deployment: `[NAMESPACE/]NAME[:CONTAINER]=COMMAND`. Run a local command as the pod of a
             Deployment, with $KUBECONFIG, $NAMESPACE, $POD_NAME and $POD_IP. Can be repeated.
+        devices: Add GPUs, and Jobs that claim and share them. Needs Kubernetes 1.34.
         kubernetes_version: The version to install and run, from 1.30 to 1.34. Default: 1.34.
         bin_dir: A directory with all the programs below. Nothing is then installed.
         etcd: The path of etcd.
@@ -84,7 +86,9 @@ def sandbox(
         with suppress(KeyboardInterrupt, asyncio.CancelledError):
             programs.find("kubectl")
             print("Starting etcd, kube-apiserver and kube-controller-manager", flush=True)
-            with open_control_plane(programs, default_accounts=True) as control_plane:
+            with open_control_plane(
+                programs, default_accounts=True, devices=devices
+            ) as control_plane:
                 uvloop.run(_serve(control_plane, nodes, listen if scheduler else None, deployments))
     except (SandboxError, KubeError, ListenError) as error:
         _fail(error)
@@ -113,6 +117,9 @@ async def _serve(
             scheduler = await stack.enter_async_context(corral.Scheduler(settings))
             listen = scheduler.address
         await example.submit_job(client)
+        if control_plane.has_device_gates:
+            await device_example.add_devices(client, nodes)
+            await device_example.submit_jobs(client)
         print(_welcome(control_plane, nodes, listen, deployments), flush=True)
 
         # A scheduler that has crashed raises its error when the block exits.
@@ -132,10 +139,14 @@ def _welcome(
     suggestions = "".join(
         f"\n  {kubectl} -n {each.namespace} logs deployment/{each.name}" for each in deployments
     )
+    kinds, gpus = "jobs,pods", ""
+    if control_plane.has_device_gates:
+        kinds += ",resourceclaims"
+        gpus = ' with 4 GPUs each for the Job "train", and one whose GPUs the Job "serve" shares'
     return f"""
 The sandbox is ready, and the Job "example" has been submitted.
 
-  Nodes       {nodes}
+  Nodes       {nodes}{gpus}
   Scheduler   {scheduler}
   API server  {control_plane.server}
   Logs        {control_plane.directory}
@@ -143,7 +154,7 @@ The sandbox is ready, and the Job "example" has been submitted.
 In another terminal, try:
 
   export KUBECONFIG={kubeconfig}
-  {kubectl} get jobs,pods -o wide{suggestions}
+  {kubectl} get {kinds} -o wide{suggestions}
 
 Ctrl-C stops it and removes everything.
 """

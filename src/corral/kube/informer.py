@@ -78,7 +78,7 @@ class Informer(Generic[T]):
     The handler gets non-empty batches of changes, in order: an object that was added or changed,
     `Undecodable` in place of one that does not fit `kind`, or `Deleted`. Until it returns, at
     most one more page is read. An `optional` collection counts as empty while it is absent or
-    forbidden.
+    forbidden. For one that the cluster `may_lack`, being absent is a refusal like being forbidden.
     """
 
     def __init__(
@@ -90,6 +90,7 @@ class Informer(Generic[T]):
         *,
         field_selector: str | None = None,
         optional: bool = False,
+        may_lack: bool = False,
         tuning: Tuning | None = None,
     ) -> None:
         self.path = path
@@ -109,6 +110,7 @@ class Informer(Generic[T]):
         self._handler = handler
         self._selector = {"fieldSelector": field_selector} if field_selector else {}
         self._optional = optional
+        self._refusals = (401, 403, 404) if may_lack else (401, 403)
         self._tuning = tuning or Tuning()
         self._known: dict[str, tuple[str, str]] = {}
         self._version: str | None = None  # Where a watch can resume; None calls for a list.
@@ -192,7 +194,7 @@ class Informer(Generic[T]):
         resource = self.path.rpartition("/")[2]
         problem = f"cannot {verb} {resource}: {error}"
         if not self.synced.is_set() and (
-            status in (401, 403) or isinstance(error, CredentialsError)
+            status in self._refusals or isinstance(error, CredentialsError)
         ):
             raise KubeError(problem) from error
 

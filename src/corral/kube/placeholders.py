@@ -8,10 +8,10 @@ from corral.config.values import Options
 from corral.engine.actions import CreatePlaceholder
 from corral.kube.decode import names
 from corral.kube.decode.constraints import REQUIRED
-from corral.kube.decode.gangs import WireTaskGroup, parse_task_groups
+from corral.kube.decode.gangs import PLACEHOLDER_CONTAINER, WireTaskGroup, parse_task_groups
 from corral.model.constraints import AffinityTerm
 from corral.model.pods import Pod, Submission
-from corral.model.quantity import format_amount
+from corral.model.quantity import format_amount, is_device
 from corral.model.selectors import NOTHING
 
 _PLACEMENT_FIELDS = ("nodeSelector", "tolerations", "affinity", "topologySpreadConstraints")
@@ -36,6 +36,9 @@ def render_placeholder(
         for name, amount in write.pod.request.items()
         if name != "pods"
     }
+    # A kubelet would refuse these without a claim, and a placeholder gets none.
+    if held := {name: quantities.pop(name) for name in list(quantities) if is_device(name)}:
+        marks[names.HOLDS_DEVICES] = msgspec.json.encode(held).decode()
     spec = {
         "schedulerName": scheduler_name,
         "restartPolicy": "Never",
@@ -130,7 +133,7 @@ def _pod_security(options: Options) -> dict[str, Any]:
 
 def _container(image: str, quantities: dict[str, str]) -> dict[str, Any]:
     return {
-        "name": "pause",
+        "name": PLACEHOLDER_CONTAINER,
         "image": image,
         "imagePullPolicy": "IfNotPresent",
         "resources": {"requests": quantities, "limits": quantities},

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import structlog
+from msgspec.structs import replace
 
 from corral.config.configmaps import CONFIGS, DEFAULTS, ConfigMapData
 from corral.engine import events
@@ -17,12 +18,15 @@ from corral.kube.client import Client
 from corral.kube.decode.dialects import volcano
 from corral.kube.decode.storage import STORAGE_KINDS, StorageKind
 from corral.kube.decode.wire import Wire
+from corral.kube.device_watch import DeviceWatch
 from corral.kube.errors import KubeError
 from corral.kube.group_status import GroupStatuses, Pace
 from corral.kube.group_watch import GroupWatch
 from corral.kube.hindsight import Hindsight
 from corral.kube.informer import Deleted, Informer, Metadata, Tuning, Undecodable, key_of
+from corral.model.devices import DeviceSlice
 from corral.model.pods import Pod
+from corral.model.quantity import is_device
 
 log = structlog.get_logger()
 
@@ -45,9 +49,9 @@ def _storage_kind(kind: StorageKind) -> _Kind:
 
 
 # fmt: off
+_NODES = _Kind("/api/v1/nodes",
+               decode.WireNode, decode.decode_node, events.NodeChanged, events.NodeRemoved)
 _KINDS = (
-    _Kind("/api/v1/nodes",
-          decode.WireNode, decode.decode_node, events.NodeChanged, events.NodeRemoved),
     _Kind("/api/v1/namespaces",
           decode.WireObject, decode.decode_namespace,
           events.NamespaceChanged, events.NamespaceRemoved),
@@ -77,12 +81,18 @@ class ClusterWatch:
         self._decoder = decode.PodDecoder(scheduler_names)
         self.group_statuses = GroupStatuses(client, pace)
         self._groups = GroupWatch(client, deliver, self.group_statuses, tuning)
+        self._devices = DeviceWatch(client, deliver, self._restate_device_users, tuning)
+        # By uid: the waiting pods that ask for devices, while these may turn out to be unreadable.
+        self._device_users: dict[str, Pod] = {}
+        self._pod_delivery = asyncio.Lock()
+        self._cards: dict[str, DeviceSlice] = {}  # By node.
         self._waiting: dict[str, tuple[str, bool]] = {}  # By uid: version, and has a condition.
         # The uids of pods that we have changed, until the watch shows it.
         self._unseen_decided: set[str] = set()
         self._unseen_deleted: set[str] = set()
         self._informers: list[Informer[Any]] = [
-            Informer(client, "/api/v1/pods", decode.WirePod, self._on_pods, tuning=tuning)
+            Informer(client, "/api/v1/pods", decode.WirePod, self._on_pods, tuning=tuning),
+            Informer(client, _NODES.path, _NODES.shape, self._on_nodes, tuning=tuning),
         ]
         self.hindsight = Hindsight(client, self._informers[0], self._decoder)
         for kind in _KINDS:
@@ -91,19 +101,23 @@ class ClusterWatch:
 
     async def run(self) -> None:
         """Run until cancelled. Raises `KubeError` if a first list or watch is refused."""
-        await _run_together([*(each.run() for each in self._informers), self._groups.run()])
+        informers = (each.run() for each in self._informers)
+        await _run_together([*informers, self._groups.run(), self._devices.run()])
 
     async def synced(self) -> None:
         """Return once the first list of every kind has been delivered."""
         await _all_synced(self._informers)
         await self._groups.synced.wait()
+        await self._devices.synced()
 
     async def catch_up(self, enough: str | None = None) -> None:
         """Return once every change to a pod so far, or up to a `footprint`, has been delivered.
 
-        Volumes and claims need no such care: a write to one is conditional on its version.
+        So has every allocation of a device, as the API server would let another claim have it
+        too. Volumes need no such care: a write to one is conditional on its version.
         """
-        await self._informers[0].catch_up(enough)
+        await _run_together([self._informers[0].catch_up(enough), self._devices.catch_up()])
+        await self._devices.synced()
 
     def expect(self, write: Write) -> None:
         """Note a write that has landed, or may have."""
@@ -122,7 +136,7 @@ class ClusterWatch:
 
     def trouble(self) -> str | None:
         """Say why the engine's picture may be out of date, if it may."""
-        return _first_trouble(self._informers)
+        return _first_trouble(self._informers) or self._devices.trouble()
 
     def pod_version(self, pod: Pod) -> str | None:
         """Return a resource version at which a pod of ours was waiting for a node.
@@ -134,6 +148,11 @@ class ClusterWatch:
         return version if has_condition == (pod.condition is not None) else None
 
     async def _on_pods(self, changes: list[decode.WirePod | Undecodable | Deleted]) -> None:
+        async with self._pod_delivery:
+            if batch := self._pod_events(changes):
+                await self._deliver(batch)
+
+    def _pod_events(self, changes: list[decode.WirePod | Undecodable | Deleted]) -> list[Event]:
         batch: list[Event] = []
         for change in changes:
             if isinstance(change, Deleted):
@@ -154,14 +173,46 @@ class ClusterWatch:
                 else:
                     version = change.metadata.resource_version
                     self._waiting[pod.uid] = (version, pod.condition is not None)
+                    if not self._devices.is_complete and _asks_for_devices(pod):
+                        self._devices.need()
+                        self._device_users[pod.uid] = pod
+                        pod = _obstructed(pod, self._devices.obstacle)
+                    elif self._device_users:
+                        self._device_users.pop(pod.uid, None)
                 self.group_statuses.note_pod(pod, volcano.group_name(change.metadata.annotations))
                 batch.append(events.PodChanged(pod))
-        if batch:
-            await self._deliver(batch)
+        return batch
+
+    async def _restate_device_users(self) -> None:
+        async with self._pod_delivery:
+            pods = [_obstructed(pod, self._devices.obstacle) for pod in self._device_users.values()]
+            if pods:
+                await self._deliver([*map(events.PodChanged, pods)])
 
     def _stop_waiting(self, uid: str) -> None:
+        self._device_users.pop(uid, None)
         self._waiting.pop(uid, None)
         self._unseen_decided.discard(uid)
+
+    async def _on_nodes(self, changes: list[decode.WireNode | Undecodable | Deleted]) -> None:
+        """Cards come before their node and go after it, or it would look like a plain GPU node."""
+        nodes = [_translate(_NODES, change) for change in changes]
+        added: list[Event] = []
+        stale = {}
+        for change in changes:
+            name = change.key if isinstance(change, Deleted) else change.metadata.name
+            cards = decode.decode_cards(change) if isinstance(change, decode.WireNode) else None
+            if cards is None and name in self._cards:
+                stale[name] = self._cards.pop(name).key
+            elif cards is not None and cards != self._cards.get(name):
+                stale.pop(name, None)
+                self._cards[name] = cards
+                added.append(events.DevicesChanged(cards))
+                if cards.flaw:
+                    log.warning("cannot read a node's GPUs", node=name, cause=cards.flaw)
+        removed: list[Event] = [events.DevicesRemoved(DeviceSlice, key) for key in stale.values()]
+        for batch in filter(None, (added, nodes, removed)):
+            await self._deliver(batch)
 
     async def _on_objects(self, kind: _Kind, changes: list[Any]) -> None:
         await self._deliver([_translate(kind, change) for change in changes])
@@ -244,6 +295,17 @@ class ConfigMapWatch:
         if (found := self._maps.get(name)) is None:
             return None
         return ConfigMapData(data=found.data or {}, binary_data=found.binary_data or {})
+
+
+def _asks_for_devices(pod: Pod) -> bool:
+    return bool(pod.device_claims) or any(map(is_device, pod.request))
+
+
+def _obstructed(pod: Pod, obstacle: str | None) -> Pod:
+    if obstacle is None or pod.constraints.unsupported:
+        return pod
+    detail = f"the pod asks for devices, and {obstacle}"
+    return replace(pod, constraints=replace(pod.constraints, unsupported=detail))
 
 
 def _translate(kind: _Kind, change: Any) -> Event:

@@ -8,7 +8,6 @@ A status patch is conditional on a resource version at which the pod was unbound
 commits, it therefore cannot undo what a binding wrote.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -18,33 +17,44 @@ import structlog
 
 from corral.config.values import Options
 from corral.engine.actions import (
+    AllocateClaim,
     BindPod,
     ClaimVolume,
     CreatePlaceholder,
     DeletePod,
     EvictPod,
     FailPod,
+    ReleaseClaim,
     SelectNode,
     SetStatus,
     Write,
 )
 from corral.engine.events import Outcome, WriteFinished
+from corral.kube.claim_writer import ClaimWriter
 from corral.kube.client import Client
 from corral.kube.decode import DecodeError, PodDecoder, WireBudget, WirePod, decode_budget, parse
 from corral.kube.decode.names import BOUND_BY_CONTROLLER, SELECTED_NODE, USER_INFO
 from corral.kube.errors import ApiError, CredentialsError, KubeError, WithheldError, one_line
+from corral.kube.hami_writer import HamiWriter
 from corral.kube.placeholders import render_placeholder
+from corral.kube.requests import (
+    RETRY_AFTER,
+    STRATEGIC,
+    Requests,
+    is_not_found,
+    is_refusal,
+    pod_path,
+    timestamp,
+)
 from corral.model.pods import Phase, Pod
 
-_STRATEGIC = "application/strategic-merge-patch+json"
 _MERGE = "application/merge-patch+json"
 _BINDING = (
-    b'{"apiVersion":"v1","kind":"Binding","metadata":{"name":%b,"uid":%b},'
+    b'{"apiVersion":"v1","kind":"Binding","metadata":{"name":%b,"uid":%b%b},'
     b'"target":{"kind":"Node","name":%b}}'
 )
 _STATUS_ATTEMPTS = 3
 _LONGEST_MESSAGE = 2048
-_RETRY_AFTER = 1.0
 
 log = structlog.get_logger()
 _encode = msgspec.json.Encoder().encode
@@ -72,11 +82,16 @@ class Writer:
         self._scheduler_name = "yunikorn" if "yunikorn" in scheduler_names else min(scheduler_names)
         self._timeout = timeout
         self._decoder = PodDecoder(frozenset())
+        requests = Requests(client, timeout)
+        self._claims = ClaimWriter(requests)
+        self._hami = HamiWriter(requests, self._bind)
 
     async def perform(self, write: Write) -> WriteFinished:
         """Make one attempt. Trouble with the API server is an outcome, never an exception."""
         try:
             match write:
+                case BindPod() if write.cards:
+                    return await self._hami.bind(write)
                 case BindPod():
                     return await self._bind(write)
                 case SetStatus() | FailPod():
@@ -91,17 +106,24 @@ class Writer:
                     return await self._patch_storage(write, *_claim_volume(write))
                 case SelectNode():
                     return await self._patch_storage(write, *_select_node(write))
+                case AllocateClaim():
+                    return await self._claims.allocate(write)
+                case ReleaseClaim():
+                    return await self._claims.release(write)
         except KubeError as error:
             return _failure(write, error)
         raise TypeError(f"no way to perform {write!r}")
 
-    async def _bind(self, write: BindPod) -> WriteFinished:
+    async def _bind(
+        self, write: BindPod, annotations: dict[str, str] | None = None
+    ) -> WriteFinished:
         pod = write.pod
+        notes = b',"annotations":' + _encode(annotations) if annotations else b""
         try:
             await self._client.request(
                 "POST",
                 f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/binding",
-                body=_BINDING % (_encode(pod.name), _encode(pod.uid), _encode(write.node)),
+                body=_BINDING % (_encode(pod.name), _encode(pod.uid), notes, _encode(write.node)),
                 timeout=self._timeout,
             )
         except ApiError as error:
@@ -137,13 +159,13 @@ class Writer:
                 failure, version = (version, error), None
             else:
                 return WriteFinished(write.id, Outcome.DONE)
-        return WriteFinished(write.id, Outcome.THROTTLED, "the pod keeps changing", _RETRY_AFTER)
+        return WriteFinished(write.id, Outcome.THROTTLED, "the pod keeps changing", RETRY_AFTER)
 
     async def _create(self, write: CreatePlaceholder) -> WriteFinished:
         try:
             await self._post_placeholder(write)
         except ApiError as error:
-            if not _is_refusal(error):
+            if not is_refusal(error):
                 raise
             # Admission comes first, so a full quota can hide that an earlier attempt landed.
             namesake, _ = await self._read(write.pod)
@@ -151,7 +173,7 @@ class Writer:
                 raise
             if namesake is None or namesake.deleted_at is not None:
                 message = "a pod of that name is terminating" if namesake else str(error)
-                return WriteFinished(write.id, Outcome.THROTTLED, message, _RETRY_AFTER)
+                return WriteFinished(write.id, Outcome.THROTTLED, message, RETRY_AFTER)
         return WriteFinished(write.id, Outcome.DONE)
 
     async def _post_placeholder(self, write: CreatePlaceholder) -> None:
@@ -175,12 +197,12 @@ class Writer:
                 "status": "True",
                 "reason": "PreemptionByScheduler",
                 "message": _shorten(write.disruption),
-                "lastTransitionTime": _now(),
+                "lastTransitionTime": timestamp(),
             }
             try:
                 await self._patch_status(pod, {"uid": pod.uid}, {"conditions": [condition]})
             except ApiError as error:
-                if not _is_refusal(error):
+                if not is_refusal(error):
                     raise
                 # The deletion matters more, and it will tell whether the pod is still there.
                 log.debug("cannot mark a pod as disrupted", pod=str(pod), cause=str(error))
@@ -188,7 +210,7 @@ class Writer:
         try:
             await self._client.request("DELETE", _path(pod), body=options, timeout=self._timeout)
         except ApiError as error:
-            if error.status == 409 or _is_not_found(error):
+            if error.status == 409 or is_not_found(error):
                 return _gone(write)
             raise
         return WriteFinished(write.id, Outcome.DONE)
@@ -218,7 +240,7 @@ class Writer:
             if protected:
                 return WriteFinished(write.id, Outcome.REFUSED, await self._name_budgets(current))
             if error.status == 409:
-                return WriteFinished(write.id, Outcome.THROTTLED, str(error), _RETRY_AFTER)
+                return WriteFinished(write.id, Outcome.THROTTLED, str(error), RETRY_AFTER)
             raise
         return WriteFinished(write.id, Outcome.DONE)
 
@@ -243,7 +265,7 @@ class Writer:
                 "PATCH", path, body=patch, content_type=_MERGE, timeout=self._timeout
             )
         except ApiError as error:
-            if error.status == 409 or _is_not_found(error):
+            if error.status == 409 or is_not_found(error):
                 return WriteFinished(write.id, Outcome.GONE, str(error))  # The watch will say more.
             raise
         return WriteFinished(write.id, Outcome.DONE)
@@ -255,7 +277,7 @@ class Writer:
             "PATCH",
             f"{_path(pod)}/status",
             body={"metadata": metadata, "status": status},
-            content_type=_STRATEGIC,
+            content_type=STRATEGIC,
             timeout=self._timeout,
         )
 
@@ -272,7 +294,7 @@ class Writer:
             reply = await self._client.request("GET", _path(pod), timeout=self._timeout)
             wire = parse(WirePod, reply)
         except (KubeError, DecodeError) as error:
-            if isinstance(error, ApiError) and _is_not_found(error):
+            if isinstance(error, ApiError) and is_not_found(error):
                 return None, ""
             raise KubeError(f"cannot read pod {pod}: {error}") from error
         return self._decoder.convert(wire), wire.metadata.resource_version
@@ -286,7 +308,7 @@ def _status(write: SetStatus | FailPod, current: Pod) -> dict[str, Any]:
         "message": _shorten(write.condition.message),
     }
     if current.condition is None:
-        condition["lastTransitionTime"] = _now()
+        condition["lastTransitionTime"] = timestamp()
     if isinstance(write, SetStatus):
         return {"conditions": [condition], "nominatedNodeName": write.nominated_node}
     failure = {"phase": "Failed", "reason": write.reason, "message": condition["message"]}
@@ -325,27 +347,18 @@ def _failed_unbound(pod: Pod) -> bool:
 def _failure(write: Write, error: KubeError) -> WriteFinished:
     outcome, delay = Outcome.UNKNOWN, 0.0
     if isinstance(error, CredentialsError | WithheldError):  # Nothing was sent.
-        outcome, delay = Outcome.THROTTLED, _RETRY_AFTER
+        outcome, delay = Outcome.THROTTLED, RETRY_AFTER
     elif isinstance(error, ApiError):
         delay = error.retry_after or 0.0
         if error.status == 429:
-            outcome, delay = Outcome.THROTTLED, delay or _RETRY_AFTER
-        elif _is_refusal(error):
+            outcome, delay = Outcome.THROTTLED, delay or RETRY_AFTER
+        elif is_refusal(error):
             outcome = Outcome.REFUSED
     return WriteFinished(write.id, outcome, str(error), delay)
 
 
 def _gone(write: Write) -> WriteFinished:
     return WriteFinished(write.id, Outcome.GONE, "the pod has been deleted")
-
-
-def _is_refusal(error: ApiError) -> bool:
-    return error.status < 500 and error.status not in (408, 429)
-
-
-def _is_not_found(error: ApiError) -> bool:
-    """A 404 without this reason comes from a proxy, and says nothing about the object."""
-    return error.status == 404 and error.reason == "NotFound"
 
 
 def _denied_by_admission(error: ApiError) -> bool:
@@ -360,12 +373,8 @@ def _protected_by_budget(error: ApiError) -> bool:
 
 
 def _path(pod: Pod) -> str:
-    return f"/api/v1/namespaces/{pod.namespace}/pods/{quote(pod.name, safe='')}"
+    return pod_path(pod.namespace, pod.name)
 
 
 def _shorten(message: str) -> str:
     return message if len(message) <= _LONGEST_MESSAGE else message[: _LONGEST_MESSAGE - 3] + "..."
-
-
-def _now() -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

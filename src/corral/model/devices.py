@@ -118,6 +118,9 @@ class TaintRule(Value, frozen=True, kw_only=True):
     driver: str = ""
     pool: str = ""
     device: str = ""
+    device_class: str = ""
+    selectors: tuple[str, ...] = ()
+    """This and the class exist only up to Kubernetes 1.34."""
 
     @property
     def key(self) -> str:
@@ -133,6 +136,8 @@ class DeviceRequest(Value, frozen=True, kw_only=True, cache_hash=True):
     """None asks for all the devices that match."""
     admin_access: bool = False
     tolerations: tuple[Toleration, ...] = ()
+    written_tolerations: str = ""
+    """As JSON, with their `tolerationSeconds`, to be copied into allocations."""
     capacity: Quantities = EMPTY
     percent: FrozenMap[str, int] = EMPTY
     """Capacities that are asked for in proportion to the device, as only HAMi can."""

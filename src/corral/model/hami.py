@@ -12,6 +12,8 @@ CLASS = " hami"
 """Stands for all cards. No DeviceClass can have this name."""
 GPU = "nvidia.com/gpu"
 MEMORY, CORES, SHARERS = "memory", "cores", "sharers"
+TYPE, UUID = f"{DRIVER}/type", f"{DRIVER}/uuid"
+"""A card's attributes."""
 
 
 def share(

@@ -39,16 +39,32 @@ _CONTROLLERS = (
     "pv-protection",
     "pvc-protection",
     "replicaset",
+    "resourceclaim-controller",
     "resourcequota",
     "statefulset",
     "ttl-after-finished",
 )
+DEVICE_GATES = ",".join(
+    f"DRA{name}=true"
+    for name in (
+        "ConsumableCapacity",
+        "DeviceBindingConditions",
+        "DeviceTaints",
+        "ExtendedResource",
+        "PartitionableDevices",
+    )
+)
+"""The features of devices that are alpha in Kubernetes 1.34."""
 
 
 class ControlPlane:
     """A running control plane. Its methods block; `open_control_plane` makes one."""
 
-    def __init__(self, group: ProcessGroup, programs: Programs, ready_timeout: float) -> None:
+    def __init__(
+        self, group: ProcessGroup, programs: Programs, ready_timeout: float, devices: bool
+    ) -> None:
+        self.has_device_gates = devices
+        self._gates = [f"--feature-gates={DEVICE_GATES}"] if devices else []
         self._group = group
         self._programs = programs
         self._ready_timeout = ready_timeout
@@ -180,6 +196,8 @@ class ControlPlane:
             # Streamed lists need a newer etcd than conda-forge has. With them on, the server takes
             # a watch that asks for bookmarks and names no version for one, and answers 500.
             "--feature-gates=WatchList=false",
+            *self._gates,
+            *["--runtime-config=resource.k8s.io/v1alpha3=true"] * self.has_device_gates,
             # On loopback, since the API server dials a webhook's cluster IP.
             "--service-cluster-ip-range=127.77.0.0/24",
             # Each of these waits on a controller that is not running.
@@ -199,6 +217,7 @@ class ControlPlane:
             "--kube-api-burst=1000",
             # The API server streams no lists, and each attempt would log an error.
             "--feature-gates=WatchListClient=false",
+            *self._gates,
             "--pvclaimbinder-sync-period=1s",
             f"--flex-volume-plugin-dir={self.directory / 'volume-plugins'}",
         ).wait_until(self._controllers_are_ready, self._ready_timeout)
@@ -278,6 +297,7 @@ def open_control_plane(
     *,
     controller_manager: bool = True,
     default_accounts: bool = False,
+    devices: bool = False,
     saved_state: Path | None = None,
     ready_timeout: float = 120,
 ) -> Iterator[ControlPlane]:
@@ -285,16 +305,19 @@ def open_control_plane(
 
     It starts empty, or from a copy of what `ControlPlane.stop_and_save` left at `saved_state`.
     With `default_accounts`, each namespace gets its ServiceAccount, which some clients wait for.
-    Raises `SandboxError` if a program is missing, dies or is not ready in time.
+    `devices` turns `DEVICE_GATES` on. Raises `SandboxError` if a program is missing, dies or is not
+    ready in time.
     """
     programs = programs or Programs()
+    if devices and not programs.has_devices:
+        raise SandboxError(f"devices need Kubernetes 1.34, and this is {programs.release}")
     # Install, or fail, before any port is chosen.
     for name in ["etcd", "kube-apiserver", *["kube-controller-manager"] * controller_manager]:
         programs.find(name)
     with open_process_group() as group:
         if saved_state:
             shutil.copytree(saved_state, group.directory / "etcd")
-        control_plane = ControlPlane(group, programs, ready_timeout)
+        control_plane = ControlPlane(group, programs, ready_timeout, devices)
         control_plane._start_etcd()
         control_plane._start_api_server()
         if controller_manager:

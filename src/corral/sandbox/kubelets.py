@@ -24,12 +24,14 @@ from corral.config.lifetimes import ADVICE, DURATION, TERMINATION_DELAY, parse_l
 from corral.kube.client import Client
 from corral.kube.errors import ApiError, KubeError
 from corral.kube.informer import Deleted, Informer, Metadata, Undecodable
-from corral.sandbox import pod_status
+from corral.sandbox import hami_plugin, pod_status
 from corral.sandbox.fit import Demand, Misfit, demand_of, find_misfit
 from corral.sandbox.hosted.spec import deployment_of
 from corral.sandbox.tasks import open_tasks
 
 _RETRY_SECONDS = 0.5
+_PLENTY = "1E"
+_PLACEHOLDER = "internal.yunikorn.apache.org/placeholder"
 _STRATEGIC_MERGE = "application/strategic-merge-patch+json"
 
 log = structlog.get_logger()
@@ -154,7 +156,18 @@ class Kubelets:
 
     async def _find_misfit(self, pod: _Pod) -> Misfit | None:
         node = await self._client.json("GET", f"/api/v1/nodes/{pod.node}")
-        allocatable = node["status"].get("allocatable", {})
+        allocatable = dict.fromkeys(_supplied_otherwise(pod.latest, node), _PLENTY) | {
+            name: amount
+            for name, amount in node["status"].get("allocatable", {}).items()
+            if amount != "0"
+        }
+        if misfit := await self._find_shortage(pod, allocatable):
+            return misfit
+        if hami_plugin.manages(node):
+            return await hami_plugin.allocate(self._client, node, pod.path, pod.latest.metadata.uid)
+        return None
+
+    async def _find_shortage(self, pod: _Pod, allocatable: dict[str, str]) -> Misfit | None:
         demands = {it.latest.metadata.uid: demand for it, demand in pod.neighbours if not it.misfit}
         if find_misfit(pod.demand, demands.values(), allocatable) is None:
             return None
@@ -227,6 +240,21 @@ async def open_kubelets(client: Client) -> AsyncIterator[Kubelets]:
         tasks.create_task(informer.run(), name="kubelets")
         await informer.synced.wait()
         yield kubelets
+
+
+def _supplied_otherwise(pod: _Manifest, node: dict[str, Any]) -> list[str]:
+    """Name the resources that a node need not advertise, as a claim or HAMi stands for them.
+
+    A real kubelet overlooks every extended resource that its node lacks. So it does here for a
+    placeholder, which holds devices without a claim.
+    """
+    mappings = pod.status.get("extendedResourceClaimStatus", {}).get("requestMappings", ())
+    names = [each["resourceName"] for each in mappings]
+    if pod.metadata.annotations.get(_PLACEHOLDER) == "true":
+        names += (
+            it for it in demand_of(pod.spec).amounts if "/" in it and "kubernetes.io/" not in it
+        )
+    return [*names, *(hami_plugin.SHARES if hami_plugin.manages(node) else ())]
 
 
 def _seconds(metadata: _Metadata, annotation: str, default: str) -> float:

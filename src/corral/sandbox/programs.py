@@ -51,6 +51,11 @@ class Programs:
         place = "--kubernetes-version" if self.version else f"${VERSION_VARIABLE}"
         raise SandboxError(f"{place} must be one of {', '.join(RELEASES)}, not {wanted!r}")
 
+    @property
+    def has_devices(self) -> bool:
+        """Whether that release serves `resource.k8s.io/v1`."""
+        return int(self.release.split(".")[1]) >= 34
+
     def find(self, name: str) -> Path:
         """Return a program's path. Only a program that nothing names causes an installation."""
         variable = "CORRAL_SANDBOX_" + name.upper().replace("-", "_")

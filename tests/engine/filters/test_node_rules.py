@@ -146,16 +146,14 @@ def test_the_condition_counts_each_node_under_the_first_filter_to_reject_it():
     )
 
 
-def test_a_pod_with_resource_claims_waits_and_holds_up_no_other():
-    claims = [{"name": "gpu", "resourceClaimName": "gpu"}]
-    constraints = decode_pod(manifests.pod("train", resourceClaims=claims)).constraints
+def test_a_pod_that_cannot_be_read_waits_and_holds_up_no_other():
+    constraints = decode_pod(manifests.pod("train", resourceClaims="gpu")).constraints
     harness = zoned()
     harness.pod("train", app="job", constraints=constraints)
     harness.pod("report", app="job", constraints=Constraints())
     assert list(harness.wait(3600).placed()) == ["report"]
     assert harness.why("train") == (
-        "SchedulingSkipped: the pod has resourceClaims, "
-        "and dynamic resource allocation is unsupported"
+        "SchedulingSkipped: the pod cannot be read: spec.resourceClaims: expected array, got str"
     )
 
 

@@ -170,12 +170,6 @@ def test_claims_keep_their_order():
     assert constraints(volumes=volumes).claims == (Claim("p-scratch", "u1"), Claim("data"))
 
 
-def test_resource_claims_are_unsupported():
-    found = constraints(resourceClaims=[{"name": "gpu"}], nodeSelector={"app": "web"})
-    assert "dynamic resource allocation is unsupported" in found.unsupported
-    assert found.node_rules.selector == WEB
-
-
 def test_a_bad_term_is_named_and_the_others_are_kept():
     bad = pod_term(labelSelector={"matchExpressions": [expression("a", "Gt", "1")]})
     found = constraints(affinity={"podAntiAffinity": {REQUIRED: [bad, pod_term()]}})

@@ -12,7 +12,7 @@ from typing import Annotated
 import structlog
 from msgspec import Meta, Raw, ValidationError, convert, field
 
-from corral.kube.decode import bounds, names
+from corral.kube.decode import bounds, hami, names
 from corral.kube.decode.requests import Quantities, read_quantity, read_resources, to_resources
 from corral.kube.decode.selectors import WireSelector, label_selector
 from corral.kube.decode.wire import (
@@ -25,6 +25,7 @@ from corral.kube.decode.wire import (
     quote,
 )
 from corral.kube.listing import Metadata
+from corral.model.devices import DeviceSlice
 from corral.model.nodes import Node, Taint
 from corral.model.policies import DisruptionBudget, Namespace, PriorityClass
 from corral.model.resources import Resources
@@ -93,15 +94,23 @@ def decode_node(wire: WireNode) -> Node:
         wire.status.capacity if wire.status.allocatable == NULL else wire.status.allocatable
     )
     maintenance = wire.metadata.annotations.get(names.MAINTENANCE_AT)
+    resources = _allocatable(bytes(allocatable))
+    cards = decode_cards(wire)
     return Node(
         name=intern(wire.metadata.name),
-        allocatable=_allocatable(bytes(allocatable)),
+        allocatable=hami.with_shares(resources, cards) if cards else resources,
         labels=freeze_labels(wire.metadata.labels),
         taints=in_order({Taint(each.key, each.value, each.effect) for each in wire.spec.taints}),
         cordoned=wire.spec.unschedulable,
         features=_shared_features(wire.status.declared_features),
         goes_away=_maintenance(wire.metadata.name, maintenance) if maintenance else None,
     )
+
+
+def decode_cards(wire: WireNode) -> DeviceSlice | None:
+    """Return the GPUs that HAMi has registered on a node. It never raises."""
+    register = wire.metadata.annotations.get(hami.REGISTER)
+    return hami.read_cards(intern(wire.metadata.name), register) if register else None
 
 
 def decode_namespace(wire: WireObject) -> Namespace:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from corral.kube.decode import bounds, names
+from corral.kube.decode import bounds, hami, names
 from corral.kube.decode.constraints import PlacementReader, WirePlacement
 from corral.kube.decode.requests import Quantities, read_resources
 from corral.kube.decode.topology import read_locality
@@ -18,6 +19,7 @@ from corral.model.resources import Resources, Totals, add
 from corral.model.selectors import parse_int64
 from corral.model.values import FrozenMap
 
+PLACEHOLDER_CONTAINER = "pause"
 _FIELD = "task-groups"
 _TIMEOUT = "placeholderTimeoutInSeconds"
 _STYLE = "gangSchedulingStyle"
@@ -114,10 +116,13 @@ def _read_group(wire: WireTaskGroup, namespace: str, own_labels: Mapping[str, st
     constraints = reader.read(wire)
     if reader.problem:
         raise DecodeError(reader.problem)
+    request = _member_request(wire.min_resource or {})
+    if shares := hami.read_shares([(PLACEHOLDER_CONTAINER, request)]):
+        constraints = replace(constraints, gpu_shares=shares)
     return TaskGroup(
         name=wire.name,
         min_member=wire.min_member,
-        request=_member_request(wire.min_resource or {}),
+        request=request,
         labels=freeze_labels(labels),
         constraints=constraints,
         locality=read_locality(wire.annotations or {}, wire.name),

@@ -40,6 +40,7 @@ POD_GROUP = "scheduling.x-k8s.io/pod-group"
 GANG = "corral.io/gang"
 """Pod or its owner: `true` makes a gang, and `false` opts out."""
 HOLDS_ROOM_FOR = "corral.io/holds-room-for"
+HOLDS_DEVICES = "corral.io/holds-devices"
 
 NAMESPACE_QUOTA = _PREFIX + "namespace.quota"
 """Namespace: its dynamic queue's maximum, such as `{"cpu": "12"}`."""
@@ -53,6 +54,9 @@ NAMESPACE_MAX_APPS = _PREFIX + "namespace.maxApps"
 """Namespace: that queue's `maxapplications`."""
 PARENT_QUEUE = _PREFIX + "parentqueue"
 """Namespace: the tag `namespace.parentqueue`, for placement rules."""
+
+EXTENDED_CLAIM = "resource.kubernetes.io/extended-resource-claim"
+CLAIM_FINALIZER = "resource.kubernetes.io/delete-protection"
 
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"

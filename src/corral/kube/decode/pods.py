@@ -14,13 +14,19 @@ from typing import Any, TypeVar
 from msgspec import Raw
 from msgspec.structs import replace
 
-from corral.kube.decode import submission
+from corral.kube.decode import hami, submission
 from corral.kube.decode.bounds import MAX_INT32
 from corral.kube.decode.constraints import PlacementReader, WireAffinity, WirePlacement, read_ports
 from corral.kube.decode.dialects.base import WireOwner, WireSchedulingGroup, WireWorkloadRef
 from corral.kube.decode.disks import WireSources, read_disks
 from corral.kube.decode.features import read_features
-from corral.kube.decode.requests import RequestReader, WireContainer, WireContainerStatus
+from corral.kube.decode.requests import (
+    Quantities,
+    RequestReader,
+    WireContainer,
+    WireContainerStatus,
+    read_resources,
+)
 from corral.kube.decode.submission import WireAnnotations, read_submission
 from corral.kube.decode.wire import (
     NULL,
@@ -34,14 +40,15 @@ from corral.kube.decode.wire import (
 )
 from corral.kube.listing import Metadata
 from corral.model.constraints import UNCONSTRAINED, Claim, Constraints, HostPort
+from corral.model.devices import Grant, PodClaim
 from corral.model.limits import MAX_RESOURCES, pod_excess
 from corral.model.pods import DEFAULT_GRACE, Condition, Phase, Pod, Submission
+from corral.model.quantity import DEVICE_CLASS
 from corral.model.resources import Resources
-from corral.model.values import EMPTY, Labels, Value
+from corral.model.values import EMPTY, FrozenMap, Labels, Value
 
 T = TypeVar("T")
 
-_NO_DEVICES = "the pod has resourceClaims, and dynamic resource allocation is unsupported"
 _SERVICE_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet"})
 _EMPTY_OBJECT = Raw(b"{}")
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
@@ -70,6 +77,11 @@ class _Volume(WireSources):
     ephemeral: Wire | None = None
 
 
+class _DeviceClaim(Wire):
+    name: str = ""
+    resource_claim_name: str | None = None
+
+
 class _Spec(Wire):
     scheduler_name: str = "default-scheduler"
     node_name: str = ""
@@ -84,7 +96,7 @@ class _Spec(Wire):
     affinity: Raw = NULL
     topology_spread_constraints: Raw = NULL
     volumes: tuple[_Volume, ...] = ()
-    resource_claims: tuple[Wire, ...] = ()
+    resource_claims: tuple[_DeviceClaim, ...] = ()
     scheduling_gates: tuple[Wire, ...] = ()
     active_deadline_seconds: int = 0
     termination_grace_period_seconds: int | None = None
@@ -137,6 +149,7 @@ class _Status(Wire):
     resources: Raw = NULL
     allocated_resources: Raw = NULL
     resize: str = ""
+    resource_claim_statuses: tuple[_DeviceClaim, ...] = ()
 
 
 class WirePod(Wire):
@@ -159,6 +172,7 @@ class _Footprint(Value, frozen=True):
     request: Resources
     ports: tuple[HostPort, ...]
     features: tuple[str, ...]
+    gpu_users: tuple[tuple[str, Resources], ...]
     problem: str | None
 
 
@@ -169,6 +183,7 @@ _parse_spec = Parser(_Spec)
 _parse_status = Parser(_Status)
 _parse_end = Parser(_End)
 _parse_labels = Parser(dict[str, str])
+_parse_held: Parser[Quantities] = Parser(Quantities)
 _parse_placement = Parser(WirePlacement)
 _parse_affinity = Parser(WireAffinity)
 
@@ -211,9 +226,13 @@ class PodDecoder:
             labels, labels_key, problem = EMPTY, b"", problem or str(error)
         footprint = self._read_footprint(spec, status)
         owners = {owner.kind: owner.uid for owner in metadata.owner_references}
-        submitted = None
+        submitted, request, cards = None, footprint.request, _cards(metadata, spec)
+        if metadata.annotations.cards:  # No two pods agree in it, so it would defeat the memo.
+            metadata = replace(metadata, annotations=replace(metadata.annotations, cards=""))
         if spec.scheduler_name in self._scheduler_names:
             submitted = self._read_submission(metadata, spec, labels, labels_key, owners)
+            if submitted.placeholder and metadata.annotations.held_devices:
+                request = self._shared(_with_held_devices(request, metadata.annotations))
         created, deleted = metadata.creation_timestamp, metadata.deletion_timestamp
         limit, grace = spec.active_deadline_seconds, spec.termination_grace_period_seconds
         has_ended = status.phase == "Succeeded" or status.phase == "Failed"
@@ -222,7 +241,7 @@ class PodDecoder:
             uid=metadata.uid,
             namespace=intern(metadata.namespace),
             name=metadata.name,
-            request=footprint.request,
+            request=request,
             created=created.timestamp() if created else 0.0,
             labels=labels,
             constraints=self._read_constraints(
@@ -248,6 +267,8 @@ class PodDecoder:
             ),
             nominated_node=intern(status.nominated_node_name) or None,
             condition=None if spec.node_name else self._read_condition(status),
+            device_claims=_device_claims(spec, status) if spec.resource_claims else (),
+            cards=cards,
         )
 
     def _shared(self, value: T) -> T:
@@ -297,7 +318,9 @@ class PodDecoder:
             host_network=spec.host_network,
             host_users=spec.host_users,
         )
-        return self._footprints.keep(key, _Footprint(request, ports, features, problem))
+        return self._footprints.keep(
+            key, _Footprint(request, ports, features, tuple(reader.gpu_users), problem)
+        )
 
     def _read_constraints(
         self,
@@ -310,11 +333,11 @@ class PodDecoder:
         claims = _claims(metadata, spec) if spec.volumes else ()
         disks = read_disks(spec.volumes) if spec.volumes else ()
         placement = _placement(spec)
-        devices = bool(spec.resource_claims)
+        gpus = footprint.gpu_users and (footprint.gpu_users, metadata.annotations.card_choice)
         ports, features = footprint.ports, footprint.features
         resources = len(footprint.request)
         key = fingerprint(
-            (placement, metadata.namespace, ports, features, claims, disks, devices, problem)
+            (placement, metadata.namespace, ports, features, claims, disks, gpus, problem)
         )
         if resources > MAX_RESOURCES:
             key += b"%d" % resources
@@ -329,7 +352,7 @@ class PodDecoder:
             constraints = reader.read(_parse_placement(fingerprint(present), "spec"))
         except DecodeError as error:
             constraints, problem = UNCONSTRAINED, problem or str(error)
-        unsupported = _NO_DEVICES if devices else None
+        unsupported = None
         if excess := pod_excess(constraints, resources):
             unsupported = f"the pod {excess}"
         if problem := problem or (reader.problem and f"spec.{reader.problem}"):
@@ -340,6 +363,7 @@ class PodDecoder:
             ports=ports,
             claims=claims,
             disks=disks,
+            gpu_shares=hami.read_shares(*gpus) if gpus else (),
             unsupported=unsupported,
         )
         return self._constraints.keep(key, self._shared(constraints))
@@ -444,6 +468,36 @@ def _claims(metadata: _Metadata, spec: _Spec) -> tuple[Claim, ...]:
         elif volume.ephemeral is not None:
             claims.append(Claim(f"{metadata.name}-{volume.name}", metadata.uid))
     return tuple(dict.fromkeys(claims)) if claims else ()
+
+
+def _device_claims(spec: _Spec, status: _Status) -> tuple[PodClaim, ...]:
+    generated = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
+    claims = []
+    for each in spec.resource_claims:
+        if each.resource_claim_name:
+            claims.append(PodClaim(intern(each.name), each.resource_claim_name))
+        elif generated.get(each.name, "") is not None:  # A status without a name needs no claim.
+            claims.append(PodClaim(intern(each.name), generated.get(each.name), is_generated=True))
+    return tuple(claims)
+
+
+def _cards(metadata: _Metadata, spec: _Spec) -> tuple[Grant, ...]:
+    if not (metadata.annotations.cards and spec.node_name):
+        return ()
+    containers = [each.name for each in spec.init_containers + spec.containers]
+    return hami.read_grants(metadata.annotations.cards, intern(spec.node_name), containers)
+
+
+def _with_held_devices(request: Resources, annotations: WireAnnotations) -> Resources:
+    """Add the devices that a placeholder holds, and does not ask its kubelet for."""
+    try:
+        held = read_resources(_parse_held(annotations.held_devices.encode(errors="replace")), "")
+    except DecodeError:
+        return request
+    devices = {name: amount for name, amount in held.items() if name.startswith(DEVICE_CLASS)}
+    return (
+        request if len(devices) > MAX_RESOURCES else FrozenMap(sorted((request | devices).items()))
+    )
 
 
 def _required_node(spec: _Spec) -> str | None:

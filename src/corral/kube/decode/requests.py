@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Raw
 
 from corral.kube.decode.wire import NULL, DecodeError, Parser, Wire
+from corral.model import hami
 from corral.model.quantity import MAX_AMOUNT, QuantityError, parse_quantity, to_amount
 from corral.model.resources import Resources, Totals, add
 from corral.model.values import FrozenMap
@@ -93,6 +94,8 @@ class RequestReader:
         self._apply_defaults = apply_defaults
         self._resize_infeasible = resize_infeasible
         self.problem: str | None = None
+        self.gpu_users: list[tuple[str, Resources]] = []
+        """The name and request of each container that asks for GPUs."""
 
     def read(
         self,
@@ -125,7 +128,10 @@ class RequestReader:
 
     def _container(self, container: WireContainer, field: str) -> Totals:
         requests, limits = self._requirements(container.resources, f"{field}.resources")
-        return limits | requests
+        need = limits | requests
+        if need.get(hami.GPU):
+            self.gpu_users.append((container.name, to_resources(need)))
+        return need
 
     def _pod_level(self, raw: Raw, status: WireContainerStatus | None, summed: Totals) -> Totals:
         requests, limits = self._requirements(raw, "spec.resources")

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import field
 
 from corral.config.durations import parse_duration
-from corral.kube.decode import bounds, dialects, names, topology
+from corral.kube.decode import bounds, dialects, hami, names, topology
 from corral.kube.decode.dialects.base import DISRUPTIONS, GangAnnotations, Marks, References
 from corral.kube.decode.gangs import read_gang
 from corral.kube.decode.wire import DecodeError, Parser, quote
@@ -44,6 +44,18 @@ class WireAnnotations(GangAnnotations, frozen=True):
     legacy_placeholder: str = field(default="", name=names.LEGACY_PLACEHOLDER)
     gang_disruption: str = field(default="", name=names.GANG_DISRUPTION)
     expected_runtime: str = field(default="", name=names.EXPECTED_RUNTIME)
+    held_devices: str = field(default="", name=names.HOLDS_DEVICES)
+    cards: str = field(default="", name=hami.ALLOCATED)
+    card_types: str = field(default="", name="nvidia.com/use-gputype")
+    other_card_types: str = field(default="", name="nvidia.com/nouse-gputype")
+    card_uuids: str = field(default="", name="nvidia.com/use-gpuuuid")
+    other_card_uuids: str = field(default="", name="nvidia.com/nouse-gpuuuid")
+
+    @property
+    def card_choice(self) -> hami.CardChoice:
+        return hami.CardChoice(
+            self.card_types, self.other_card_types, self.card_uuids, self.other_card_uuids
+        )
 
 
 _parse_object = Parser(dict[str, Any])

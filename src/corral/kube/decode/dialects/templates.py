@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Raw, field
 
-from corral.kube.decode import bounds, names, topology
+from corral.kube.decode import bounds, hami, names, topology
 from corral.kube.decode.constraints import PlacementReader, WirePlacement
 from corral.kube.decode.requests import RequestReader, WireContainer
 from corral.kube.decode.wire import NULL, DecodeError, Parser, Wire, freeze_labels
@@ -71,6 +71,8 @@ def read_template(raw: Raw, namespace: str, path: str) -> Template:
     constraints = reader.read(placement)
     if reader.problem:
         raise DecodeError(f"{path}.spec.{reader.problem}")
+    if shares := hami.read_shares(requests.gpu_users):
+        constraints = msgspec.structs.replace(constraints, gpu_shares=shares)
     return Template(
         request=request, labels=freeze_labels(labels), constraints=constraints, placement=text
     )

@@ -1,0 +1,71 @@
+"""Deals the devices that a pod was granted as a whole out to its containers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import field
+
+from corral.kube.decode.requests import Quantities, read_quantity
+from corral.kube.decode.wire import Parser, Wire
+from corral.kube.listing import Metadata
+from corral.model.quantity import NANO
+
+
+class _Resources(Wire):
+    requests: Quantities = field(default_factory=dict)
+
+
+class _Container(Wire):
+    name: str
+    restart_policy: str = ""
+    resources: _Resources = field(default_factory=_Resources)
+
+
+class Portion(NamedTuple):
+    container: str
+    position: int
+    """Of the container, counting the init containers first."""
+    devices: range
+    """Indexes into the pod's devices of one resource."""
+    lasts: bool
+    """False for an init container, which ends before those that reuse its devices start."""
+
+
+class PodContainers(Wire):
+    containers: tuple[_Container, ...]
+    init_containers: tuple[_Container, ...] = ()
+    node_name: str = ""
+
+    def portions(self, resource: str) -> Iterator[Portion]:
+        """Together they span the pod's effective request. Raises `DecodeError`."""
+        taken = 0
+        for position, each in enumerate(self.init_containers + self.containers):
+            count = -(-read_quantity(each.resources.requests.get(resource, 0), resource) // NANO)
+            lasts = position >= len(self.init_containers) or each.restart_policy == "Always"
+            if count:
+                yield Portion(each.name, position, range(taken, taken + count), lasts)
+            taken += count * lasts
+
+
+class _Metadata(Metadata):
+    deletion_timestamp: str | None = None
+
+
+class _Status(Wire):
+    phase: str = ""
+
+
+class PodOutline(Wire):
+    metadata: _Metadata
+    spec: PodContainers
+    status: _Status = field(default_factory=_Status)
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self.metadata.deletion_timestamp) or self.status.phase in (
+            "Succeeded",
+            "Failed",
+        )
+
+
+parse_outline = Parser(PodOutline)
