@@ -8,7 +8,8 @@ from corral.engine.engine import Engine
 from corral.engine.events import PodChanged, Synced
 from corral.engine.explain.conditions import no_nodes
 from corral.engine.plan import limits
-from corral.engine.rules.fit import Fit, static_filters
+from corral.engine.rules.fit import Fit
+from corral.engine.rules.static import static_filters
 from corral.kube.watches import ClusterWatch
 from tests.differential.scenario import SCHEDULER
 

@@ -5,6 +5,7 @@ import inspect
 import pytest
 
 from corral.engine.rules.base import Filter
+from corral.engine.rules.device_quota import DeviceQuota
 from corral.engine.rules.domains import Domains
 from corral.engine.rules.maintenance import Maintenance
 from corral.engine.rules.node_features import NodeFeatures
@@ -21,7 +22,7 @@ CLUSTERS, CASES = 4, 120
 LEAST_DECISIVE = 3
 TOO_NEW = (NodeFeatures, RequiredDrivers)
 """The API servers that are tested drop the fields that these filters read."""
-OUR_OWN = (Maintenance, Domains)
+OUR_OWN = (Maintenance, Domains, DeviceQuota)
 
 
 @pytest.fixture(scope="module")

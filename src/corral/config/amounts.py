@@ -123,7 +123,7 @@ def _read_amount(name: str, text: str, line: int, report: Report) -> int | None:
         report.error(line, f"{shorten(name)}: {quote(text)} is {fault}")
         return None
     classic = _YUNIKORN_QUANTITY.fullmatch(text)
-    if unit != "cpu" and text.endswith("m"):
+    if unit != "cpu" and not is_device(unit) and text.endswith("m"):
         message = f"{shorten(name)}: m means thousandths, so {quote(text)} counts as {amount}"
         report.warn(line, message, compact[:-1] + "Mi" if unit == "memory" else "")
     elif unit != "cpu" and not is_device(unit) and nanos % NANO and amount < 1000:

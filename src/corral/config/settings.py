@@ -11,6 +11,7 @@ from corral.config.expressions import Patterns
 from corral.config.levels import parse_levels
 from corral.config.problems import closest, quote
 from corral.config.values import Backfill, Options
+from corral.model.names import is_label_key
 from corral.model.values import FrozenMap
 
 _TRUE = ("1", "t", "T", "true", "TRUE", "True")
@@ -87,6 +88,20 @@ def _margin(text: str) -> float | None:
     if (seconds := parse_duration(text)) < 0:
         raise ValueError(f"{quote(text)} is negative")
     return seconds
+
+
+def _label_key(text: str) -> str | None:
+    if text and not is_label_key(text):
+        raise ValueError(f"{quote(text)} is not the key of a label")
+    return text or None
+
+
+def _resource_names(text: str) -> tuple[str, ...] | None:
+    names = tuple(filter(None, map(str.strip, text.split(","))))
+    for name in names:
+        if "/" not in name or not is_label_key(name):
+            raise ValueError(f"{quote(name)} is not an extended resource, such as nvidia.com/gpu")
+    return names or None
 
 
 def _service_name(text: str) -> str | None:
@@ -221,6 +236,15 @@ SETTINGS: Mapping[str, _Setting] = {
     ),
     "corral.backfill.evictAfter": _Setting(
         "overrun_margin", _margin, "", "Evict a borrower that has overrun by so long"
+    ),
+    "corral.gpu.modelLabel": _Setting(
+        "gpu_model_label", _label_key, "nvidia.com/gpu.product", "The node label of a GPU's model"
+    ),
+    "corral.gpu.resources": _Setting(
+        "gpu_resources",
+        _resource_names,
+        "nvidia.com/gpu,deviceclass.resource.kubernetes.io/gpu.nvidia.com",
+        "What counts as a GPU of that model",
     ),
     "corral.topology.levels": _Setting(
         "levels", parse_levels, "", "The node labels of blocks and racks, top first"

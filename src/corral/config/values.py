@@ -170,6 +170,12 @@ class Options:
     reservation_timeout: float = 3600.0
     levels: tuple[str, ...] = ()
     """The node labels that name blocks and racks, top first."""
+    gpu_model_label: str = "nvidia.com/gpu.product"
+    gpu_resources: tuple[str, ...] = (
+        "nvidia.com/gpu",
+        "deviceclass.resource.kubernetes.io/gpu.nvidia.com",
+    )
+    """What counts as a GPU, under the model of its node."""
     backfill: Backfill = Backfill.PREDICTED
     overrun_margin: float | None = None
     """A borrower that keeps a holder waiting for so long is evicted. None is never."""

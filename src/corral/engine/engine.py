@@ -33,6 +33,10 @@ class Engine:
             handlers[type(event)](event)
             self._has_more = True
         core.lifecycle.observer.events_applied(events, now)
+        if core.devices.is_used:
+            if not self.view.synced:
+                core.devices.matchers.work()
+            core.device_intake.settle()
         if not self.view.synced:
             # A standby can stay in this state for months. Nobody is parked yet to be woken.
             core.cluster.signals.fired.clear()

@@ -24,6 +24,18 @@ class VolumeProblem(Reason, frozen=True):
     detail: str
 
 
+class DeviceProblem(Reason, frozen=True):
+    """No node could give the pod its devices, even if all were free."""
+
+    detail: str
+    is_routine: bool = False
+    """Kubernetes is about to make the pod's claim."""
+
+
+class Undecided(Reason, frozen=True):
+    """This step had no time left for the pod's selectors. A later one goes on with them."""
+
+
 class NoSlot(Reason, frozen=True):
     """A limit on running applications is reached."""
 
@@ -32,6 +44,13 @@ class NoSlot(Reason, frozen=True):
 
 class NoQuota(Reason, frozen=True):
     limit: str
+
+
+class NoDeviceQuota(NoQuota, frozen=True):
+    """Every GPU model or device that the pod could get is at a maximum."""
+
+    resource: str
+    wanted: int
 
 
 class HeldQuota(Reason, frozen=True):

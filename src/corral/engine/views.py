@@ -8,8 +8,9 @@ from corral.config.values import Configuration, Options, Partition
 from corral.engine.execute.outbox import MAX_IN_FLIGHT
 from corral.engine.execute.statuses import ERROR, UNSCHEDULABLE, cause_of
 from corral.engine.execute.statuses import Cause as StatusCause
-from corral.engine.explain import diagnosis, explanation
+from corral.engine.explain import devices, diagnosis, explanation
 from corral.engine.explain.conditions import no_slots
+from corral.engine.explain.devices import DeviceState, DeviceUser
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.gangs import gang_progress
@@ -158,6 +159,14 @@ class View:
     def holds(self) -> Collection[Hold]:
         """Return the room that is set aside. Those without `needs` wait for victims."""
         return self._core.holds.all.keys()
+
+    def devices_on(self, host: Host) -> list[DeviceState]:
+        """Return the devices that a node can use, its own first, each with its users."""
+        return devices.devices_on(self._core.devices, host)
+
+    def pool_problems(self, host: Host) -> list[str]:
+        """Say why some of a node's devices cannot be used."""
+        return devices.pool_problems(self._core.devices, host)
 
     def expected_end(self, pod: TrackedPod) -> tuple[float, Source]:
         """For a pod that has room. The time is infinite if it has no expected end."""

@@ -210,7 +210,11 @@ class SimulatedCluster:
         node, used = self.nodes.get(write.node), self.used.get(write.node, {})
         for resource in pod.request if node and not pod.ended else ():
             if node and used[resource] > node.allocatable.get(resource, 0):
-                if not node.allocatable.get(resource) and self.devices.has_extended_claim(pod):
+                # A placeholder keeps devices in the scheduler's ledger alone.
+                is_excused = (
+                    pod.submission and pod.submission.placeholder
+                ) or self.devices.has_extended_claim(pod)
+                if is_excused and not node.allocatable.get(resource):
                     continue
                 self.failures[pod.uid] = Condition(f"OutOf{resource}", f"on node {node.name}")
                 self.finish(pod.uid, Phase.FAILED)

@@ -5,13 +5,15 @@ from functools import partial
 
 from corral.engine.actions import BindPod, PostEvent
 from corral.engine.events import Outcome, WriteFinished
+from corral.engine.execute import claim_writes, provisioner
+from corral.engine.execute.claim_writes import ClaimWrites
 from corral.engine.execute.evictions import Evictions
 from corral.engine.execute.handovers import Handovers
 from corral.engine.execute.outbox import Outbox, PendingWrite
-from corral.engine.execute.provisioner import FAILURE, Provisioner
+from corral.engine.execute.provisioner import Provisioner
 from corral.engine.execute.statuses import ERROR, Statuses
 from corral.engine.line.line import Line
-from corral.engine.rules.fit import static_mask
+from corral.engine.rules.static import static_mask
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import Gang, Phase, Roster
 from corral.engine.state.holds import Holds
@@ -36,6 +38,7 @@ class Binder:
     statuses: Statuses
     evictions: Evictions
     provisioner: Provisioner
+    claims: ClaimWrites
     handovers: Handovers
     writes: dict[TrackedPod, PendingWrite] = field(default_factory=dict)
     """The write that settles each pod's fate: its binding, its failure or its deletion."""
@@ -43,31 +46,42 @@ class Binder:
     """Their bindings have failed. `Placeholders` empties it."""
 
     def start(self, pod: TrackedPod) -> None:
-        """Bind a charged pod, as soon as its volumes are ready."""
+        """Bind a charged pod, as soon as its volumes and devices are ready."""
         self.line.remove(pod)
-        if pod.spec.constraints.claims and self.provisioner.start(pod):
-            self.lifecycle.move(pod, HELD, "its volumes are being prepared")
+        if (pod.allocations or self.cluster.has_devices) and self.prepare(pod):
+            what = "devices" if self.provisioner.awaited(pod) is None else "volumes"
+            self.lifecycle.move(pod, HELD, f"its {what} are being prepared")
         else:
             self._send(pod)
 
-    def resume(self, pod: TrackedPod, *, volumes_ready: bool = False) -> None:
+    def prepare(self, pod: TrackedPod) -> bool:
+        """Begin the writes that must land before a binding. Return whether any is awaited."""
+        has_volumes = bool(pod.spec.constraints.claims) and self.provisioner.start(pod)
+        return self.claims.start(pod) or has_volumes
+
+    def resume(self, pod: TrackedPod) -> None:
         """Bind a pod that has held its room for a while, unless its node changed meanwhile."""
-        if not self.still_fits(pod):
-            self.requeue(pod, f"node {pod.place.name} no longer suits it")
-        elif volumes_ready:
-            self._send(pod)
-        else:
+        if self.still_fits(pod):
             self.start(pod)
+        else:
+            self.requeue(pod, f"node {pod.place.name} no longer suits it")
 
     def settle(self) -> None:
-        """Move on with the pods whose volumes are ready, or never will be."""
+        """Move on with the pods whose volumes and devices are ready, or never will be."""
         for pod, failure in self.provisioner.settle():
-            if failure:
-                self.retry_later(pod, FAILURE, failure)
-            elif pod.role is not None and (gang := pod.role.gang).phase is not Phase.RUNNING:
-                self.roster.note_ready(gang, pod)
-            else:
-                self.resume(pod, volumes_ready=True)
+            self._go_on(pod, provisioner.FAILURE, failure)
+        for pod, failure in self.claims.settle():
+            self._go_on(pod, claim_writes.FAILURE, failure)
+
+    def _go_on(self, pod: TrackedPod, reason: str, failure: str) -> None:
+        if failure:
+            self.retry_later(pod, reason, failure)
+        elif self.provisioner.awaited(pod) is not None or self.claims.awaited(pod) is not None:
+            return
+        elif pod.role is not None and (gang := pod.role.gang).phase is not Phase.RUNNING:
+            self.roster.note_ready(gang, pod)
+        else:
+            self.resume(pod)
 
     def still_fits(self, pod: TrackedPod) -> bool:
         host, request = pod.place, pod.spec.request
@@ -109,6 +123,8 @@ class Binder:
             self.holds.drop(pod)
         if pod.spec.constraints.claims:
             self.provisioner.cancel(pod)
+        if pod.allocations:
+            self.claims.cancel(pod)
         if pod.host is not None:
             self.ledger.release(pod)
         if host is not None:
@@ -159,7 +175,8 @@ class Binder:
         node = pod.place.name
         self.lifecycle.move(pod, BINDING, node)
         self.statuses.cancel_write(pod)
-        write = BindPod(self.outbox.next_id(), pod.spec, node)
+        cards = self.claims.cards(pod) if pod.allocations else ()
+        write = BindPod(self.outbox.next_id(), pod.spec, node, cards)
         self.writes[pod] = self.outbox.send(write, partial(self._finish, pod))
 
     def _finish(self, pod: TrackedPod, reply: WriteFinished) -> None:

@@ -74,9 +74,7 @@ class Provisioner:
             return True
         if not self._choices_stand(pod):
             # It has held its room for a while, for its gang or for victims, so choose again.
-            host = pod.place
-            self.ledger.release(pod)
-            self.ledger.charge(pod, host)
+            self.ledger.choose_again([pod], Storage)
         choices = self._storage.supply.held.get(pod.spec.uid, ())
         deadline = self.timers.now + self.settings.options.volume_bind_timeout
         job = _Job({choice.claim: choice for choice in choices}, deadline)

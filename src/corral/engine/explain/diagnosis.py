@@ -3,13 +3,21 @@
 from corral.engine.explain import wording
 from corral.engine.explain.domains import unusable
 from corral.engine.explain.evidence import Evidence
-from corral.engine.explain.finding import Finding, obstructed
+from corral.engine.explain.finding import CHECK_CLAIMS, Finding, obstructed
 from corral.engine.explain.gangs import held_back, undeclared
 from corral.engine.explain.holders import held_quota, held_room
-from corral.engine.explain.limits import no_quota, no_slot
+from corral.engine.explain.limits import no_device_quota, no_quota, no_slot
 from corral.engine.explain.nodes import no_node, survey_nodes
 from corral.engine.explain.report import Cause
-from corral.engine.reasons import HeldQuota, NoSlot, Unsupported, VolumeProblem
+from corral.engine.reasons import (
+    DeviceProblem,
+    HeldQuota,
+    NoDeviceQuota,
+    NoSlot,
+    Undecided,
+    Unsupported,
+    VolumeProblem,
+)
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import Gang, Phase
 from corral.engine.state.pods import (
@@ -124,6 +132,8 @@ def _held(evidence: Evidence, pod: TrackedPod) -> Finding:
         remedy = "If this lasts, check its claims with kubectl describe pvc."
         summary = f"{has_room} {awaited or 'its volumes to be ready there'}."
         return Finding(Cause.VOLUMES, summary, [remedy])
+    if (awaited := evidence.binder.claims.awaited(pod)) is not None:
+        return Finding(Cause.DEVICES, f"{has_room} {awaited or 'its devices'}.", [CHECK_CLAIMS])
     replaced = next(iter(evidence.binder.handovers.predecessors.get(pod, ())), None)
     awaited = f"placeholder {replaced.spec.name}" if replaced else "its placeholder"
     then = ", then for its volumes" if pod.spec.constraints.claims else ""
@@ -138,8 +148,10 @@ def _in_line(evidence: Evidence, pod: TrackedPod) -> Finding:
         match barred and barred.reason:
             case Unsupported() as reason:
                 return unusable(evidence, pod, obstructed(reason))
-            case VolumeProblem() as reason:
+            case VolumeProblem() | DeviceProblem() | Undecided() as reason:
                 return obstructed(reason)
+            case NoDeviceQuota() as reason:
+                return no_device_quota(pod, reason)
             case NoSlot() if barred and barred.quota:
                 return no_slot(barred.quota)
             case HeldQuota() if barred:

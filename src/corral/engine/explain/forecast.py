@@ -14,7 +14,7 @@ from corral.engine.line.lookahead import upcoming
 from corral.engine.plan.outlook import outlook
 from corral.engine.plan.projection import Projection
 from corral.engine.reasons import BehindGang, HeldQuota, Law, NoQuota, NoRoom, NoSlot, Unlawful
-from corral.engine.rules.base import EvictionHelps
+from corral.engine.rules.base import EvictionHelps, PodFilter
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import title_of
 from corral.engine.state.holds import PROMISED, Hold
@@ -71,7 +71,9 @@ class Forecaster:
             start = max([now, *(timeline.runtimes.end_of(pod, now)[0] for pod in leaving)])
             stopping = f"{wording.counted(len(leaving), 'preempted pod')} to stop"
             return Forecast(start, Certainty.ESTIMATED, [stopping])
-        expected = outlook(timeline, hold.owner, hold.members, hold.outlook.blockers, now)
+        expected = outlook(
+            timeline, hold.owner, hold.members, hold.needs, hold.outlook.blockers, now
+        )
         last = sorted(set(expected.awaited), reverse=True)
         waits_for = [_describe(end, asked) for end in last[:_MAX_NAMED]]
         if len(last) > _MAX_NAMED:
@@ -84,6 +86,12 @@ class Forecaster:
             rules = [batch[0].spec.constraints for batch in hold.owner.batches]
             # A hold keeps room. It does not keep other pods where its owner's rules want them.
             is_sure &= not any(it.affinity or it.anti_affinity or it.spread for it in rules)
+            is_sure &= not any(
+                it.is_about_devices
+                and not it.follows_room
+                and it.eviction_helps is not EvictionHelps.NEVER
+                for it in self._filters(hold.owner)
+            )
             certainty = Certainty.PROMISED if is_sure else Certainty.ESTIMATED
             return Forecast(expected.start, certainty, waits_for)
         if expected.unknown_on is not None:
@@ -107,8 +115,11 @@ class Forecaster:
         if any(isinstance(it, Unlawful) and it.law is Law.DELAY for it in objections):
             return Forecast(unknown_because="it may preempt once its queue's delay has passed")
         reach = self._reach(request)
-        fits = [Fit(self._evidence.cluster, batch[0].spec) for batch in request.batches]
-        for each in (each for fit in fits for each in fit.others):
+        for each in self._filters(request):
+            if each.limits_quota and each.explain(reach):
+                return Forecast(unknown_because="its quota depends on the devices that it gets")
+            if each.follows_room or each.limits_quota:
+                continue
             is_apart_from_its_own = any(each.one_per()) and not each.explain(reach)
             if (
                 each.depends_on_order
@@ -129,6 +140,10 @@ class Forecaster:
         while request not in known and next(more, False) is None:
             pass
         return known.get(request) or too_far
+
+    def _filters(self, request: Request) -> list[PodFilter]:
+        fits = (Fit(self._evidence.cluster, batch[0].spec) for batch in request.batches)
+        return [each for fit in fits for each in fit.others]
 
     def _is_far_back(self, lane: Lane, request: Request) -> bool:
         """Whether its own lane alone has too many ahead of it. Counting spares a projection."""

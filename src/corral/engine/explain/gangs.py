@@ -6,9 +6,9 @@ from corral.engine import reasons
 from corral.engine.explain import conditions, wording
 from corral.engine.explain.domains import no_domain, unusable
 from corral.engine.explain.evidence import Evidence
-from corral.engine.explain.finding import Finding, obstructed
+from corral.engine.explain.finding import CHECK_CLAIMS, Finding, obstructed
 from corral.engine.explain.holders import by_priority, held_quota, held_room
-from corral.engine.explain.limits import no_quota, no_slot
+from corral.engine.explain.limits import no_device_quota, no_quota, no_slot
 from corral.engine.explain.nodes import ADD_A_NODE, WAIT, no_node
 from corral.engine.explain.report import Cause, GangProgress, GroupProgress
 from corral.engine.plan.counting import copies_by_node, hardest_first
@@ -76,6 +76,12 @@ def held_back(evidence: Evidence, gang: Gang) -> Finding:
                 unusable(evidence, batch[0], finding)
             finding.summary = f"A member of its gang cannot be placed. {finding.summary}"
             return finding
+        case reasons.DeviceProblem() | reasons.Undecided() as reason:
+            finding = obstructed(reason)
+            finding.summary = f"A member of its gang cannot be placed. {finding.summary}"
+            return finding
+        case reasons.NoDeviceQuota() as reason:
+            return no_device_quota(request, reason)
         case reasons.NoSlot() if barred and barred.quota:
             return no_slot(barred.quota)
         case reasons.HeldQuota() if barred and not isinstance(gang.obstacle, reasons.NeverFits):
@@ -120,6 +126,9 @@ def _starting(evidence: Evidence, gang: Gang) -> Finding:
             remedy = "If this lasts, check its claims with kubectl describe pvc."
             summary = f"{summary} its volumes are ready. It waits for {awaited}."
             return Finding(Cause.VOLUMES, summary, [remedy])
+        if awaited := evidence.binder.claims.awaited(pod):
+            summary = f"{summary} its devices are ready. It waits for {awaited}."
+            return Finding(Cause.DEVICES, summary, [CHECK_CLAIMS])
     placeholders = gang.placeholders()
     bound = sum(each.state is BOUND for each in placeholders)
     summary = f"{summary} its placeholders are bound: {bound:,} of {len(placeholders):,} are."

@@ -6,11 +6,13 @@ from typing import Any
 from corral.engine.allocators.volumes.catalog import claim_key
 from corral.engine.rules import pod_affinity, spread, taints
 from corral.engine.rules.base import Filter
-from corral.engine.rules.fit import Fit, static_filters
+from corral.engine.rules.devices import DeviceMatch, FreeDevices
+from corral.engine.rules.fit import Fit
 from corral.engine.rules.node_affinity import NodeAffinity
 from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.ports import HostPorts
 from corral.engine.rules.resources import ResourceFit
+from corral.engine.rules.static import static_filters
 from corral.engine.rules.volume_affinity import VolumeAffinity
 from corral.engine.rules.volume_binding import VolumeBinding
 from corral.engine.rules.volume_disks import DiskConflicts
@@ -48,6 +50,8 @@ _WORDS: dict[type[Filter], str | Callable[[Any], str]] = {
         if cause[1]
         else "node(s) didn't satisfy existing pods anti-affinity rules"
     ),
+    DeviceMatch: "cannot allocate all claims",
+    FreeDevices: "cannot allocate all claims",
     NodeFeatures: "node declared features check failed - unsatisfied requirements: {}".format,
 }
 

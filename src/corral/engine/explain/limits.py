@@ -8,6 +8,7 @@ from corral.engine.explain import wording
 from corral.engine.explain.conditions import no_slots
 from corral.engine.explain.finding import APPLICATIONS, Finding, Shortage
 from corral.engine.explain.report import Cause, Holder, LimitHit
+from corral.engine.reasons import NoDeviceQuota
 from corral.engine.state.applications import Application
 from corral.engine.state.gangs import needs_of
 from corral.engine.state.pods import Request
@@ -33,8 +34,20 @@ def no_quota(request: Request, who: str = "the pod") -> Finding | None:
         for quota, need in needs_of(request).items()
         for resource in quota.shortfall(need)
     ]
-    if not shortages:
-        return None
+    return _short_of(shortages, who) if shortages else None
+
+
+def no_device_quota(request: Request, reason: NoDeviceQuota) -> Finding:
+    quota = next(each for each in needs_of(request) if each.title == reason.limit)
+    if not quota.shortfall({reason.resource: reason.wanted}):
+        summary = f"What {quota.title} has left of {reason.resource} is held for a gang."
+        return Finding(Cause.HELD, summary, ["Wait for that gang to start."], seeks_room=True)
+    finding = _short_of([Shortage(quota, reason.resource, reason.wanted)], "the pod")
+    finding.remedies.append("Let it accept other devices or GPU models, for which there is quota.")
+    return finding
+
+
+def _short_of(shortages: list[Shortage], who: str) -> Finding:
     # A limit that can never be met matters more than one that is only full.
     quota, resource, wanted = max(shortages, key=_is_hopeless)
     used, most = quota.used.get(resource, 0), quota.max[resource]
@@ -107,7 +120,7 @@ def _applications(quota: Quota, resource: str) -> list[Holder]:
         if app.gang is None and (is_queue or len(app.tenants) == 1):
             return app.used.get(resource, 0)
         return sum(  # With placeholders, and without other users' pods.
-            pod.spec.request.get(resource, 0)
+            pod.bill.get(resource, 0)
             for pod in app.pods
             if pod.host and not pod.room_only and (is_queue or quota in pod.owner.account.quotas)
         )

@@ -9,7 +9,8 @@ from corral.engine.explain.conditions import MAX_REASONS
 from corral.engine.explain.finding import Finding
 from corral.engine.explain.report import Cause, NearestMiss, NodeSurvey, Refusal
 from corral.engine.rules.base import EvictionHelps, Filter
-from corral.engine.rules.fit import Fit, static_filters
+from corral.engine.rules.fit import Fit
+from corral.engine.rules.static import static_filters
 from corral.engine.state.gangs import Phase, title_of
 from corral.engine.state.holds import is_holding
 from corral.engine.state.nodes.table import Host, Mask

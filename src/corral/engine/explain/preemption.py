@@ -30,8 +30,8 @@ def under_way(eviction: Eviction | None) -> Preemption:
 
 def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
     """For a request in the line that lacks room or quota."""
-    lane, request = evidence.line.cohort_of[pod].lane, pod.spec.request
-    leaf = lane.queue
+    leaf = (lane := evidence.line.cohort_of[pod].lane).queue
+    request = {**evidence.cluster.limits.asked(pod, leaf), **pod.spec.request}
     last = f"{conditions.no_victims(lane.no_victims)}." if lane.no_victims else ""
     enabled = evidence.settings.partition.preemption
     law = rights.bar(pod, evidence.cluster, evidence.holds, enabled=enabled)

@@ -1,6 +1,6 @@
 """What an explanation holds. These structs are also its JSON.
 
-Times are Unix seconds. `cpu` is in millicores, and every other resource in its own units.
+Times are Unix seconds. `cpu` and devices are in thousandths, and the rest in their own units.
 """
 
 from enum import StrEnum
@@ -29,6 +29,8 @@ class Cause(StrEnum):
     """Uses something that Corral cannot schedule."""
     VOLUMES = "volumes"
     """Waits for a volume claim."""
+    DEVICES = "devices"
+    """Waits for a device claim, or for devices that match."""
     SLOT = "slot"
     """Is behind a `maxapplications`."""
     QUOTA = "quota"

@@ -46,6 +46,8 @@ _REFRESH_REST_PER_LANE = 0.25
 """Nobody waits for a refresh, so it gets a thousandth of a core."""
 _MIN_REST = 0.5
 _MIN_REFRESH = 2.0
+_CLAIM_PATIENCE = 3.0
+"""Most claims are made from their templates at once, and nobody need hear of that wait."""
 
 
 Limit = tuple[Quota, str]
@@ -190,7 +192,11 @@ class Reporter:
         lane, head = cohort.lane, cohort.requests.first()
         assert lane.wait is not None
         reason, need = lane.wait.reason, need_beyond_placeholder(head)
-        if isinstance(reason, reasons.AwaitsVictims):
+        if isinstance(reason, reasons.AwaitsVictims | reasons.Undecided):
+            return
+        is_routine = isinstance(reason, reasons.DeviceProblem) and reason.is_routine
+        if is_routine and (when := head.spec.created + _CLAIM_PATIENCE) > self._timers.now:
+            self._timers.start(Due.SURVEY, lane.queue.top_limit or lane, when)
             return
         work, first = 1, _without_nodes(head, reason, lane)
         counts = first is None or first.reason == UNSCHEDULABLE
@@ -309,7 +315,10 @@ def _without_nodes(head: Request, reason: reasons.Reason, lane: Lane) -> Conditi
             return Condition(SKIPPED, message)
         case reasons.HeldQuota():
             return Condition(SKIPPED, conditions.held_quota(reason) + _note(lane))
-        case reasons.VolumeProblem(detail):
+        case reasons.NoDeviceQuota(limit, resource):
+            message = f"{limit} has no {resource} quota left, and no other device would do"
+            return Condition(SKIPPED, message + _note(lane))
+        case reasons.VolumeProblem(detail) | reasons.DeviceProblem(detail):
             return Condition(UNSCHEDULABLE, detail)
     return None
 

@@ -8,6 +8,7 @@ now to others. Where no end is known, it takes the nodes that are closest to bei
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from corral.engine.plan.outlook import quota_time
 from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
-from corral.engine.state.gangs import gang_of
+from corral.engine.state.gangs import GangRequest, gang_of
 from corral.engine.state.holds import ON_COURSE_FOR, Holds, is_holding
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host, Mask
@@ -28,7 +29,7 @@ from corral.engine.state.nodes.tally import Counts, NodeSums
 from corral.engine.state.nodes.tree import Level
 from corral.engine.state.pods import SEATED, Request, TrackedPod
 from corral.engine.state.timeline import Timeline
-from corral.model.resources import Resources
+from corral.model.resources import Resources, Totals, add
 
 MAX_REFUSALS = 64
 
@@ -36,6 +37,7 @@ MAX_REFUSALS = 64
 # are added to it, and the lowest wins.
 _BEHIND_A_HOLD = 1e9
 _NEEDS_A_SERVICE = 1e7
+_LACKS_QUOTA = 1e6
 _STALLED = 1e5
 _UNKNOWN = 10.0
 _RULE_OBJECTS = 0.5
@@ -71,6 +73,7 @@ class AwaitedRoom(FreeRoom):
             self._rows_by_request.setdefault(pod.spec.request, []).append(host.row)
         self._start: float | None = None
         self._closest: dict[Resources, float] = {}
+        self._billed: Totals = {}
         self.quota_time = quota_time(timeline, request)
 
     @cached_property
@@ -111,6 +114,11 @@ class AwaitedRoom(FreeRoom):
         penalties[displaced] += _DISPLACES
         penalties[behind] = _BEHIND_A_HOLD
         return penalties
+
+    def terms(self) -> AbstractContextManager[None]:
+        """A gang can wait for the quota of a GPU model too. A lone pod holds no quota."""
+        is_gang = isinstance(self.request, GangRequest)
+        return self.cluster.limits.awaiting(self._billed if is_gang else None)
 
     def available(self, pod: TrackedPod) -> Available:
         return self._eventually
@@ -199,8 +207,12 @@ class AwaitedRoom(FreeRoom):
             codes = nodes.label(key).codes
             has_member = self._own.column("pods", nodes.size) > 0
             usable &= allowed | ~np.isin(codes, codes[has_member])
-        places.times[~allowed] = np.inf  # Which pods are in the way is only seen in a trial.
-        scores = self._scores(places, has_slack=has_slack)[:, 0] + _RULE_OBJECTS * ~allowed
+        is_ruled_out, lacks_quota = ~allowed, np.zeros_like(allowed)
+        if any(each.is_about_devices for each in fit.others):
+            is_ruled_out, lacks_quota = self._judge_devices(fit, usable, allowed)
+        places.times[is_ruled_out] = np.inf  # Which pods are in the way is only seen in a trial.
+        scores = self._scores(places, has_slack=has_slack)[:, 0] + _RULE_OBJECTS * is_ruled_out
+        scores += _LACKS_QUOTA * lacks_quota
         scores[~usable] = np.inf
         self.ledger.effort += 3
         refusals = 0
@@ -213,13 +225,31 @@ class AwaitedRoom(FreeRoom):
             elif (refusals := refusals + 1) > MAX_REFUSALS:
                 return
 
+    def _judge_devices(self, fit: Fit, usable: Mask, allowed: Mask) -> tuple[Mask, Mask]:
+        """Return where more than room is in the way, and where quota is short for now.
+
+        The nodes for which quota cannot be awaited are cleared from `usable`.
+        """
+        roomy, passing, paid = usable.copy(), usable.copy(), np.ones_like(usable)
+        fit.room.narrow(roomy)
+        for each in fit.others:
+            if each.limits_quota:
+                each.narrow(usable)
+                with self.cluster.limits.awaiting(None):
+                    each.narrow(paid)
+            elif not each.follows_room:
+                each.narrow(passing)
+        return ~passing | (roomy & ~allowed), ~paid
+
     def make(self, move: Move) -> None:
         super().make(move)
         self._own.shift(move.host.row, move.pod.spec.request, 1)
+        add(self._billed, move.pod.bill)
 
     def unmake(self, move: Move) -> None:
         super().unmake(move)
         self._own.shift(move.host.row, move.pod.spec.request, -1)
+        add(self._billed, move.pod.bill, -1)
 
     def stands(self, move: Move, fit: Fit) -> bool:
         return bool(fit.static[move.host.row]) and all(pod.host for pod in move.released)
@@ -315,15 +345,21 @@ class AwaitedRoom(FreeRoom):
         own = {pod for batch in self.request.batches for pod in batch}
         nearby = [pod for pod in (*host.pods, *fit.neighbours(host)) if pod not in own]
         curable = [each for each in fit.others if each.eviction_helps is not EvictionHelps.NEVER]
-        ending = {pod: pod.place for pod in nearby if not pod.is_lasting and pod.hold is None}
+        # Those that end last are put back first, so the soonest are left to wait for.
+        nearby.sort(key=self.cluster.expected_end, reverse=True)
+        ending = {
+            pod: (pod.place, pod.allocations) for pod in nearby if not (pod.is_lasting or pod.hold)
+        }
         self.ledger.effort += 2 + len(ending)
         with self.ledger.trial():
-            for pod in ending:
+            # Whether other holds give way is a matter of rank, which the scores have seen to.
+            held = [pod for pod, _ in self.holds.on(host) if pod not in own and pod.allocations]
+            for pod in (*ending, *held):
                 self.ledger.release(pod)
             if not all(each.allows(host) for each in curable):
                 return None
-            for pod, place in ending.items():
-                self.ledger.charge(pod, place, assumed=())
+            for pod, (place, allocations) in ending.items():
+                self.ledger.charge(pod, place, assumed=allocations)
                 if not all(each.allows(host) for each in curable):
                     self.ledger.release(pod)
             return [pod for pod in ending if pod.host is None]

@@ -1,6 +1,7 @@
 """Room that a request may take from running pods, under the laws of preemption."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 
@@ -58,9 +59,13 @@ class EvictedRoom(FreeRoom):
         leaves = {batch[0].owner.app.queue: None for batch in request.batches}
         self._boundaries: dict[Queue, Queue | Objection] = {}
         for leaf in leaves:
-            need = needs_of(request)[leaf]
+            need = cluster.limits.asked(request, leaf)
             law = None if request.is_daemon else laws.disqualification(leaf, need)
             self._boundaries[leaf] = law or laws.fence(leaf, need)
+
+    def terms(self) -> AbstractContextManager[None]:
+        is_at_home = all(leaf is boundary for leaf, boundary in self._boundaries.items())
+        return super().terms() if is_at_home else self.cluster.limits.preempting()
 
     def available(self, pod: TrackedPod) -> Available:
         boundary = self._boundaries[pod.owner.app.queue]

@@ -1,6 +1,7 @@
 """Room that a request can have at once: what is free, and what lesser holds have set aside."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +60,10 @@ class FreeRoom:
             amounts = [float(pod.spec.request.get(resource, 0)) for pod in held]
             np.add.at(column, np.array([pod.place.row for pod in held], dtype=np.intp), amounts)
         return free + self._yielded[resource]
+
+    def terms(self) -> AbstractContextManager[None]:
+        """Open the block of a search, in which quotas on devices are judged as this room needs."""
+        return nullcontext()
 
     def available(self, pod: TrackedPod) -> Available:
         return self.free

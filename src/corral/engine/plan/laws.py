@@ -20,6 +20,7 @@ from corral.engine.reasons import Law, Unlawful
 from corral.engine.state.queues.guarantees import guarantors, staying
 from corral.engine.state.queues.queue import MAX_PRIORITY, Queue
 from corral.engine.state.queues.quotas import Account, Quota
+from corral.model.quantity import is_device
 from corral.model.resources import Amounts
 
 Ceilings = list[tuple[Quota, Amounts]]
@@ -160,7 +161,7 @@ def spare(protectors: list[Queue], contended: Collection[str]) -> dict[str, int]
     for queue in protectors:
         for resource, guaranteed in queue.guaranteed.items():
             surplus = staying(queue, resource) - guaranteed
-            if surplus >= 0 or resource in contended:
+            if surplus >= 0 or resource in contended or is_device(resource):
                 amounts[resource] = max(0, min(surplus, amounts.get(resource, surplus)))
     return amounts
 

@@ -56,7 +56,7 @@ class Loans:
         if hold.outlook.start is None or quota not in hold.owner.owner.account.limited:
             return False
         ends = self._timeline.ends_under(quota, hold.owner.owner.app.queue)
-        back = total(end.pod.spec.request for end in ends if end.when <= hold.outlook.until)
+        back = total(end.pod.bill for end in ends if end.when <= hold.outlook.until)
         return all(gap <= back.get(it, 0) for it, gap in quota.shortfall(need, quota.kept).items())
 
 
@@ -85,7 +85,9 @@ class LentRoom(FreeRoom):
                 self._must_spare[[host.row for host in hold.members.values()]] = True
         # A pod that stays could shut the holder out by a rule, whatever room it leaves.
         rules = [batch[0].spec.constraints for batch in request.batches]
-        may_stay = not any(each.anti_affinity or each.ports or each.claims for each in rules)
+        may_stay = not any(
+            it.anti_affinity or it.ports or it.claims or it.devices or it.gpu_shares for it in rules
+        )
         self._spare: dict[str, Counts] = {}
         for name in request.spec.request:
             column = self._spare[name] = cluster.nodes.free(name).astype(float)

@@ -7,20 +7,22 @@ from corral.engine.state.gangs import gang_of, needs_of
 from corral.engine.state.holds import Outlook
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import Request, TrackedPod
+from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.timeline import End, Timeline
-from corral.model.resources import Totals, add
+from corral.model.resources import Amounts, Totals, add
 
 
 def outlook(
     timeline: Timeline,
     request: Request,
     hosts: Mapping[TrackedPod, Host],
+    quotas: Mapping[Quota, Amounts],
     blockers: Iterable[TrackedPod],
     now: float,
 ) -> Outlook:
     """`blockers` must end whatever their size, as a rule keeps a member away from them."""
     timeline.catch_up()
-    awaited, is_known = for_quota(timeline, request)
+    awaited, is_known = for_quota(timeline, request, quotas)
     unknown_on = None
     needs: dict[Host, Totals] = {}
     for pod, host in hosts.items():
@@ -43,20 +45,24 @@ def outlook(
     return Outlook(until if is_known else None, until, awaited, blockers, unknown_on)
 
 
-def for_quota(timeline: Timeline, request: Request) -> tuple[list[End], bool]:
+def for_quota(
+    timeline: Timeline, request: Request, needs: Mapping[Quota, Amounts]
+) -> tuple[list[End], bool]:
     """Return the known ends that give a request its quota, and whether they are enough."""
     awaited: list[End] = []
     is_known = True
-    for quota, need in needs_of(request).items():
+    for quota, need in needs.items():
         if quota.max and (short := quota.shortfall(need)):
             accounts = (batch[0].owner.account for batch in request.batches)
-            leaf = next(each.queue for each in accounts if quota in each.quotas)
-            is_known &= _collect(request, short, timeline.ends_under(quota, leaf), awaited)
+            leaf = next((each.queue for each in accounts if quota in each.quotas), None)
+            is_known &= leaf is None or _collect(
+                request, short, timeline.ends_under(quota, leaf), awaited
+            )
     return awaited, is_known
 
 
 def quota_time(timeline: Timeline, request: Request) -> float:
-    awaited, is_known = for_quota(timeline, request)
+    awaited, is_known = for_quota(timeline, request, needs_of(request))
     return max((end.when for end in awaited), default=-math.inf) if is_known else math.inf
 
 
@@ -76,7 +82,7 @@ def _collect(request: Request, short: Totals, ends: Iterable[End], awaited: list
     for end in ends:
         pod = end.pod
         is_own = pod.role is not None and pod.role.gang is gang
-        if not is_own and not short.keys().isdisjoint(freed := pod.spec.request):
+        if not is_own and not short.keys().isdisjoint(freed := pod.bill):
             awaited.append(end)
             short = {it: left for it, gap in short.items() if (left := gap - freed.get(it, 0)) > 0}
             if not short:

@@ -149,8 +149,9 @@ class Planner:
         """
         for batch in request.batches:
             rules = batch[0].spec.constraints
+            is_tied = batch[0].spec.uid in self._cluster.ties
             is_plain = not (
-                rules.unsupported or rules.claims or batch[0].spec.uid in self._cluster.ties
+                rules.unsupported or rules.claims or is_tied or self._cluster.has_devices
             )
             if not is_plain and (blocked := limits.obstacle(Fit(self._cluster, batch[0].spec))):
                 return blocked
@@ -243,7 +244,9 @@ class Planner:
             return progress.failure
         room = room or self._room(request, way, progress)
         search = Search(room, trial, progress)
-        if (moves := search.run()) is not None:
+        with room.terms():
+            moves = search.run()
+        if moves is not None:
             self._progress.pop(key, None)
             if isinstance(room, AwaitedRoom):
                 trial.rewind(0)
@@ -279,7 +282,8 @@ class Planner:
             moves = _within_quota(moves)
         hosts = _hosts(moves)
         blockers = [pod for move in moves for pod in move.released if not pod.hold]
-        expected = outlook(self.timeline, request, hosts, blockers, self._holds.now)
+        needs = self._cluster.limits.needs_on(request, hosts)
+        expected = outlook(self.timeline, request, hosts, needs, blockers, self._holds.now)
         return Plan(hosts, [], _displaced(moves), gap, awaited, expected)
 
     def _never(self, request: Request, most_placed: int) -> Blocked:
@@ -289,7 +293,8 @@ class Planner:
         if any(each.fit.pod.constraints.claims for each in kinds):
             return NO_ROOM
         most = sum(map(counting.placeable, kinds))
-        if most == size and counting.depends_on_outsiders(kinds):
+        has_devices = any(it.is_about_devices for each in kinds for it in each.fit.others)
+        if most == size and (has_devices or counting.depends_on_outsiders(kinds)):
             return NO_ROOM
         beside_others = most == size and any(
             self._ledger.lasting.column("pods", nodes.size)[each.copies > 0].any() for each in kinds

@@ -98,7 +98,7 @@ class Projection:
                 if quota in self._unread:
                     self._unread.remove(quota)
                     ends = self._timeline.ends_under(quota, self._leaf)
-                    returns += [(it.when, next(self._serials), it.pod.spec.request) for it in ends]
+                    returns += [(it.when, next(self._serials), it.pod.bill) for it in ends]
                     returns.sort()
                 if not returns:
                     return math.inf

@@ -21,7 +21,7 @@ class Promise:
         self._ledger = ledger
         self._pods = dict.fromkeys(pods)
         self._accounts = dict.fromkeys(pod.owner.account for pod in self._pods)
-        self._nothing_more = {name: 0 for pod in self._pods for name in pod.spec.request}
+        self._nothing_more = {name: 0 for pod in self._pods for name in pod.bill}
         self._wary = [pod for pod in self._pods if self._fit(pod).looks_beyond_its_node]
         self.hosts = dict.fromkeys(pod.place for pod in self._pods)
 
@@ -36,9 +36,7 @@ class Promise:
         if overdrawn := [each for each in quotas if each.shortfall(self._nothing_more)]:
             rivals = [pod for pod in others if self._is_rival(pod)]
             for quota in overdrawn:
-                idle = total(
-                    pod.spec.request for pod in rivals if quota in pod.owner.account.limited
-                )
+                idle = total(pod.bill for pod in rivals if quota in pod.owner.account.limited)
                 gaps = quota.shortfall(self._nothing_more)
                 if any(gap > idle.get(name, 0) for name, gap in gaps.items()):
                     return False

@@ -21,9 +21,9 @@ def bar(request: Request, cluster: Cluster, holds: Holds, *, enabled: bool) -> U
         return Unlawful(Law.DISABLED)
     if not request.submission.may_preempt:
         return Unlawful(Law.POLICY_NEVER)
-    needs = needs_of(request)
+    needs, asked = needs_of(request), cluster.limits.asked(request, leaf)
     is_within = leaf.properties.preempts_within
-    if is_within or laws.is_guaranteed(leaf, needs[leaf]):
+    if is_within or laws.is_guaranteed(leaf, asked):
         # One kind of member can have affinity to another, which is not placed yet.
         rules = () if request.batches[1:] else (EvictionHelps.NEVER,)
         for batch in request.batches:  # These come first, as they do not change with usage.
@@ -34,7 +34,7 @@ def bar(request: Request, cluster: Cluster, holds: Holds, *, enabled: bool) -> U
         for quota, need in needs.items():
             if not (is_within or isinstance(quota, Queue)) and quota.shortfall(need):
                 return Unlawful(Law.USER_LIMIT, quota.title)
-    if law := laws.disqualification(leaf, needs[leaf]):
+    if law := laws.disqualification(leaf, asked):
         return law
     own = (each for each in needs if each is leaf or not isinstance(each, Queue))
     kept = next((it for it in own if holds.keeping(request, it, needs[it])), None)

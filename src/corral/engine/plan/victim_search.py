@@ -259,10 +259,8 @@ class VictimSearch:
         """Release victims until the pod has room and quota."""
         fit = self._fit
         draft.contended.update(fit.room.shortfall(host), *(gaps for _, gaps in self._overruns()))
-        if not fit.allows_but_for_room(host):
-            blockers = self._in_the_way(host, draft)
-            if not blockers or not all(self._take(pod, None, draft) for pod in blockers):
-                return False
+        if not (fit.allows_but_for_room(host) or self._clear_the_way(host, draft)):
+            return False
         here = self._pool(list(host.pods))
         while gaps := fit.room.shortfall(host):
             if not self._take_one(host, here, gaps, draft):
@@ -271,6 +269,18 @@ class VictimSearch:
             tier = max(fixed_tier(self._protections, pod) for pod in draft.victims)
             draft.price = Price(tier | GANG_CORE * draft.impact.breaks_a_gang, len(draft.victims))
         return self._free_quota(host, draft)
+
+    def _clear_the_way(self, host: Host, draft: Draft) -> bool:
+        if not (blockers := self._in_the_way(host, draft)):
+            return False
+        if all(self._take(pod, None, draft) for pod in blockers):
+            return True
+        # A guarantee or a budget does not spare them all, but others may do as well.
+        pool = self._pool([*host.pods, *self._fit.neighbours(host)])
+        for pod in sorted(pool, key=pool.__getitem__):
+            if self._take(pod, None, draft) and self._fit.allows_but_for_room(host):
+                return True
+        return False
 
     def _in_the_way(self, host: Host, draft: Draft) -> list[TrackedPod]:
         """Return the pods that must go for a reason other than their size."""
@@ -312,7 +322,7 @@ class VictimSearch:
         for pod in self.candidates_by_tier:
             leaf = pod.owner.app.queue
             if refusals[leaf] < _REFUSALS_PER_LEAF and overruns[0][0] in pod.owner.account.quotas:
-                if pod.host is None or wanted.isdisjoint(pod.spec.request):
+                if pod.host is None or wanted.isdisjoint(pod.bill):
                     continue
                 if self._may_take(pod, draft):
                     yield pod
@@ -323,7 +333,7 @@ class VictimSearch:
         """Take the best of a pool. Those that were tried leave it."""
         ranked = {}
         for pod, tier in pool.items():
-            request = pod.spec.request
+            request = pod.bill
             shares = [request[name] / gap for name, gap in gaps.items() if name in request]
             if shares and not (draft.barred and _job_and_size(pod) in draft.barred):
                 covers = sum(min(share, 1) for share in shares)
@@ -385,7 +395,7 @@ class VictimSearch:
 
     def _may_take(self, pod: TrackedPod, draft: Draft) -> bool:
         exposure = None if self._is_daemon else self._exposure(pod.owner.app.queue)
-        if exposure and not laws.can_lose(exposure.protectors, pod.spec.request, draft.contended):
+        if exposure and not laws.can_lose(exposure.protectors, pod.bill, draft.contended):
             self._shields[Unlawful(Law.WOULD_FALL_BELOW)] = None
         elif objection := self._protections.objection(pod, draft.impact.spent) or (
             None if self._is_daemon else self._protections.youth(pod)

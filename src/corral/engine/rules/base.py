@@ -88,6 +88,12 @@ class PodFilter(Filter):
     """Whether `allows` costs much less than judging every node."""
     depends_on_order = False
     """Whether pods that fit together might not, if they are placed in another order."""
+    is_about_devices = False
+    """It reads claims and pools, which can change while the nodes do not."""
+    follows_room = False
+    """Where a node lacks room, that is why it objects, and the same ends will cure both."""
+    limits_quota = False
+    has_favourites = False
 
     def __init__(self, cluster: Cluster, pod: Pod) -> None:
         self.nodes = cluster.nodes
@@ -107,6 +113,10 @@ class PodFilter(Filter):
     def obstacle(self) -> tuple[Reason, Iterable[Topic]] | None:
         """Return what keeps the pod off every node, and the topics that could end that."""
         return None
+
+    def favourites(self, feasible: Mask) -> Mask:
+        """Return the best of the feasible nodes, if it `has_favourites`."""
+        return feasible
 
     def neighbours(self, host: Host) -> Iterable[TrackedPod]:
         """Yield pods on other nodes whose departure might let the pod onto a host."""

@@ -7,38 +7,23 @@ from itertools import islice
 from corral.engine.rules.base import EvictionHelps, Filter, PodFilter
 from corral.engine.rules.domains import Domains
 from corral.engine.rules.preferences import has_soft_taints, most_preferred
-from corral.engine.rules.registry import NODE_FILTERS, POD_FILTERS
+from corral.engine.rules.registry import POD_FILTERS
 from corral.engine.rules.resources import ResourceFit
+from corral.engine.rules.static import static_filters, static_mask
 from corral.engine.state.cluster import Cluster
-from corral.engine.state.nodes.table import Host, Mask, NodeTable
+from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Topic
-from corral.model.constraints import Constraints, NodeRules
+from corral.model.constraints import Constraints
 from corral.model.pods import Pod
 
 MAX_NEIGHBOURS = 64
 
 
-def static_filters(nodes: NodeTable, rules: NodeRules) -> list[Filter]:
-    """Return the filters that read only a node's own labels and taints."""
-    return [each(nodes, rules) for each in NODE_FILTERS]
-
-
 @lru_cache(maxsize=1024)
-def _possible_filters(rules: Constraints) -> list[type[PodFilter]]:
-    return [each for each in POD_FILTERS if each.may_apply(rules)]
-
-
-def static_mask(nodes: NodeTable, rules: NodeRules) -> Mask:
-    """Never modify the result."""
-
-    def build() -> Mask:
-        mask = nodes.present.copy()
-        for each in static_filters(nodes, rules):
-            each.narrow(mask)
-        return mask
-
-    return nodes.cached(rules, build)
+def _possible_filters(rules: Constraints, has_devices: bool) -> list[type[PodFilter]]:
+    possible = (each for each in POD_FILTERS if has_devices or not each.is_about_devices)
+    return [each for each in possible if each.may_apply(rules)]
 
 
 class Fit:
@@ -63,7 +48,9 @@ class Fit:
         self.static = static_mask(nodes, rules.node_rules)
         self.room = ResourceFit(nodes, pod.request)
         self.others = [
-            each(cluster, pod) for each in _possible_filters(rules) if each.applies(cluster, pod)
+            each(cluster, pod)
+            for each in _possible_filters(rules, cluster.has_devices)
+            if each.applies(cluster, pod)
         ]
         self.domains: Domains | None = None
         if pod.uid in cluster.ties:
@@ -92,7 +79,8 @@ class Fit:
         """Choose among all the feasible nodes."""
         order = self.cluster.order
         has_wishes = self._has_wishes or tightest or self.domains
-        if among is None and not has_wishes and self.cluster.nodes.count:
+        picky = self.others and [each for each in self.others if each.has_favourites]
+        if among is None and not (has_wishes or picky) and self.cluster.nodes.count:
             # The favourite usually has room, and then no other node needs a look.
             favourite = order.first()
             if self.room.allows(favourite):
@@ -102,6 +90,8 @@ class Fit:
                 if self.static[favourite.row]:
                     return favourite
         feasible = self.feasible() if among is None else self.feasible() & among
+        for each in picky:
+            feasible = each.favourites(feasible)
         if self._has_wishes:
             feasible = most_preferred(self.cluster, self.pod, feasible)
         if self.domains is not None and feasible.any():

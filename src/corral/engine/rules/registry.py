@@ -1,14 +1,13 @@
-"""Every filter. To add one, write its file and list it here. Explanations follow this order."""
+"""Every filter but those of `static.py`. Explanations follow this order."""
 
-from corral.engine.rules.base import NodeFilter, PodFilter
+from corral.engine.rules.base import PodFilter
+from corral.engine.rules.device_quota import DeviceQuota
+from corral.engine.rules.devices import DeviceMatch, FreeDevices
 from corral.engine.rules.domains import Domains
 from corral.engine.rules.maintenance import Maintenance
-from corral.engine.rules.node_affinity import NodeAffinity
-from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.pod_affinity import PodAffinity, PodAntiAffinity
 from corral.engine.rules.ports import HostPorts
 from corral.engine.rules.spread import SpreadKeys, SpreadSkew
-from corral.engine.rules.taints import Cordon, Taints
 from corral.engine.rules.volume_affinity import VolumeAffinity
 from corral.engine.rules.volume_binding import VolumeBinding
 from corral.engine.rules.volume_disks import DiskConflicts
@@ -16,8 +15,6 @@ from corral.engine.rules.volume_drivers import RequiredDrivers
 from corral.engine.rules.volume_exclusive import ExclusiveClaims
 from corral.engine.rules.volume_limits import AttachLimits
 from corral.engine.rules.volume_zone import VolumeZone
-
-NODE_FILTERS: tuple[type[NodeFilter], ...] = (Cordon, Taints, NodeAffinity, NodeFeatures)
 
 POD_FILTERS: tuple[type[PodFilter], ...] = (
     Maintenance,
@@ -30,8 +27,11 @@ POD_FILTERS: tuple[type[PodFilter], ...] = (
     ExclusiveClaims,
     DiskConflicts,
     AttachLimits,
+    DeviceMatch,
     PodAffinity,
     PodAntiAffinity,
     SpreadKeys,
     SpreadSkew,
+    DeviceQuota,
+    FreeDevices,
 )

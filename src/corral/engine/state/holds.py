@@ -17,7 +17,8 @@ from enum import Enum, auto
 from itertools import islice
 from typing import NamedTuple
 
-from corral.engine.state.gangs import GangRequest, needs_of
+from corral.engine.state.device_limits import DeviceLimits
+from corral.engine.state.gangs import GangRequest, gang_of
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.observer import Observer
@@ -149,9 +150,15 @@ Lends = Callable[[Hold, Quota, Amounts], bool]
 
 class Holds:
     def __init__(
-        self, ledger: Ledger, signals: Signals, timers: Timers, observer: Observer
+        self,
+        ledger: Ledger,
+        limits: DeviceLimits,
+        signals: Signals,
+        timers: Timers,
+        observer: Observer,
     ) -> None:
         self._ledger = ledger
+        self._limits = limits
         self._signals = signals
         self._timers = timers
         self._observer = observer
@@ -180,7 +187,7 @@ class Holds:
             self.end(owner)
             hold = owner.hold = Hold(owner, strength, self._timers.now)
         self._unfile(hold)
-        self._file(hold)
+        self._file(hold, hosts)
         for pod in [each for each, host in hold.members.items() if hosts.get(each) is not host]:
             self.drop(pod)
         for pod, host in hosts.items():
@@ -255,7 +262,7 @@ class Holds:
         """Follow a change to the queues."""
         for hold in list(self.all):
             self._unfile(hold)
-            self._file(hold)
+            self._file(hold, hold.members)
 
     def outranks(self, request: Request, hold: Hold, *, by_age: bool) -> bool:
         """`by_age` settles a tie between two requests that both hold room."""
@@ -319,6 +326,14 @@ class Holds:
                     first = first or hold
         return first if first and quota.shortfall(need, kept) else None
 
+    def keep_from(self, pod: TrackedPod, quota: Quota, need: Amounts) -> bool:
+        """Like `keeping`, for a member. One of a gang that has its room is not held up."""
+        if (gang := gang_of(pod)) is None:
+            return self.keeping(pod, quota, need) is not None
+        is_late = pod.role is not None and not pod.role.placeholders and not pod.placeholder
+        request = gang.request or (pod if is_late else None)
+        return request is not None and self.keeping(request, quota, need) is not None
+
     def on(self, host: Host) -> Iterator[tuple[TrackedPod, Hold]]:
         """Yield the members that hold room on a host."""
         for pod in host.pods if self.all else ():
@@ -330,7 +345,7 @@ class Holds:
         own = request.hold.needs if request.hold else {}
         return within_guarantee(request.owner.app.queue, request.spec.request, own)
 
-    def _file(self, hold: Hold) -> None:
+    def _file(self, hold: Hold, hosts: Mapping[TrackedPod, Host]) -> None:
         owner = hold.owner
         self.all[hold] = None
         hold.precedence = precedence(owner) if owner.tenant else None
@@ -344,7 +359,7 @@ class Holds:
         self._soft.setdefault(hold.likeness, {})[hold] = None
         if not hold.keeps_quota:
             self.reservations[hold] = None
-        hold.needs = needs_of(owner)
+        hold.needs = self._limits.needs_on(owner, hosts)
         self._count(hold, 1)
 
     def _unfile(self, hold: Hold) -> None:

@@ -4,10 +4,11 @@ Gangs, preemption and explanations ask "what if?" by making real charges inside 
 rolling them back, so they see exactly what an ordinary placement would see.
 """
 
+from collections.abc import Iterable
 from types import TracebackType
 
 from corral.engine.state.applications import Application, Tenant
-from corral.engine.state.cluster import Allocations, Cluster
+from corral.engine.state.cluster import Allocations, Allocator, Cluster
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.nodes.tally import NodeSums
 from corral.engine.state.pods import TrackedPod
@@ -54,18 +55,58 @@ class Ledger:
             self._undo.append((pod, None, False, None))
         pod.host, pod.room_only = host, room_only
         host.pods[pod] = None
-        pod.allocations = self._cluster.occupy(pod.spec, host, room_only, assumed)
-        pod.bill = pod.spec.request
+        cluster, request = self._cluster, pod.spec.request
+        pod.allocations = cluster.occupy(pod, host, assumed)
+        is_plain = not pod.allocations and cluster.limits.gpu_resources.isdisjoint(request)
+        pod.bill = request if is_plain else cluster.bill(pod)
         self._bill(pod, 1)
+        if cluster.rebilled:
+            self._follow_payers()
 
     def release(self, pod: TrackedPod) -> None:
         host = pod.place
         if self._undo is not None:
             self._undo.append((pod, host, pod.room_only, pod.allocations))
         self._bill(pod, -1)
-        self._cluster.vacate(pod.spec, host, pod.room_only)
+        self._cluster.vacate(pod, host)
         del host.pods[pod]
         pod.host, pod.room_only, pod.allocations = None, False, None
+        if self._cluster.rebilled:
+            self._follow_payers()
+
+    def recharge(self, pod: TrackedPod) -> None:
+        """Have the allocators look at a charged pod again. It keeps what it can."""
+        host, room_only, assumed = pod.place, pod.room_only, pod.allocations
+        self.release(pod)
+        self.charge(pod, host, room_only=room_only, assumed=assumed)
+
+    def choose_again(self, pods: Iterable[TrackedPod], kind: type[Allocator]) -> None:
+        """Have one allocator choose anew for charged pods."""
+        index = self._cluster.allocators.index(self._cluster.allocator(kind))
+        places = [
+            (
+                pod,
+                pod.place,
+                tuple(None if at == index else it for at, it in enumerate(pod.allocations or ())),
+            )
+            for pod in pods
+        ]
+        for pod, _, _ in places:
+            self.release(pod)
+        for pod, host, kept in places:
+            self.charge(pod, host, assumed=kept or None)
+
+    def bill_again(self, pods: Iterable[TrackedPod]) -> None:
+        """Follow a change to what the nodes or the devices of some pods cost."""
+        for pod in pods:
+            if pod.host is not None and (bill := self._cluster.bill(pod)) != pod.bill:
+                self._bill(pod, -1)
+                pod.bill = bill
+                self._bill(pod, 1)
+
+    def _follow_payers(self) -> None:
+        self.bill_again(self._cluster.rebilled)
+        self._cluster.rebilled.clear()
 
     def restore(self, pod: TrackedPod) -> None:
         """Charge a bound pod again, after a trial has released it."""
@@ -205,6 +246,7 @@ def takes_the_same_place(old: Pod, new: Pod) -> bool:
     """Whether every filter and quota judges two versions of a pod alike."""
     return (
         old.request == new.request
+        and old.cards == new.cards
         and old.labels == new.labels
         and old.constraints == new.constraints
         and old.priority == new.priority

@@ -39,6 +39,8 @@ class Lifecycle:
         self._serials = count()
         self.pods: dict[str, TrackedPod] = {}
         """By uid: all that exist in Kubernetes, and that wait for us or use a node."""
+        self.stand_ins: dict[str, TrackedPod] = {}
+        """Likewise the virtual pods of applications."""
         self.reranked: dict[Application, None] = {}
         """Applications whose place in line may have changed. The line empties it."""
         self.regrouped: dict[Application, None] = {}
@@ -112,6 +114,8 @@ class Lifecycle:
         app = tenant.app
         self.ledger.assign(pod, tenant)
         app.pods[pod] = None
+        if pod.virtual:
+            self.stand_ins[pod.spec.uid] = pod
         if pod.spec.created < app.submitted:
             app.submitted = pod.spec.created
             self.reranked[app] = None
@@ -133,6 +137,8 @@ class Lifecycle:
         app = pod.owner.app
         pod.tenant = None
         del app.pods[pod]
+        if pod.virtual and self.stand_ins.get(pod.spec.uid) is pod:
+            del self.stand_ins[pod.spec.uid]
         app.real_pods -= not pod.placeholder
         if app.real_pods:
             return

@@ -40,6 +40,9 @@ class Due(IntEnum):
     VOLUMES_OVERDUE = auto()
     VOLUME_WRITE_RETIRED = auto()
     PROVISIONER_FORGIVEN = auto()
+    DEVICES_OVERDUE = auto()
+    CLAIMS_IDLE = auto()
+    CLAIM_WRITE_RETIRED = auto()
 
 
 class Timers:

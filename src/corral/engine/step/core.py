@@ -6,8 +6,10 @@ from typing import Any
 
 from corral.config.properties import interpret
 from corral.engine import events
+from corral.engine.allocators.devices.devices import Devices
 from corral.engine.allocators.volumes.storage import Storage
 from corral.engine.execute.binder import Binder
+from corral.engine.execute.claim_writes import ClaimWrites
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.evictions import Evictions
 from corral.engine.execute.handovers import Handovers
@@ -40,6 +42,7 @@ from corral.engine.state.settings import Settings
 from corral.engine.state.timeline import Timeline
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.admission import Admission
+from corral.engine.step.devices import DeviceIntake
 from corral.engine.step.dispatcher import Dispatcher
 from corral.engine.step.gang_requests import GangRequests
 from corral.engine.step.gangs import Gangs
@@ -78,13 +81,14 @@ class Core:
         self.cluster = cluster = Cluster(timers)
         nodes, signals = cluster.nodes, cluster.signals
         self.storage = Storage(nodes, signals)
-        cluster.allocators = (self.storage,)
+        self.devices = devices = Devices(cluster)
+        cluster.allocators = (self.storage, devices)
         self.namespaces: dict[str, Namespace] = {}
         self.tree = tree = QueueTree(
             self.namespaces, PastUse(timers), self._queue_changed, self._queue_removed
         )
         self.ledger = ledger = Ledger(cluster)
-        self.holds = holds = Holds(ledger, signals, timers, observer)
+        self.holds = holds = Holds(ledger, cluster.limits, signals, timers, observer)
         self.runtimes = runtimes = Runtimes(settings)
         self.lifecycle = lifecycle = Lifecycle(ledger, tree, runtimes, signals, timers, observer)
         self.declarations = declarations = Declarations()
@@ -98,6 +102,9 @@ class Core:
             cluster, ledger, holds, protections, self.victims, self.timeline
         )
         cluster.duration = self._duration
+        cluster.expected_end = lambda pod: runtimes.end_of(pod, timers.now)[0]
+        cluster.limits.find = lambda uid: lifecycle.pods.get(uid) or lifecycle.stand_ins.get(uid)
+        cluster.limits.is_kept = holds.keep_from
         self.parking = parking = Parking(cluster, holds, timers)
         self.line = line = Line(tree.root, cluster, ledger, lifecycle, parking, timers)
         self.overtaking = Overtaking(nodes, line, parking, holds, timers)
@@ -109,10 +116,11 @@ class Core:
             ledger, roster, protections, settings, signals, timers, outbox, observer
         )
         provisioner = Provisioner(cluster, ledger, settings, timers, outbox, statuses)
+        claims = ClaimWrites(cluster, ledger, line, timers, outbox, statuses)
         handovers = Handovers(ledger)
         self.binder = binder = Binder(
             cluster, ledger, holds, lifecycle, roster, timers, line,
-            outbox, statuses, evictions, provisioner, handovers,
+            outbox, statuses, evictions, provisioner, claims, handovers,
         )  # fmt: skip
         self.disposal = disposal = Disposal(
             holds, lifecycle, roster, outbox, statuses, evictions, handovers, binder
@@ -169,13 +177,16 @@ class Core:
         )  # fmt: skip
         self.intake = Intake(
             nodes, ledger, lifecycle, binder, disposal, placeholders,
-            runs, membership, self.nominations, self.admission,
+            runs, membership, self.nominations, self.admission, devices,
         )  # fmt: skip
         self.inventory = Inventory(
             cluster, tree, self.namespaces, holds, settings, observer,
             line, parking, binder, self.reserving, self.admission,
-            Recovery(tree, ledger, line, observer, self.admission),
+            Recovery(tree, ledger, line, observer, self.admission), devices,
         )  # fmt: skip
+        self.device_intake = DeviceIntake(
+            devices, cluster, ledger, lifecycle, timers, binder, self.intake, self.inventory
+        )
 
         # Saying why.
         self.evidence = Evidence(
@@ -200,6 +211,8 @@ class Core:
     def step(self) -> bool:
         """Decide for a bounded time. Return whether there is more to do at once."""
         outbox = self.outbox
+        if self.devices.is_used and not self.device_intake.begin_step():
+            return True
         self.inventory.settle()
         self.binder.settle()
         has_more = self.dispatcher.run()
@@ -214,6 +227,7 @@ class Core:
         self.cluster.peers.tidy()
         if outbox.congested:
             return outbox.in_flight == 0
+        has_more = has_more or (self.devices.is_used and self.device_intake.is_busy)
         has_more = has_more or bool(self.tree.relimited) or self.line.has_ready
         return has_more or self.reporter.busy or self.parking.busy or self.gangs.busy
 
@@ -254,6 +268,8 @@ class Core:
             events.DialectFollowed: self.pod_groups.follow,
             events.StorageChanged: self.storage.apply,
             events.StorageRemoved: self.storage.apply,
+            events.DevicesChanged: self.devices.apply,
+            events.DevicesRemoved: self.devices.apply,
             events.GroupsResolved: self.admission.note_groups,
             events.RunsRecalled: lambda it: self.runtimes.predictor.recall(it.memory),
             events.UseRecalled: self._recall_use,
@@ -293,11 +309,15 @@ class Core:
             Due.PLACEHOLDER_OVERDUE: self.placeholders.create,
             Due.VOLUMES_OVERDUE: provisioner.remind,
             Due.VOLUME_WRITE_RETIRED: provisioner.writes.retire,
+            Due.DEVICES_OVERDUE: self.binder.claims.remind,
+            Due.CLAIMS_IDLE: self.binder.claims.give_back,
+            Due.CLAIM_WRITE_RETIRED: self.binder.claims.retire,
             Due.PROVISIONER_FORGIVEN: self.storage.supply.forgive,
         }
 
     def _sync(self, _: events.Synced) -> None:
         self.inventory.synced = True
+        self.device_intake.sync()
         self.admission.sort_first_list()
 
     def _configure(self, event: events.Configured) -> None:
@@ -346,6 +366,8 @@ class Core:
             self.reserving.expire(hold)
 
     def _queue_changed(self, queue: Queue) -> None:
+        self.cluster.limits.note_queue(queue)
+        self.cluster.has_devices |= self.cluster.limits.are_set
         self._may_preempt |= bool(queue.guaranteed) or queue.properties.preempts_within
         own = interpret(queue.template.properties) if queue.template else queue.properties
         self.declarations.has_gang_queues |= own.jobs_are_gangs or queue.properties.jobs_are_gangs

@@ -15,7 +15,7 @@ from corral.engine.line.overtaking import Overtaking
 from corral.engine.line.parking import Parking
 from corral.engine.plan.outcomes import Blocked, Paused
 from corral.engine.plan.planner import Planner
-from corral.engine.reasons import HeldQuota, NoQuota, NoRoom
+from corral.engine.reasons import HeldQuota, NoQuota, NoRoom, Undecided
 from corral.engine.rules.fit import Fit
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest, Vacancy
@@ -200,6 +200,9 @@ class Dispatcher:
 
     def _wait(self, lane: Lane, request: Request, blocked: Blocked) -> Paused | None:
         self.ledger.effort += 2
+        if isinstance(blocked.reason, Undecided):  # It keeps whatever it holds meanwhile.
+            self.waiting.park(lane, request, blocked)
+            return None
         lacks_room = isinstance(blocked.reason, NoRoom | NoQuota | HeldQuota)
         if request.hold is not None and request.hold.strength is PROMISED:
             if lacks_room and self.preempting.is_due(request.hold):

@@ -2,7 +2,7 @@
 
 1. It *gathers* until its members exist or stop arriving. Each absent one gets a placeholder.
 2. It *waits* as one request in the line.
-3. It *starts*: its placeholders are bound and its volumes prepared, and only then are the members
+3. It *starts*: its placeholders are bound and its claims prepared, and only then are the members
    bound. So a bound member proves that the gang had all its room, which is how a restart tells a
    running gang from a waiting one.
 4. It *runs*: late members take their placeholders' room, and surplus ones are ordinary pods. If
@@ -262,8 +262,7 @@ class Gangs:
         gang.unready.clear()
         self.placeholders.bind_all(gang)
         for pod in gang.members():
-            has_claims = pod.state is HELD and pod.spec.constraints.claims
-            if has_claims and self.binder.provisioner.start(pod):
+            if pod.state is HELD and self.binder.prepare(pod):
                 gang.unready.add(pod)
         if not gang.unready:
             self._run(gang)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from corral.engine.allocators.devices.devices import Devices
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.placeholders import Placeholders
@@ -9,6 +10,7 @@ from corral.engine.state.ledger import Ledger, takes_the_same_place
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.nodes.table import NodeTable
 from corral.engine.state.pods import BINDING, BOUND, DISMISSED, NEW, WAITING, TrackedPod
+from corral.engine.state.timers import Due
 from corral.engine.step.admission import Admission
 from corral.engine.step.membership import Membership
 from corral.engine.step.nominations import Nominations
@@ -28,13 +30,18 @@ class Intake:
     membership: Membership
     nominations: Nominations
     admission: Admission
+    devices: Devices
 
     def change(self, spec: Pod) -> None:
         pod = self.lifecycle.pods.get(spec.uid)
+        # An unbound pod that is being deleted can no longer be bound.
+        is_over = spec.ended or (spec.node is None and spec.deleted_at is not None)
+        is_tracked = not is_over and (spec.node is not None or spec.submission is not None)
+        if is_tracked and (self.devices.is_used or spec.device_claims):
+            spec = self.devices.follow(spec, pod)
         if spec.submission is None:
             self.nominations.follow(spec)
-        # An unbound pod that is being deleted can no longer be bound.
-        if spec.ended or (spec.node is None and spec.deleted_at is not None):
+        if is_over:
             self._end(spec, pod)
         elif pod is None:
             self._add(spec)
@@ -47,8 +54,9 @@ class Intake:
             if before.submission != spec.submission:
                 self.admission.note_edit(pod, before)
         elif pod.state is DISMISSED:
+            watched = self.devices.claims.pods.get(spec.uid, spec)
             self._drop(pod, "it was bound after all")
-            self._add(spec)
+            self.change(watched)
         else:
             self.binder.confirm(pod, spec.node)
             self._update_bound(pod, spec)
@@ -84,6 +92,8 @@ class Intake:
     def _drop(self, pod: TrackedPod, cause: str) -> None:
         self.admission.forget(pod)
         self.disposal.drop(pod, cause)
+        if self.devices.is_used:
+            self.devices.claims.forget(pod.spec.uid)
 
     def _add(self, spec: Pod) -> None:
         if spec.node is None and spec.submission is None:
@@ -127,6 +137,8 @@ class Intake:
             self.ledger.update(pod, spec)
         elif unchanged:
             pod.spec = spec
+        elif spec.device_claims and self.binder.timers.is_set(Due.POD_RETRIED, pod):
+            self.lifecycle.respecify(pod, spec)  # Giving its devices back is no reason to hurry.
         else:
             self.binder.withdraw(pod)
             self.lifecycle.move(pod, WAITING, "it was changed")

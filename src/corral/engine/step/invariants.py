@@ -27,14 +27,18 @@ from corral.model.resources import total
 def check(core: Core) -> None:
     nodes = core.cluster.nodes
     apps = [app for queue in core.tree.queues.values() for app in queue.applications]
-    known = (*core.lifecycle.pods.values(), *core.nominations.pods.values())
+    known = (
+        *core.lifecycle.pods.values(),
+        *core.nominations.pods.values(),
+        *core.device_intake.remains.values(),
+    )
     pods = list(dict.fromkeys((*known, *(pod for app in apps for pod in app.pods))))
     for pod in pods:
         _check_pod(core, pod)
     assert sum(len(host.pods) for host in nodes.hosts.values()) == sum(bool(p.host) for p in pods)
     for host in nodes.hosts.values():
         check_host(nodes, host)
-    assert nodes.capacity == total(node.allocatable for _, node in nodes)
+    assert nodes.capacity == total([nodes.networked, *(node.allocatable for _, node in nodes)])
     assert nodes.count == len(list(nodes)) == nodes.present.sum()
     for app in apps:
         check_application(app)
@@ -56,7 +60,7 @@ def check(core: Core) -> None:
         for row, count in scope.rows.counts.items()
     }
     for allocator in core.cluster.allocators:
-        allocator.check_invariants(placed)
+        allocator.check_invariants([pod for pod in pods if pod.host])
     ports = Counter(
         (port.port, port.protocol, port.address, pod.host.row)
         for pod in pods
@@ -83,9 +87,7 @@ def check_application(app: Application) -> None:
     waiting = [pod for pod in app.pods if pod.state is WAITING]
     assert all(pod.tenant and pod.tenant.app is app for pod in app.pods), app
     assert app.real_pods == sum(not pod.placeholder for pod in app.pods), app
-    assert app.used == total(
-        p.spec.request for p in app.pods if _is_billed(p) and not p.placeholder
-    )
+    assert app.used == total(p.bill for p in app.pods if _is_billed(p) and not p.placeholder)
     assert app.pending == total(pod.spec.request for pod in waiting), app
     assert app.priorities.counts == Counter(pod.spec.priority for pod in waiting), app
     for tenant in app.tenants.values():
@@ -103,6 +105,7 @@ def _check_pod(core: Core, pod: TrackedPod) -> None:
     is_reserved = pod.hold is not None and pod.hold.strength is SOFT and pod in pod.hold.members
     assert (pod.host is not None) == (pod.state in PLACED or is_reserved), pod
     assert pod.host is None or core.cluster.nodes.hosts[pod.host.name] is pod.host, pod
+    assert not _is_billed(pod) or pod.bill == core.cluster.bill(pod), pod
     if is_reserved:
         assert pod.state is WAITING, pod
         assert pod.room_only, pod
@@ -128,8 +131,8 @@ def _check_quotas(core: Core, apps: list[Application]) -> None:
                 )
                 slots.setdefault(quota, Counter())[app] += tenant.has_slot
     for quota, pods in billed.items():
-        assert quota.used == total(pod.spec.request for pod in pods), quota
-        assert quota.leaving == total(pod.spec.request for pod in pods if pod.will_leave), quota
+        assert quota.used == total(pod.bill for pod in pods), quota
+        assert quota.leaving == total(pod.bill for pod in pods if pod.will_leave), quota
         assert quota.apps == +slots.get(quota, Counter()), quota
     for queue in core.tree.queues.values():
         children, own = queue.children.values(), queue.applications

@@ -1,13 +1,15 @@
 """Following everything but pods: nodes, namespaces and the configuration."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from corral.config.values import Configuration
+from corral.config.values import Configuration, Options
 from corral.engine.actions import PostEvent
+from corral.engine.allocators.devices.devices import Devices
 from corral.engine.execute.binder import Binder
 from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
-from corral.engine.rules.fit import static_mask
+from corral.engine.rules.static import static_mask
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest
 from corral.engine.state.holds import Holds
@@ -39,6 +41,7 @@ class Inventory:
     reserving: Reserving
     admission: Admission
     recovery: Recovery
+    devices: Devices
     synced: bool = False
     _resized: bool = False
 
@@ -46,6 +49,7 @@ class Inventory:
         partition = configuration.partition
         self.settings.set(configuration)
         self.cluster.preferences = configuration.options.preferences
+        self._configure_models(configuration.options)
         self.cluster.levels = configuration.options.levels
         self.cluster.order.configure(binpacking=partition.binpacking, weights=partition.weights)
         self.line.refresh()
@@ -58,14 +62,23 @@ class Inventory:
             if isinstance(request := lane.head, GangRequest):
                 self.binder.roster.mark(request.gang)  # Its queue may ask for other levels.
 
+    def restock(self, name: str) -> None:
+        """Follow a change to the devices that a node has."""
+        if (host := self.cluster.nodes.hosts.get(name)) and host.node:
+            self.set_node(name, self.devices.as_watched.get(name, host.node))
+
     def set_node(self, name: str, node: Node | None) -> None:
-        nodes = self.cluster.nodes
+        nodes, limits = self.cluster.nodes, self.cluster.limits
+        node = self.devices.stocked(name, node)
         host = nodes.hosts.get(name)
         before = host.node if host else None
         if node == before:
             return
         host = nodes.host(name)
+        model = limits.model(host)
         nodes.set_node(host, node)
+        if model != limits.model(host):
+            self._bill_again([host])
         self.observer.node_changed(before, node, self.holds.now)
         self._signal(host, before, node)
         self._recheck_promises(host)
@@ -109,8 +122,22 @@ class Inventory:
         while self.tree.relimited:
             queue, _ = self.tree.relimited.popitem()
             self.parking.wake(self.line.lanes_in(queue))
+            for lane in self.line.lanes_in(queue):
+                lane.fit = None
             for app in queue.applications:
                 self.binder.lifecycle.regrouped[app] = self.binder.lifecycle.reranked[app] = None
+
+    def _configure_models(self, options: Options) -> None:
+        limits = self.cluster.limits
+        before = limits.label, limits.gpu_resources
+        limits.configure(options)
+        if before != (limits.label, limits.gpu_resources):
+            self._bill_again(self.cluster.nodes.hosts.values())
+
+    def _bill_again(self, hosts: Iterable[Host]) -> None:
+        pods = [pod for host in hosts for pod in host.pods]
+        self.binder.ledger.bill_again(pods)
+        self.binder.ledger.has_surprises |= bool(pods)
 
     def _try_all_again(self) -> None:
         self._requote()

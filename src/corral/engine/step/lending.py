@@ -98,7 +98,9 @@ class Lending:
     def retime(self, hold: Hold) -> None:
         """Look at the ends that a hold awaits again, and leave it where it is."""
         timeline, blockers = self.planner.timeline, hold.outlook.blockers
-        self.expect(hold, outlook(timeline, hold.owner, hold.members, blockers, self.timers.now))
+        self.expect(
+            hold, outlook(timeline, hold.owner, hold.members, hold.needs, blockers, self.timers.now)
+        )
 
     def _recall(self, hold: Hold, margin: float) -> list[float]:
         """Evict the overdue borrowers that a hold waits for. Return when others would be due."""

@@ -118,7 +118,7 @@ class QuotaEnforcer:
         while (gaps := overage(queue)) and (open_ := [leaf for leaf in lines if lines[leaf]]):
             leaf = max(open_, key=lambda each: _surplus(each, over) / (surpluses[each] or 1))
             pod = lines[leaf].pop()
-            if pod.host is not None and not gaps.keys().isdisjoint(pod.spec.request):
+            if pod.host is not None and not gaps.keys().isdisjoint(pod.bill):
                 fallen, after = impact.with_its_gang(pod), impact.copy()
                 with self.ledger.trial() as trial:
                     if all(self._take(each, queue, gaps, after) for each in fallen):
@@ -131,7 +131,7 @@ class QuotaEnforcer:
         lineage = pod.owner.app.queue.lineage
         below = lineage[: lineage.index(queue) + 1] if queue in lineage else lineage
         spare = laws.spare([each for each in below if each.guaranteed], gaps)
-        if any(pod.spec.request.get(name, 0) > most for name, most in spare.items()):
+        if any(pod.bill.get(name, 0) > most for name, most in spare.items()):
             return False
         if not is_candidate(pod) or self.protections.objection(pod, impact.spent):
             return False

@@ -7,6 +7,7 @@ its alone. It starts when it fits for real, there or anywhere else.
 from dataclasses import dataclass
 from functools import lru_cache
 
+from corral.engine.allocators.devices.devices import Devices
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.evictions import Eviction
@@ -165,7 +166,8 @@ class Preempting:
         may_ask = enabled and request.submission.may_preempt and not request.is_daemon
         leaf = lane.queue
         if may_ask and (
-            leaf.properties.preempts_within or laws.is_guaranteed(leaf, needs_of(request)[leaf])
+            leaf.properties.preempts_within
+            or laws.is_guaranteed(leaf, self.cluster.limits.asked(request, leaf))
         ):
             self._thwart(lane)
         return rights.bar(request, self.cluster, self.holds, enabled=enabled)
@@ -173,7 +175,7 @@ class Preempting:
     def _thwart(self, lane: Lane) -> None:
         if not self.parking.thwarted:
             self._seen_versions = self._versions
-        self.parking.thwarted[lane] = needs_of(lane.head)[lane.queue]
+        self.parking.thwarted[lane] = self.cluster.limits.asked(lane.head, lane.queue)
 
     def _commit(self, request: Request, plan: Plan) -> None:
         self.line.remove(request)
@@ -195,6 +197,8 @@ class Preempting:
             Eviction(plan.victims, f"Preempted by {who} {request.spec}, {why}", by=request.spec),
             hold,
         )
+        # Only now is it known whose devices are about to be free.
+        self.ledger.choose_again([pod for pod in plan.hosts if pod.allocations], Devices)
 
     def _give_up(self, hold: Hold, *, is_bad_plan: bool) -> None:
         request = hold.owner

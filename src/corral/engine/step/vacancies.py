@@ -9,7 +9,7 @@ from corral.engine.execute.disposal import Disposal
 from corral.engine.line.lanes import Lane, Wait
 from corral.engine.line.waitlist import Want
 from corral.engine.reasons import NoRoom
-from corral.engine.rules.fit import static_mask
+from corral.engine.rules.static import static_mask
 from corral.engine.state.gangs import Gang, Role, Vacancy
 from corral.engine.state.holds import SOFT
 from corral.engine.state.lifecycle import Lifecycle
@@ -73,6 +73,8 @@ class Vacancies:
             node=None,
             deleted_at=None,
             nominated_node=None,
+            device_claims=(),
+            cards=(),
             # Its volumes may go with it, and nobody must take it for a pod that has a placeholder.
             constraints=replace(old.constraints, claims=(), disks=()),
             submission=replace(lost.submission, placeholder=True, required_node=None),

@@ -12,10 +12,12 @@ from corral.engine.plan import counting
 from corral.engine.plan.outcomes import Blocked
 from corral.engine.reasons import (
     BehindGang,
+    DeviceProblem,
     HeldQuota,
     MinResources,
     NoRoom,
     NoSlot,
+    Undecided,
     Unsupported,
     VolumeProblem,
 )
@@ -63,7 +65,9 @@ class Waiting:
                 if not isinstance(reason, NoSlot | BehindGang):
                     quota = self._quota_for_one(lane, request, blocked, want.request)
                     topics += [it for it in request.needs if it.max and it is not quota]
-        if isinstance(reason, Unsupported | VolumeProblem | MinResources):
+        if isinstance(
+            reason, Unsupported | VolumeProblem | DeviceProblem | Undecided | MinResources
+        ):
             quota = None
         elif quota is None:
             want = self._room(request, blocked, want.request, topics)

@@ -9,8 +9,11 @@ from corral.engine.allocators.volumes.mounts import Mounts
 from corral.engine.allocators.volumes.supply import Supply
 from corral.engine.events import Event, StorageChanged, StorageRemoved
 from corral.engine.state.nodes.table import Host, NodeTable
+from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Signals
 from corral.model.pods import Pod
+from corral.model.resources import Amounts
+from corral.model.values import EMPTY
 from corral.model.volumes import (
     Attachment,
     CsiNode,
@@ -48,21 +51,28 @@ class Storage:
     def serves(self, pod: Pod) -> bool:
         return bool(pod.constraints.claims or pod.constraints.disks)
 
-    def occupy(self, pod: Pod, host: Host, assumed: object) -> object:
-        self.mounts.shift(pod, host, 1)
+    def occupy(self, pod: TrackedPod, host: Host, assumed: object) -> object:
+        if pod.room_only:
+            return None
+        spec = pod.spec
+        self.mounts.shift(spec, host, 1)
         if assumed is None:
-            delayed = [] if pod.node else self.catalog.delayed_claims(pod)
+            delayed = [] if spec.node else self.catalog.delayed_claims(spec)
             assumed = self.supply.choose(delayed, host) if delayed else ()
         assert isinstance(assumed, tuple)
         if assumed:
-            self.supply.hold(pod.uid, assumed)
+            self.supply.hold(spec.uid, assumed)
         return assumed
 
-    def vacate(self, pod: Pod, host: Host) -> None:
-        self.mounts.shift(pod, host, -1)
-        self.supply.release(pod.uid)
+    def vacate(self, pod: TrackedPod, host: Host, given: object) -> None:
+        self.mounts.shift(pod.spec, host, -1)
+        self.supply.release(pod.spec.uid)
 
-    def check_invariants(self, placed: list[tuple[Pod, int]]) -> None:
+    def paid_by(self, pod: TrackedPod) -> Amounts:
+        return EMPTY
+
+    def check_invariants(self, charged: list[TrackedPod]) -> None:
+        placed = [(pod.spec, pod.place.row) for pod in charged if not pod.room_only]
         self.mounts.check_invariants(placed)
         self.supply.check_invariants()
         holders = {holder for holder in self.supply.held if isinstance(holder, str)}

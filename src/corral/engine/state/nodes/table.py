@@ -73,6 +73,8 @@ class NodeTable:
         self.size = 0
         self.count = 0
         self.capacity: Totals = {}
+        self.networked: Amounts = EMPTY
+        """The part of `capacity` that is on no node: devices that are attached over a network."""
         self.present: Mask = np.zeros(0, dtype=np.bool_)
         self.last_departure: NDArray[np.float64] = np.zeros(0)
         self.going: dict[Host, float] = {}
@@ -131,6 +133,11 @@ class NodeTable:
             self._allocatable[resource][host.row] = host.allocatable.get(resource, 0)
         self.shifted[host] = self._unwritten[host] = None
         self._forget()
+
+    def set_networked(self, amounts: Amounts) -> None:
+        add(self.capacity, self.networked, -1)
+        add(self.capacity, amounts)
+        self.networked = amounts
 
     def drop_if_unused(self, host: Host) -> None:
         if host.node is None and not host.pods and self.hosts.get(host.name) is host:

@@ -1,0 +1,1 @@
+"""Devices and shares of GPUs. Start at `devices.py`."""
