@@ -315,3 +315,13 @@ def test_the_view_shows_each_device_with_its_users():
         (250, ["team/a-0", "team/a-1"]),
         (500, ["team/b"]),
     ]
+
+
+@pytest.mark.parametrize("by", [{"device_class": "old"}, {"selectors": (has("kind", "old"),)}])
+def test_a_rule_can_pick_its_devices_by_class_or_by_selector(by):
+    sim = Lab().put(
+        described("n1", kind=["old", "new"]), TaintRule(name="r", taint=Taint("x"), **by)
+    )
+    sim.nodes(1)
+    sim.settle().put(device_class("old", "old")).pods("a", 2, claims=[asking()])
+    assert (sim.settle().running(), sim.devices("a-0")) == ({"a": 1}, ["gpu-1"])

@@ -239,3 +239,13 @@ def test_a_pod_that_would_not_fit_anyway_does_not_blame_the_holder():
     sim.pod("shy", constraints=Constraints(anti_affinity=(term(role="old"),)))
     sim.wait(5)
     assert [sim.explanation(name).cause for name in ("large", "shy")] == ["nodes", "nodes"]
+
+
+def test_pods_that_outrank_a_gang_get_its_held_room_even_if_it_frees_all_at_once():
+    sim = Rig()
+    sim.nodes(1)
+    sim.occupy("n1")
+    sim.gang("low", 2, cpu=2, priority=3)
+    sim.wait(5).pods("high", 2, cpu=2, priority=4)
+    sim.wait(5).finish(*sim.placed())
+    assert sim.settle().running() == {"high": 2}

@@ -179,8 +179,7 @@ class ClaimWrites:
         awaited: list[str] = []
         # Only now, so that a pod that is bound to fail pins none of its claims.
         for booking, claim in zip(job.bookings, claims, strict=True):
-            is_shown = booking.is_stored and pod.spec.uid in claim.consumers
-            if not is_shown or (claim.is_extended and not booking.is_mapped):
+            if not (booking.is_stored and pod.spec.uid in claim.consumers):
                 awaited.append(f"claim {claim.name} to be allocated")
                 if booking not in job.written and booking not in self._writing:
                     self._write(pod, job, booking, claim)
@@ -228,7 +227,6 @@ class ClaimWrites:
         pending = job.writes.pop(booking)
         if reply.outcome is Outcome.DONE:
             job.written.add(booking)
-            booking.is_mapped = True
         else:
             assert isinstance(pending.write, AllocateClaim)
             job.failure = f"cannot update claim {pending.write.claim.name}: {reply.message}"
@@ -252,7 +250,7 @@ def _extended_claim(pod: Pod, booking: Booking) -> DeviceClaim:
         (DeviceRequest(name=name, device_class=booking.classes[name], count=count),)
         for name, count in counts.items()
     )
-    name = f"{pod.name[:190].rstrip('.-')}-extended-resources-{pod.uid[-12:]}"
+    name = f"{pod.name}-extended-resources-{pod.uid[-5:]}"
     return DeviceClaim(
         namespace=pod.namespace,
         name=name,

@@ -155,7 +155,9 @@ class Line:
     def first(self) -> Lane | None:
         self.refresh()
         if self.urgent:
-            return self.urgent.first()
+            lane = self.urgent.first()
+            rival = self._parking.challenger(lane.head.hold)
+            return rival if rival and not rival.urgent and rival.queue not in self._aside else lane
         branch = self._root
         # After a change of type, the side that is draining goes first.
         while branch.ready_children and (branch.queue.is_leaf or not branch.ready_lanes):

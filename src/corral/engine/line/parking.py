@@ -19,7 +19,7 @@ from corral.engine.reasons import BehindGang, NoSlot
 from corral.engine.rules.taints import CORDON, untolerated
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest
-from corral.engine.state.holds import Hold, Holds
+from corral.engine.state.holds import SOFT, Hold, Holds
 from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.rank import rough_rank
@@ -56,6 +56,8 @@ class Parking:
         """Lanes that could preempt if usage, or a budget, were different, with their needs."""
         self._offers: dict[Host, set[Lane]] = {}
         """Hosts whose held room some lane may be able to take, and those that have tried."""
+        self._challengers: dict[Lane, None] = {}
+        """The lanes that were woken for such room, until they are parked again."""
         self.succession = Succession(holds)
         self.borrowing: OrderedDict[Lane, None] = OrderedDict()
         """The lanes that held room or quota could serve."""
@@ -82,6 +84,7 @@ class Parking:
         if absent and want.useful is not None:
             want = Want({_ABSENT: 1}, want.useful)
             wait = wait._replace(topics=(*wait.topics, (Change.NODES, absent)))
+        self._challengers.pop(lane, None)
         lane.wait, lane.fit, lane.diagnosis = wait, None, ""
         self.count += 1
         for topic in wait.topics:
@@ -109,6 +112,7 @@ class Parking:
         """Follow a lane that has emptied."""
         self._unpark(lane)
         self.thwarted.pop(lane, None)
+        self._challengers.pop(lane, None)
         self.succession.pass_on(lane)
         self._timers.cancel(Due.LANE_WAKES, lane)
 
@@ -143,6 +147,14 @@ class Parking:
         """Have the lanes tried that could take the room that is held on a host."""
         if self.room and self._holds.all:
             self._offers[host] = set()
+
+    def challenger(self, hold: Hold | None) -> Lane | None:
+        """Return a woken lane that outranks a holder, and so must be tried before it starts."""
+        for lane in self._challengers if hold is not None and hold.strength is SOFT else ():
+            assert hold is not None
+            if lane.wait is None and self._holds.outranks(lane.head, hold, by_age=False):
+                return lane
+        return None
 
     def reconsider(self, host: Host) -> None:
         """Follow a node that is new, or whose taints or size changed."""
@@ -203,6 +215,7 @@ class Parking:
             lanes = list(takers if len(tried) > _FEW_TAKERS else islice(takers, 1))
             self.wake(lanes)
             tried.update(lanes)
+            self._challengers.update(dict.fromkeys(lanes))
             if not lanes or len(tried) > _FEW_TAKERS + 1:
                 del self._offers[host]
         if self.succession.is_open:

@@ -37,8 +37,6 @@ class Booking:
     """A write may have stored it, which the watch has not shown yet."""
     goes_with_pods: bool = False
     """Kubernetes will clear it once the pods that are charged for it have left."""
-    is_mapped: bool = False
-    """For extended resources: the pod's status says which container gets what."""
     is_withdrawn: bool = False
     """Its claim has contradicted it, or is gone."""
     last_node: str = ""

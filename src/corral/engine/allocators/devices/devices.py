@@ -76,6 +76,7 @@ class Devices:
         self.is_used = False
         self.stand_ins: dict[str, str] = {}
         """By uid, the claim that each stands for once its pods have gone."""
+        self._rules: dict[str, TaintRule] = {}
         self._carded: dict[str, str] = {}
         """The nodes that HAMi serves, by the names of their slices."""
         self._own: dict[str, tuple[Booking, ...]] = {}
@@ -93,8 +94,13 @@ class Devices:
             self.claims.set(key, new if isinstance(new, DeviceClaim) else None)
         elif kind is DeviceClass:
             self.stock.set_class(key, new if isinstance(new, DeviceClass) else None)
+            for name in self._rules:
+                self._apply_rule(name)
         elif kind is TaintRule:
-            self.table.set_rule(key, new if isinstance(new, TaintRule) else None)
+            self._rules.pop(key, None)
+            if isinstance(new, TaintRule):
+                self._rules[key] = new
+            self._apply_rule(key)
         else:
             self._carded.pop(key, None)
             if isinstance(new, DeviceSlice) and new.driver == hami.DRIVER:
@@ -259,6 +265,13 @@ class Devices:
         known = {*self.bookings.by_claim.values(), *(booking for booking, _ in given)}
         assert set(given) == {(booking, pod) for booking in known for pod in booking.pods}
         self.bookings.check_invariants(known)
+
+    def _apply_rule(self, name: str) -> None:
+        rule = self._rules.get(name)
+        if rule is not None and rule.device_class:
+            of = self.matchers.classes.get(rule.device_class)
+            rule = of and replace(rule, selectors=(*of.selectors, *rule.selectors))
+        self.table.set_rule(name, rule)
 
     def _pin(self, key: str, uid: str) -> Booking | None:
         """Return the booking that a claim is tied to. What a pod assumed for itself is no tie."""

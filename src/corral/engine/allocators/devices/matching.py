@@ -16,7 +16,7 @@ from corral.engine.allocators.devices.table import DeviceTable, Shape, Slot
 from corral.engine.state.nodes.table import Mask
 from corral.model import hami
 from corral.model.cel import DeviceSelector, compile_selector
-from corral.model.devices import DeviceClass, DeviceRequest, Quantities
+from corral.model.devices import Device, DeviceClass, DeviceRequest, Quantities
 from corral.model.nodes import Effect
 from corral.model.values import FrozenMap
 
@@ -44,7 +44,8 @@ class Matcher:
         self.request = request
         self._class_selectors = len(of.selectors)
         self._texts = (*of.selectors, *request.selectors)
-        self._memos: list[tuple[DeviceSelector, dict[Hashable, bool | str]]] = []
+        self._memos: dict[str, tuple[DeviceSelector, dict[Hashable, bool | str]]] = {}
+        self._spent = 0
         self._epoch = table.epoch
         self.verdicts: list[int] = []
         """By slot."""
@@ -58,16 +59,14 @@ class Matcher:
 
     def advance(self, budget: int) -> int:
         """Judge devices for about so long. Return the time that it took."""
-        table, spent = self._table, 0
+        table, self._spent = self._table, 0
         if self._epoch != table.epoch:
             self._epoch, self.verdicts, self._column = table.epoch, [], self._column[:0]
             self._memos.clear()
-        while len(self.verdicts) < len(table.slots) and spent < budget:
+        while len(self.verdicts) < len(table.slots) and self._spent < budget:
             slot = table.slots[len(self.verdicts)]
-            verdict, cost = self._judge(slot) if slot.index >= 0 else (Verdict.OTHER_CLASS, 0)
-            self.verdicts.append(verdict)
-            spent += cost
-        return spent
+            self.verdicts.append(self._judge(slot) if slot.index >= 0 else Verdict.OTHER_CLASS)
+        return self._spent
 
     def having(self, verdict: int) -> Mask:
         if len(self._column) < len(self.verdicts):
@@ -94,33 +93,39 @@ class Matcher:
         is_used = np.bincount(table.shape[: len(matching)][matching], None, len(table.shape_codes))
         return {code: shape for shape, code in table.shape_codes.items() if is_used[code]}
 
-    def _judge(self, slot: Slot) -> tuple[int, int]:
-        device, request, cost = slot.device, self.request, _PER_DEVICE
+    def _judge(self, slot: Slot) -> int:
+        device, request = slot.device, self.request
+        self._spent += _PER_DEVICE
         if (device.id.driver == hami.DRIVER) != (request.device_class == hami.CLASS):
-            return Verdict.OTHER_CLASS, 1
-        for number, text in enumerate(self._texts):
-            if number == len(self._memos):
-                self._memos.append((compile_selector(text), {}))
-                cost += 1000 + len(text)
-            selector, memo = self._memos[number]
-            if (found := memo.get(key := selector.key(device))) is None:
-                found = memo[key] = selector.judge(device)
-                cost += selector.cost
-            cost += _PER_DEVICE
-            if isinstance(found, str):
+            return Verdict.OTHER_CLASS
+        for number, text in enumerate(self._texts, -self._class_selectors):
+            if isinstance(found := self._ask(text, device), str):
                 self.error = self.error or f"selector {quote(text)} fails: {found}"
-                return Verdict.ERROR, cost
+                return Verdict.ERROR
             if not found:
-                own = number - self._class_selectors
-                return Verdict.OTHER_CLASS if own < 0 else Verdict.SELECTOR + min(own, 100), cost
+                return Verdict.OTHER_CLASS if number < 0 else Verdict.SELECTOR + min(number, 100)
         if not can_serve(request, (device.is_shareable, device.capacity)):
-            return Verdict.TOO_SMALL, cost
+            return Verdict.TOO_SMALL
         if slot.flaw:
-            return Verdict.FLAWED_POOL, cost
-        for taint in slot.taints:
+            return Verdict.FLAWED_POOL
+        ruled = (
+            it for it in slot.rules if all(self._ask(text, device) is True for text in it.selectors)
+        )
+        for taint in (*slot.taints, *(rule.taint for rule in ruled)):
             if taint.effect in _HARD and not any(it.tolerates(taint) for it in request.tolerations):
-                return Verdict.TAINTED, cost
-        return Verdict.MATCH, cost
+                return Verdict.TAINTED
+        return Verdict.MATCH
+
+    def _ask(self, text: str, device: Device) -> bool | str:
+        if text not in self._memos:
+            self._memos[text] = compile_selector(text), {}
+            self._spent += 1000 + 4 * len(text)
+        selector, memo = self._memos[text]
+        self._spent += _PER_DEVICE
+        if (key := selector.key(device)) not in memo:
+            memo[key] = selector.judge(device)
+            self._spent += selector.cost
+        return memo[key]
 
 
 class Matchers:

@@ -64,6 +64,8 @@ class Slot:
     taints: tuple[Taint, ...]
     pool: Pool
     flaw: str
+    rules: tuple[TaintRule, ...]
+    """Those that taint it only if their selectors say so, which matchers find out."""
     index: int = -1
 
 
@@ -108,6 +110,8 @@ class DeviceTable:
             self._changed[key] = None
 
     def set_rule(self, name: str, new: TaintRule | None) -> None:
+        if new == self._rules.get(name):
+            return
         rules = [each for each in (self._rules.pop(name, None), new) if each]
         if new is not None:
             self._rules[name] = new
@@ -264,10 +268,10 @@ class DeviceTable:
         if pool.flaw or pool.is_incomplete:
             self.troubled[pool] = None
 
-        wanted = {it.id: Slot(it, self._taints(it), pool, pool.flaw) for it in devices}
+        wanted = {it.id: self._slot(it, pool) for it in devices}
         for slot in pool.slots:
             new = wanted.get(slot.device.id)
-            if new and (new.device, new.taints, new.flaw) == (slot.device, slot.taints, slot.flaw):
+            if new and _content(new) == _content(slot):
                 wanted[slot.device.id] = slot
             else:
                 self._remove(slot)
@@ -279,13 +283,17 @@ class DeviceTable:
             if slot.device.id in self.loads:
                 _draw(slot, 1)
 
-    def _taints(self, device: Device) -> tuple[Taint, ...]:
-        driver, pool, name = device.id
-        return device.taints + tuple(
-            it.taint
-            for it in self._rules.values()
-            if it.driver in ("", driver) and it.pool in ("", pool) and it.device in ("", name)
-        )
+    def _slot(self, device: Device, pool: Pool) -> Slot:
+        rules = [
+            rule
+            for rule in self._rules.values()
+            if all(
+                it in ("", own)
+                for it, own in zip((rule.driver, rule.pool, rule.device), device.id, strict=True)
+            )
+        ]
+        taints = device.taints + tuple(it.taint for it in rules if not it.selectors)
+        return Slot(device, taints, pool, pool.flaw, tuple(it for it in rules if it.selectors))
 
     def _append(self, slot: Slot) -> None:
         device, place = slot.device, place_of(slot.device)
@@ -367,6 +375,10 @@ def reaches(place: Place, node: Node | None) -> bool:
         )
         for term in place
     )
+
+
+def _content(slot: Slot) -> object:
+    return slot.device, slot.taints, slot.flaw, slot.rules
 
 
 def _is_far_reaching(slot: Slot) -> bool:
