@@ -12,8 +12,8 @@ from corral.engine.views import amounts, duration, expected_start
 from corral.web.api.replies import AppInfo, AppPage
 
 _HEADER = (
-    *("NAMESPACE", "APPLICATION", "QUEUE", "USER", "STATE", "PODS", "GANG", "AGE"),
-    *("USED", "PENDING", "STARTS", "MESSAGE"),
+    *("NAMESPACE", "APPLICATION", "QUEUE", "USER", "STATE", "OUTCOME", "PODS", "GANG", "AGE"),
+    *("RAN", "USED", "HELD", "PENDING", "STARTS", "MESSAGE"),
 )
 
 
@@ -33,9 +33,10 @@ def apps(
     Parameters
     ----------
     search
-        Part of an ID, a namespace or a user's name.
+        Part of an ID, a namespace, a user's name or that of an owner, such as a Job.
     state
-        all, active, waiting (has waiting pods), finished, or one state such as rejected.
+        all, active, waiting (has waiting pods), finished, an outcome (succeeded, failed or
+        stopped), or one state such as rejected.
     queue
         Only those in this queue or below it.
     namespace
@@ -64,16 +65,20 @@ def apps(
 
 def _row(app: AppInfo, now: float) -> tuple[str, ...]:
     gang = app.gang
+    ended = ", ".join(f"{count} {kind}" for kind, count in app.outcomes.items())
     return (
         app.namespace,
         shorten(app.id),
         app.queue or "-",
         app.user,
         app.state,
-        f"{app.placed_pods}/{app.pods}",
+        app.outcome or "",
+        ended if app.outcome else f"{app.placed_pods}/{app.pods}",
         f"{gang.minimum - gang.lacking}/{gang.minimum} {gang.phase.lower()}" if gang else "",
         duration(now - app.submitted),
+        duration((app.ended or now) - app.started) if app.started else "",
         amounts(app.used) if app.used else "-",
+        amounts(app.held) if app.held else "",
         amounts(app.pending) if app.pending else "-",
         expected_start(app.forecast, now) if app.forecast else "-",
         app.message or (app.forecast.unknown_because if app.forecast else ""),

@@ -40,12 +40,13 @@ from corral.engine.line.lanes import Wait
 from corral.engine.rules.fit import Fit
 from corral.engine.rules.taints import untolerated
 from corral.engine.state.applications import FINAL, Application, AppState, Tenant
-from corral.engine.state.gangs import Gang, Phase, title_of
+from corral.engine.state.gangs import Gang, GangRequest, Phase, title_of
 from corral.engine.state.holds import SOFT, Hold
-from corral.engine.state.lifecycle import FINISHED_LIFETIME, MAX_FINISHED
+from corral.engine.state.lifecycle import COMPLETION_DELAY, FINISHED_LIFETIME, MAX_FINISHED
 from corral.engine.state.nodes.table import Host, NodeTable
 from corral.engine.state.observer import Observer
 from corral.engine.state.pods import (
+    BINDING,
     BOUND,
     DISMISSED,
     GONE,
@@ -59,7 +60,7 @@ from corral.engine.state.pods import (
 from corral.engine.state.predictor import Memory, Predictor
 from corral.engine.state.queues.past_use import PastUse, Recollection
 from corral.engine.state.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
-from corral.engine.state.queues.quotas import Account
+from corral.engine.state.queues.quotas import Account, Quota
 from corral.engine.state.runtimes import Source
 from corral.engine.step.admission import application_id
 from corral.engine.step.core import Core
@@ -79,6 +80,7 @@ class View:
         self.namespaces: Mapping[str, Namespace] = core.namespaces
         self.pods: Mapping[str, TrackedPod] = core.lifecycle.pods
         """By uid."""
+        self.unadmitted: Mapping[TrackedPod, None] = core.lifecycle.unadmitted
         self.active: Mapping[tuple[str, str], list[Application]] = core.lifecycle.active
         self.finished: Mapping[tuple[str, str, AppState], Application] = core.lifecycle.finished
         self.predictor: Predictor = core.runtimes.predictor
@@ -134,6 +136,10 @@ class View:
     def wait_of(self, pod: TrackedPod) -> Wait | None:
         """Return what a parked pod waits for."""
         return lane.wait if (lane := self._core.line.lane_of(pod)) else None
+
+    def application_of(self, pod: TrackedPod) -> str:
+        """Return the ID of the application that a pod is to join."""
+        return self._core.admission.intended_id(pod)
 
     def whereabouts(self, spec: Pod) -> tuple[str, str, str]:
         """Return the application, queue and user for a pod that ended before it was admitted."""

@@ -47,6 +47,8 @@ class Node(Value, frozen=True, kw_only=True):
     labels: Labels = EMPTY
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
+    ready: bool | None = True
+    """Its Ready condition, with None for Unknown. Only taints keep pods off it."""
     features: frozenset[str] = frozenset()
     """What its kubelet declares that it supports, in `status.declaredFeatures`."""
     goes_away: float | None = None

@@ -57,6 +57,8 @@ class Submission(Value, frozen=True, kw_only=True):
     """The uid of the pod that owns this one, as a Spark driver owns its executors."""
     controller: str | None = None
     """Tells one run from the next: the uid of its JobSet, or else of whatever controls it."""
+    owners: tuple[str, ...] = ()
+    """For people to search by: the objects that it belongs to, as in `Job/train`."""
     service: bool = False
     """It is restarted whenever it ends, as a Deployment's pod is."""
     disrupts_gang: bool | None = None

@@ -56,6 +56,7 @@ async def keep_up(context: Context) -> None:
             while True:
                 if context.engine.ready:
                     recorder.sample(context.clock())
+                    await context.catch_up()
                 pacer = Pacer()
                 for _ in range(len(chargeback.unlogged)):
                     chargeback.log_one()

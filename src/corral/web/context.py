@@ -69,6 +69,11 @@ class Context:
         """Gives what a start is waiting for."""
         self.outage: Callable[[], Awaitable[Outage | None]] = _no_outage
 
+    async def catch_up(self) -> None:
+        """Return once the pods that had ended before the start are in their runs."""
+        while self.engine.ready and self.recorder.earlier.adopt_some(self.view, self.clock()):  # noqa: ASYNC110
+            await asyncio.sleep(0)
+
 
 async def _no_outage() -> None:
     return None

@@ -9,7 +9,7 @@ from corral.engine.explain.finding import Finding
 from corral.engine.explain.gangs import deadline_note, gang_progress
 from corral.engine.explain.limits import limit_hits
 from corral.engine.explain.place import PlaceInLine
-from corral.engine.explain.preemption import prospect, under_way
+from corral.engine.explain.preemption import lifting_protections, prospect, under_way
 from corral.engine.explain.report import Cause, Explanation, Moment, Preemption
 from corral.engine.state.gangs import Phase
 from corral.engine.state.pods import (
@@ -51,6 +51,8 @@ def explain(evidence: Evidence, pod: TrackedPod, now: float | None = None) -> Ex
     preemption, remedies = _preemption(evidence, asker, finding, now), finding.remedies
     if preemption and preemption.helps and finding.seeks_room:
         remedies = ["Wait for preemption to make room.", *remedies]
+    elif finding.seeks_room and not finding.hopeless:
+        remedies = [*lifting_protections(evidence, asker), *remedies]
     return Explanation(
         namespace=spec.namespace,
         name=spec.name,

@@ -44,12 +44,14 @@ def gang_progress(gang: Gang) -> GangProgress:
 def _group_progress(role: Role, ready: set[TrackedPod]) -> GroupProgress:
     template, first = role.template, next(iter(role.members), None)
     seated = sum(each.state in SEATED for each in role.placeholders.values())
+    bound = sum(each.state is BOUND for each in role.members)
     return GroupProgress(
         name=role.name or ("any role" if role.gang.roles else "members"),
         minimum=role.minimum,
         present=len(role.members),
         missing=max(0, role.minimum - role.finished - len(role.members)),
-        placed=role.placed,
+        placed=bound,
+        held=role.placed - bound + sum(pod in role.members for pod in ready),
         finished=role.finished,
         placeholders=seated,
         lacking=max(0, -role.surplus - seated - sum(pod.role is role for pod in ready)),

@@ -9,7 +9,7 @@ from corral.engine.explain import conditions, wording
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.report import Preemption
 from corral.engine.plan import laws, rights
-from corral.engine.reasons import Unlawful
+from corral.engine.reasons import BudgetsOverlap, BudgetSpent, EvictionRefused, Unlawful
 from corral.engine.state.pods import Request
 from corral.engine.state.queues.guarantees import guarantors, staying
 from corral.engine.state.queues.queue import Queue
@@ -55,6 +55,26 @@ def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
     if last and lane.search_after:
         return Preemption(False, last, details)
     return Preemption(True, "It may preempt, and a search for victims is due.", details)
+
+
+def lifting_protections(evidence: Evidence, pod: Request) -> Iterator[str]:
+    """Say what would let the evictions through that the last search was denied."""
+    found = cohort.lane.no_victims if (cohort := evidence.line.cohort_of.get(pod)) else None
+    objections = [it for it in found.objections if not isinstance(it, Unlawful)] if found else []
+    for it in sorted(objections, key=conditions.objection)[:MAX_NAMED]:
+        match it:
+            case BudgetSpent(namespace, name):
+                yield (
+                    f"Relax disruption budget {namespace}/{name}, or add replicas under it: "
+                    "it allows no eviction that would make room."
+                )
+            case BudgetsOverlap(first, second):
+                yield (
+                    f"Narrow disruption budget {first} or {second}: "
+                    "Kubernetes evicts no pod that two budgets cover."
+                )
+            case EvictionRefused(answer):
+                yield f"Remove what refused an eviction ({answer})."
 
 
 def _guarantees(leaf: Queue, request: Amounts) -> Iterator[str]:

@@ -29,7 +29,8 @@ def render(explanation: Explanation, width: int = 100) -> str:
     """Control characters in users' text are spelled out."""
     it = explanation
     age = wording.duration(it.time - it.created)
-    lines = _wrap(f"Pod {it.namespace}/{it.name}: {it.state}, created {age} ago", width)
+    state = f"{it.state} ({it.outcome})" if it.outcome else it.state
+    lines = _wrap(f"Pod {it.namespace}/{it.name}: {state}, created {age} ago", width)
     lines += ["", *_wrap(it.summary, width)]
     sections = {
         "Starts": list(_forecast(it.forecast, it.time)) if it.forecast else [],
@@ -138,6 +139,8 @@ def _gang(gang: GangProgress) -> Iterator[str]:
     yield wording.sentence(f"{gang.title}: {gang.phase.lower()}, with {room}")
     for group in gang.groups:
         counts = {
+            "placed": group.placed,
+            "held": group.held,
             "kept by placeholders": group.placeholders,
             "finished": group.finished,
             "not created yet": group.missing,

@@ -138,7 +138,7 @@ class NodeSurvey(Record):
     nearest: NearestMiss | None
 
 
-class GroupProgress(Record):
+class GroupProgress(Record, kw_only=True):
     """One task group, or one role in a gang of another dialect."""
 
     name: str
@@ -147,6 +147,8 @@ class GroupProgress(Record):
     missing: int
     """Members of the minimum that have not been created."""
     placed: int
+    held: int = 0
+    """Members that have room set aside, and are not bound."""
     finished: int
     placeholders: int
     """Stand-ins that hold room for members."""
@@ -229,3 +231,6 @@ class Explanation(Record, kw_only=True):
     story: list[Moment]
     expected_start: float | None = msgspec.field(default=None, name="expected_start")
     forecast: Forecast | None = None
+    run: str | None = None
+    outcome: str | None = None
+    """These two are as in the list of pods."""

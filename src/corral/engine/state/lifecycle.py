@@ -9,7 +9,16 @@ from corral.engine.state import applications, pods
 from corral.engine.state.applications import ACCEPTED, Application, AppState, Tenant
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.observer import Observer
-from corral.engine.state.pods import BINDING, BOUND, PLACED, SEATED, WAITING, PodState, TrackedPod
+from corral.engine.state.pods import (
+    BINDING,
+    BOUND,
+    NEW,
+    PLACED,
+    SEATED,
+    WAITING,
+    PodState,
+    TrackedPod,
+)
 from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.signals import Change, Signals
@@ -41,6 +50,8 @@ class Lifecycle:
         """By uid: all that exist in Kubernetes, and that wait for us or use a node."""
         self.stand_ins: dict[str, TrackedPod] = {}
         """Likewise the virtual pods of applications."""
+        self.unadmitted: dict[TrackedPod, None] = {}
+        """The pods that wait and have no application yet, such as gated ones."""
         self.reranked: dict[Application, None] = {}
         """Applications whose place in line may have changed. The line empties it."""
         self.regrouped: dict[Application, None] = {}
@@ -53,6 +64,8 @@ class Lifecycle:
         pod = TrackedPod(spec, next(self._serials), virtual=virtual)
         if not virtual:
             self.pods[spec.uid] = pod
+            if spec.node is None:
+                self.unadmitted[pod] = None
         return pod
 
     def move(self, pod: TrackedPod, state: PodState, cause: str) -> None:
@@ -61,6 +74,8 @@ class Lifecycle:
             return
         assert state in pods.TRANSITIONS[before], f"{pod} cannot become {state}"
         pod.state = state
+        if before is NEW:
+            self.unadmitted.pop(pod, None)
         _log(pod.story, (self.timers.now, state, cause))
         if state is BOUND:
             self.runtimes.note_start(pod, self.timers.now)

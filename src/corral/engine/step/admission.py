@@ -169,12 +169,15 @@ class Admission:
         )
         return first if all(each.path == first.path for each in others) else None
 
+    def intended_id(self, pod: TrackedPod) -> str:
+        if pod.submission.pod_group and not _has_own_id(pod.spec):
+            return pod.submission.groups[0].application
+        return self._application_id(pod)
+
     def whereabouts(self, spec: Pod) -> tuple[str, str, str]:
         """Return the application, queue and user that a pod which was never admitted would get."""
         pod = TrackedPod(spec, -1)
-        app_id, identity = self._application_id(pod), pod.submission.identity
-        if pod.submission.pod_group and not _has_own_id(spec):
-            app_id = pod.submission.groups[0].application
+        app_id, identity = self.intended_id(pod), pod.submission.identity
         namesakes = self.lifecycle.active.get((spec.namespace, app_id), [])
         if tenant := self._known_tenant(pod, namesakes):
             return app_id, tenant.app.queue.path, tenant.account.identity.user

@@ -56,7 +56,13 @@ class _NodeSpec(Wire):
     taints: tuple[_Taint, ...] = ()
 
 
+class _NodeCondition(Wire):
+    type: str = ""
+    status: str = ""
+
+
 class _NodeStatus(Wire):
+    conditions: tuple[_NodeCondition, ...] = ()
     allocatable: Raw = NULL
     capacity: Raw = NULL
     declared_features: tuple[str, ...] = ()
@@ -93,6 +99,7 @@ def decode_node(wire: WireNode) -> Node:
     allocatable = (
         wire.status.capacity if wire.status.allocatable == NULL else wire.status.allocatable
     )
+    ready = next((it.status for it in wire.status.conditions if it.type == "Ready"), "True")
     maintenance = wire.metadata.annotations.get(names.MAINTENANCE_AT)
     resources = _allocatable(bytes(allocatable))
     cards = decode_cards(wire)
@@ -102,6 +109,7 @@ def decode_node(wire: WireNode) -> Node:
         labels=freeze_labels(wire.metadata.labels),
         taints=in_order({Taint(each.key, each.value, each.effect) for each in wire.spec.taints}),
         cordoned=wire.spec.unschedulable,
+        ready={"True": True, "False": False}.get(ready),
         features=_shared_features(wire.status.declared_features),
         goes_away=_maintenance(wire.metadata.name, maintenance) if maintenance else None,
     )

@@ -50,6 +50,7 @@ from corral.model.values import EMPTY, FrozenMap, Labels, Value
 T = TypeVar("T")
 
 _SERVICE_OWNERS = frozenset({"ReplicaSet", "ReplicationController", "StatefulSet"})
+_MOST_OWNERS = 4
 _EMPTY_OBJECT = Raw(b"{}")
 _PHASES = {phase.value: phase for phase in Phase} | {"Unknown": Phase.RUNNING}
 
@@ -406,6 +407,7 @@ class PodDecoder:
                 priority_class=intern(spec.priority_class_name),
                 required_node=required_node,
                 owner_pod=owner_pod,
+                owners=_owner_names(asked, metadata),
                 controller=asked.controller or (controller.uid if controller else None),
                 service=controller is not None and controller.kind in _SERVICE_OWNERS,
                 image=intern(image),
@@ -432,6 +434,12 @@ class PodDecoder:
 def _seconds(written: int) -> float:
     """The cache lets pods share one number. To a kubelet, a negative period is one second."""
     return float(min(written, MAX_INT32)) if written >= 0 else 1.0
+
+
+def _owner_names(asked: Submission, metadata: _Metadata) -> tuple[str, ...]:
+    names = [f"{each.dialect}/{each.name}" for each in asked.groups]
+    names += (f"{each.kind}/{each.name}" for each in metadata.owner_references if each.name)
+    return tuple(dict.fromkeys(names))[:_MOST_OWNERS]
 
 
 def _scheduled(status: _Status) -> float | None:

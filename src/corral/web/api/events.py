@@ -8,6 +8,7 @@ from corral.web.api.replies import Event, EventPage
 from corral.web.context import Context
 from corral.web.recording import kinds
 from corral.web.recording.history import Kind, Record, Subject
+from corral.web.recording.outcomes import FAILURES
 from corral.web.replies import RequestError
 
 MAX_READ = 20_000
@@ -34,7 +35,7 @@ _OF_PODS = {
 _WARNINGS = {
     *(kinds.APP_STATES[state] for state in (AppState.REJECTED, AppState.FAILING, AppState.FAILED)),
     *(kinds.PREEMPTED, kinds.TIMED_OUT, kinds.REQUEST_TIMED_OUT, kinds.LOST_WITH_NODE),
-    kinds.QUEUE_TRIMMED,
+    *(kinds.QUEUE_TRIMMED, kinds.NODE_DOWN),
 }
 _SUBJECTS = {Subject.APPLICATION: "application", Subject.NODE: "node", Subject.QUEUE: "queue"}
 
@@ -95,9 +96,9 @@ def _event(context: Context, number: int, record: Record) -> Event:
         queue={"queue": record.object_id, "member": record.reference_id}.get(subject),
     )
     uid = record.object_id if kind is kinds.POD_NOTE else record.reference_id
-    departed = context.recorder.memory.departed.get(uid)
-    pod = context.view.pods.get(uid) or (departed[0] if departed else None)
-    event.pod = str(pod.spec) if pod else None
+    departed = context.recorder.runs.departed.get(uid)
+    pod = context.view.pods.get(uid) or (departed.pod if departed else None)
+    event.pod, event.uid = (str(pod.spec), uid) if pod else (None, None)
     figures = quantities(record.resource or {})
     if subject == "pod":
         if pod and kind not in (kinds.POD_NOTE, kinds.REQUESTED):
@@ -105,6 +106,9 @@ def _event(context: Context, number: int, record: Record) -> Event:
         who = f"Pod {event.pod}" if pod else f"A pod of application {event.application}"
         to_node = f" to node {event.node}" if event.node else ""
         text = who + _OF_PODS[kind].format(amounts=figures, to_node=to_node)
+        if kind is kinds.ENDED and departed:
+            text += f": {departed.outcome.lower()}"
+            event.warning = departed.outcome in FAILURES
     elif kind is kinds.NODE_SCHEDULABLE:
         done = "cordoned" if record.message.endswith("false") else "uncordoned"
         event.text = f"Node {event.node} {done}"

@@ -11,6 +11,7 @@ from corral.web.api.parameters import HoldsQuery
 from corral.web.api.replies import HoldInfo, HoldPage, Occupant
 from corral.web.context import Context
 from corral.web.pacing import Pacer
+from corral.web.recording.outcomes import started_at
 
 MAX_NAMED = 20
 
@@ -28,12 +29,13 @@ async def holds(context: Context, query: HoldsQuery) -> HoldPage:
     items, pacer = [], Pacer()
     for hold in page.items:
         if hold.owner.hold is hold and hold.members:  # It may have ended since.
-            items.append(_info(view, hold, context.clock()))
+            items.append(_info(context, hold))
         await pacer.breathe()
     return HoldPage(context.clock(), page.total, page.next, items)
 
 
-def _info(view: View, hold: Hold, now: float) -> HoldInfo:
+def _info(context: Context, hold: Hold) -> HoldInfo:
+    view, now = context.view, context.clock()
     owner, lent = hold.owner, borrowers([hold])
     nodes = sorted({host.name for host in hold.members.values()})
     awaited = {end.pod: None for end in hold.outlook.awaited if end.pod.host is not None}
@@ -42,7 +44,9 @@ def _info(view: View, hold: Hold, now: float) -> HoldInfo:
     return HoldInfo(
         namespace=member.spec.namespace,
         application=owner.owner.app.id,
+        run=context.recorder.runs.live[owner.owner.app].uid,
         pod=member.spec.name,
+        uid=None if member.virtual else member.spec.uid,
         queue=owner.owner.app.queue.path,
         since=hold.since,
         preempting=not hold.needs,
@@ -72,8 +76,9 @@ def _occupants(view: View, pods: Iterable[TrackedPod]) -> list[Occupant]:
             namespace=last.spec.namespace,
             application=last.tenant.app.id if last.tenant else None,
             pod=last.spec.name,
+            uid=last.spec.uid,
             pods=len(alike),
-            started=last.spec.started or last.bound_at or None,
+            started=started_at(last),
             expected_end=end if math.isfinite(end) else None,
             source=source,
         )

@@ -1,36 +1,57 @@
-"""Finding applications and nodes by name, or refusing the request."""
+"""Finding runs and nodes by name, or refusing the request."""
 
 from contextlib import suppress
-from itertools import chain
 from typing import TypeVar
 
-from corral.engine.views import FINAL, Application, AppState, Host, View
+from corral.engine.views import AppState, Host, TrackedPod, View
 from corral.model.nodes import Node
 from corral.web.api.paging import sift, slices
+from corral.web.api.parameters import OneRun
 from corral.web.api.unknown import near_matches, not_found, unknown
+from corral.web.context import Context
+from corral.web.recording.runs import Run
 
 T = TypeVar("T")
 
 
-async def find_application(view: View, namespace: str, name: str, key: int | None) -> Application:
-    """Of several with one ID, prefer one that is active, then the newest."""
-    active = view.active.get((namespace, name), [])
-    finished = [app for state in FINAL if (app := view.finished.get((namespace, name, state)))]
-    for apps in (active, finished):
-        if chosen := [app for app in apps if key in (None, app.serial)]:
-            return max(chosen, key=lambda app: app.serial)
-    # One that is failing is in neither table.
-    everyone = list(chain.from_iterable(each.applications for each in view.queues.values()))
-    for app in await sift(everyone, lambda part: [a for a in part if a.state is AppState.FAILING]):
-        if (app.namespace, app.id) == (namespace, name) and key in (None, app.serial):
-            return app
-    if active or finished:
-        raise not_found("application", f"{namespace}/{name}", [], f"none has the key {key}")
-    everyone += view.finished.values()
-    names = [app.id async for part in slices(everyone) for app in part]
+async def find_run(context: Context, namespace: str, name: str, which: OneRun) -> Run:
+    """Unless one is asked for, prefer one that is active, then the newest."""
+    runs = context.recorder.runs
+    everyone, title = runs.all(), f"{namespace}/{name}"
+    namesakes = await sift(everyone, lambda part: [run for run in part if run.id == name])
+    chosen = namesakes = [run for run in namesakes if run.namespace == namespace]
+    if which.run:
+        # After a restart another of its pods may have been seen first.
+        pod, gone = context.view.pods.get(which.run), runs.departed.get(which.run)
+        own = runs.of(pod) if pod else gone and gone.run
+        chosen = [run for run in chosen if run.uid == which.run or run is own]
+    if chosen := [run for run in chosen if which.key in (None, run.key)]:
+        return max(chosen, key=lambda run: (run.app is not None, run.submitted, run.key))
+    if namesakes:
+        why = (
+            "that run of it is not known any more" if which.run else f"none has the key {which.key}"
+        )
+        raise not_found("application", title, [], why)
+    names = [run.id async for part in slices(everyone) for run in part]
     near = with_names(everyone, names, await near_matches(name, names))
-    suggestions = list(dict.fromkeys(f"{app.namespace}/{app.id}" for app in near))
-    raise not_found("application", f"{namespace}/{name}", suggestions)
+    suggestions = list(dict.fromkeys(f"{run.namespace}/{run.id}" for run in near))
+    raise not_found("application", title, suggestions)
+
+
+async def unadmitted_pods(context: Context) -> dict[Run, list[TrackedPod]]:
+    """Return the pods that a run is yet to get, such as gated ones, or is yet to reject."""
+    view, by_id = context.view, dict[tuple[str, str], list[TrackedPod]]()
+    async for part in slices(list(view.unadmitted)):
+        for pod in part:
+            by_id.setdefault((pod.spec.namespace, view.application_of(pod)), []).append(pod)
+    found = {}
+    async for some in slices(context.recorder.runs.all()[::-1] if by_id else []):
+        for run in some:
+            if pods := by_id.get(key := (run.namespace, run.id)):
+                is_rejecting = run.state is AppState.REJECTED and run.is_continued_by(pods[0].spec)
+                if is_rejecting or (run.app and not run.outcome):
+                    found[run] = by_id.pop(key)
+    return found
 
 
 def with_names(items: list[T], names: list[str], wanted: list[str]) -> list[T]:

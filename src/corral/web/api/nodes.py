@@ -2,8 +2,9 @@
 
 from operator import attrgetter
 
-from corral.engine.views import untolerated
+from corral.engine.views import Host, untolerated
 from corral.model.nodes import Node
+from corral.model.resources import Totals, add, excess
 from corral.model.values import EMPTY
 from corral.web.api.lookup import find_node
 from corral.web.api.paging import select
@@ -12,6 +13,7 @@ from corral.web.api.pods import pods
 from corral.web.api.replies import NodeDetail, NodePage
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
+from corral.web.node_status import fault_of, is_out_of_service
 from corral.web.pacing import Pacer
 
 MAX_RESOURCES = 12
@@ -44,15 +46,19 @@ async def nodes(context: Context, query: NodesQuery) -> NodePage:
         statuses=[_status(node, host in reserved) for host, node in zip(hosts, found, strict=True)],
         allocatable={},
         used={},
+        held={},
+        free={},
         groups=[node.labels.get(query.group_by) for node in found] if query.group_by else None,
         resources=resources,
         labels=sorted({key for node in sample for key in node.labels}),
     )
-    pacer = Pacer()
+    pacer, held, closed = Pacer(), _held(context), context.recorder.out_of_service
     for name in [query.resource] if query.resource else resources[:MAX_RESOURCES]:
         await pacer.breathe()
         reply.allocatable[name] = [node.allocatable.get(name, 0) for node in found]
         reply.used[name] = [host.used.get(name, 0) for host in hosts]
+        reply.held[name] = [held[it].get(name, 0) if it in held else 0 for it in hosts]
+        reply.free[name] = [0 if it.name in closed else max(it.free(name), 0) for it in hosts]
     return reply
 
 
@@ -67,11 +73,23 @@ async def node(context: Context, query: NodeQuery) -> NodeDetail:
         taints=list(map(str, found.taints)),
         allocatable=dict(found.allocatable),
         used=dict(host.used),
-        pods=await pods(context, PodsQuery(node=found.name, limit=100)),
+        held=_held(context).get(host, {}),
+        free={} if is_out_of_service(found) else dict(excess(found.allocatable, host.used)),
+        maintenance=found.goes_away,
+        pods=await pods(context, PodsQuery(state="live", node=found.name, limit=100)),
     )
 
 
+def _held(context: Context) -> dict[Host, Totals]:
+    held: dict[Host, Totals] = {}
+    for pod in context.recorder.set_aside.pods(context.view):
+        add(held.setdefault(pod.place, {}), pod.spec.request)
+    return held
+
+
 def _status(node: Node, is_reserved: bool) -> str:
+    if fault := fault_of(node):
+        return fault
     if node.cordoned:
         return "cordoned"
     if is_reserved:

@@ -12,8 +12,8 @@ from corral.web.api.replies import Failure
 from corral.web.context import Context
 
 _DESCRIPTION = (
-    "A read-only view of the scheduler. Times are Unix seconds. `cpu` is in millicores, and "
-    "every other resource in its own units. A list is paged: pass its `next` as `cursor`."
+    "A read-only view of the scheduler. Times are Unix seconds. `cpu` and devices are in "
+    "thousandths, and other resources in their own units. A list is paged: pass its `next` as `cursor`."
 )
 
 

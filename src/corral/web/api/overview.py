@@ -1,45 +1,42 @@
 """The cluster at a glance."""
 
-import math
-from bisect import bisect_right
 from heapq import nlargest
 
 from corral import __version__
-from corral.model.resources import Amounts, excess
+from corral.engine.views import Queue, View
+from corral.model.resources import Totals, add, excess
 from corral.web.api.configuration import warnings, written_in
 from corral.web.api.notices import status
 from corral.web.api.parameters import Nothing, OverviewQuery
-from corral.web.api.queues import queue_info
-from corral.web.api.replies import (
-    Census,
-    Overview,
-    Series,
-    Usage,
-)
+from corral.web.api.queues import queue_info, shortfall
+from corral.web.api.replies import Census, Overview
+from corral.web.api.trends import usage
 from corral.web.context import Context
-from corral.web.recording.memory import Memory, busiest
+from corral.web.node_status import fault_of
 
-MAX_POINTS = 300
-MAX_PLOTTED_QUEUES = 12
 MAX_LISTED_QUEUES = 24
 
 
 async def overview(context: Context, query: OverviewQuery) -> Overview:
     """Capacity, usage, counts, and usage over time."""
     standing = await status(context, Nothing())
+    is_stale = standing.as_of != standing.time
+    trend = await usage(context, "root", query.seconds, standing.as_of if is_stale else None)
     passed = [check.succeeded for check in context.health.checks]
     passed += [False for notice in standing.notices if notice.severity == "error"]
-    view, recorder, now = context.view, context.recorder, context.clock()
-    root, nodes = view.root, view.nodes
-    memory = recorder.memory
-    if context.engine.ready:
-        memory.sample(view, now)
+    view, recorder = context.view, context.recorder
+    root, nodes, counts = view.root, view.nodes, recorder.counts
+    tally = recorder.set_aside.tally(view)
     on_nodes = {
         name: whole - sum(nodes.free(name)[nodes.present].tolist())
         for name, whole in nodes.capacity.items()
     }
+    unavailable: Totals = {}
+    for name in recorder.out_of_service:
+        host = nodes.hosts[name]
+        add(unavailable, excess(host.allocatable, host.used))
     return Overview(
-        time=now,
+        time=context.clock(),
         started=context.started,
         version=__version__,
         cluster_id=view.options.cluster_id,
@@ -51,49 +48,40 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         notices=standing.notices,
         capacity=dict(nodes.capacity),
         used=dict(root.used),
+        in_use=tally.in_use(root),
+        held=tally.held(root),
         other_use=dict(excess(on_nodes, root.used)),
+        unavailable=unavailable,
         pending=dict(root.pending),
         counts=Census(
             nodes=nodes.count,
             cordoned_nodes=recorder.cordoned_nodes,
+            down_nodes=sum(fault_of(it) is not None for it in recorder.out_of_service.values()),
             reserved_nodes=len(set(view.reservations.values())),
             queues=len(view.queues),
-            placed_pods=root.used.get("pods", 0),
-            waiting_pods=recorder.counts.waiting,
-            preempted_pods=recorder.counts.preempted,
+            starved_queues=sum(bool(shortfall(queue)) for queue in view.queues.values()),
+            placed_pods=tally.in_use(root).get("pods", 0),
+            bound_pods=counts.allocated - counts.released + recorder.foreign_pods,
+            waiting_pods=counts.waiting + len(view.unadmitted),
+            preempted_pods=counts.preempted,
             rejected_pods=recorder.rejected_pods,
-            applications={str(state): n for state, n in recorder.counts.apps.items() if n},
+            applications={str(state): n for state, n in counts.apps.items() if n},
         ),
-        queues=[queue_info(queue) for queue in busiest(view, MAX_LISTED_QUEUES)],
-        usage=_usage(memory, now, query.seconds),
+        queues=[queue_info(context, tally, queue) for queue in _busiest(view)],
+        usage=trend,
     )
 
 
-def _usage(memory: Memory, now: float, seconds: int) -> Usage:
-    """Read the snapshots at even steps, which stay put from one request to the next."""
-    if not memory.fine:
-        return Usage([], {}, {}, {}, {})
-    snapshots = [each for each in memory.coarse if each.time < memory.fine[0].time]
-    snapshots += memory.fine
-    taken = [each.time for each in snapshots]
-    start = max(now - seconds, taken[0])
-    step = max(1, math.ceil((now - start) / MAX_POINTS))
-    times = [*map(float, range(math.ceil(start / step) * step, math.ceil(now), step)), now]
-    points = [snapshots[max(0, bisect_right(taken, time) - 1)] for time in times]
-    resources = sorted({name for each in points for name in each.capacity})
+def _busiest(view: View) -> list[Queue]:
+    """Return the top-level queues with the largest part of what all use or wait for, by name."""
+    root = view.root
 
-    def series(amounts: list[Amounts]) -> Series:
-        return {name: [each.get(name, 0) for each in amounts] for name in resources}
+    def load(queue: Queue) -> float:
+        parts = [amount / root.used[name] for name, amount in queue.used.items()]
+        parts += [amount / root.pending[name] for name, amount in queue.pending.items()]
+        return max(parts, default=0)
 
-    presence: dict[str, int] = {}
-    for point in points:
-        for path, used in point.queues.items():
-            presence[path] = presence.get(path, 0) + used.get("pods", 0)
-    paths = sorted(nlargest(MAX_PLOTTED_QUEUES, presence, key=presence.__getitem__))
-    return Usage(
-        times,
-        series([each.capacity for each in points]),
-        series([each.used for each in points]),
-        series([each.pending for each in points]),
-        {path: series([each.queues.get(path, {}) for each in points]) for path in paths},
-    )
+    queues = list(root.children.values())
+    if len(queues) > MAX_LISTED_QUEUES:
+        queues = nlargest(MAX_LISTED_QUEUES, queues, key=load)
+    return sorted(queues, key=lambda queue: queue.name)

@@ -15,7 +15,7 @@ P = TypeVar("P", bound=Record)
 Cursor = Annotated[str, Meta(max_length=8192, description="The `next` of the page before.")]
 Search = Annotated[str, Meta(max_length=253, description="Part of a name, in any letter case.")]
 Subtree = Annotated[str, Meta(description="A queue's path. The queues below it count too.")]
-AppKey = Annotated[int, Meta(ge=0, description="Chooses among applications with one ID.")]
+Seconds = Annotated[int, Meta(ge=1, le=86400, description="How far back the usage goes.")]
 
 
 class Nothing(Record):
@@ -23,11 +23,27 @@ class Nothing(Record):
 
 
 class OverviewQuery(Record):
-    seconds: Annotated[int, Meta(ge=1, le=86400, description="How far back `usage` goes.")] = 600
+    seconds: Seconds = 600
+
+
+class OneRun(Record, kw_only=True):
+    """Chooses among the runs of one application ID."""
+
+    run: Annotated[str, Meta(description="A run's `run`, or the uid of any pod of it.")] = ""
+    key: Annotated[int, Meta(ge=-(2**31), description="A run's `key`.")] | None = None
+
+
+class QueueUsageQuery(Record):
+    queue: str
+    seconds: Seconds = 600
 
 
 class QueuesQuery(Record):
     queue: Subtree = ""
+    show: Annotated[
+        Literal["all", "starved"],
+        Meta(description="`starved` queues are below their guarantee, and have pods waiting."),
+    ] = "all"
     limit: Annotated[int, Meta(ge=1, le=2000)] = 500
     cursor: Cursor = ""
 
@@ -39,7 +55,7 @@ class HoldsQuery(Record):
 
 class AppsQuery(Record):
     search: Annotated[
-        str, Meta(max_length=253, description="Part of an ID, a namespace or a user's name.")
+        str, Meta(max_length=253, description="Part of an ID, a namespace, a user or an owner.")
     ] = ""
     state: Annotated[
         Literal[
@@ -55,8 +71,13 @@ class AppsQuery(Record):
             "failing",
             "failed",
             "rejected",
+            "succeeded",
+            "stopped",
         ],
-        Meta(description="One state, or `active` (unfinished), or `waiting` (has waiting pods)."),
+        Meta(
+            description="One state, or `active` (unfinished), or `waiting` (has waiting pods). "
+            "`succeeded`, `failed` and `stopped` (deleted, evicted or preempted) go by the outcome."
+        ),
     ] = "all"
     queue: Subtree = ""
     namespace: str = ""
@@ -65,23 +86,22 @@ class AppsQuery(Record):
     cursor: Cursor = ""
 
 
-class AppQuery(Record):
+class AppQuery(OneRun):
     namespace: str
     id: str
-    key: AppKey | None = None
 
 
-class PodsQuery(Record):
+class PodsQuery(OneRun):
     state: Annotated[
-        Literal["all", "waiting", "bound", "ended"],
+        Literal["all", "live", "waiting", "gated", "bound", "ended", "failed", "preempted"],
         Meta(description="`waiting` is every pod that is not bound yet. `ended` is bounded."),
     ] = "all"
     search: Search = ""
     queue: Subtree = ""
     namespace: str = ""
     application: Annotated[str, Meta(description="An ID. It needs `namespace`.")] = ""
-    key: AppKey | None = None
     node: str = ""
+    placeholders: Literal["shown", "hidden"] = "shown"
     limit: Annotated[int, Meta(ge=1, le=100)] = 50
     cursor: Cursor = ""
 
@@ -89,6 +109,7 @@ class PodsQuery(Record):
 class PodQuery(Record):
     namespace: str
     name: str
+    uid: Annotated[str, Meta(description="Chooses among pods with one name.")] = ""
 
 
 class NodesQuery(Record):
@@ -103,13 +124,12 @@ class NodeQuery(Record):
     name: str
 
 
-class TopologyQuery(Record):
+class TopologyQuery(OneRun):
     resource: Annotated[
         str, Meta(description="By default a GPU, unless the application has none, or else `cpu`.")
     ] = ""
     namespace: str = ""
     application: Annotated[str, Meta(description="An ID. It needs `namespace`.")] = ""
-    key: AppKey | None = None
 
 
 class MembersQuery(Record):

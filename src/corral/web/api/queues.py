@@ -1,38 +1,75 @@
 """The queue tree."""
 
-from corral.engine.views import Queue, View
+from corral.engine.views import Figures, Queue, View
 from corral.web.api.paging import select
 from corral.web.api.parameters import QueuesQuery
 from corral.web.api.replies import QueueInfo, QueuePage
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
+from corral.web.held_room import Tally
+from corral.web.pacing import Pacer
 
 
 async def queues(context: Context, query: QueuesQuery) -> QueuePage:
     """The queue tree, with what each queue uses, is guaranteed, may use and waits for."""
     view = context.view
+    top = await find_queue(view, query.queue)
     page = await select(
-        await subtree(view, query.queue),
+        list(top.walk()),
+        [lambda some: [it for it in some if query.show == "all" or shortfall(it)]],
         key=lambda queue: queue.path.split("."),
         key_type=list[str],
         cursor=query.cursor,
         limit=query.limit,
     )
-    capacity = dict(view.nodes.capacity)
-    items = [queue_info(queue) for queue in page.items]
-    return QueuePage(context.clock(), page.total, page.next, capacity, items)
+    items, pacer, tally = [], Pacer(), context.recorder.set_aside.tally(view)
+    for queue in page.items:
+        items.append(queue_info(context, tally, queue))
+        await pacer.breathe()
+    return QueuePage(context.clock(), page.total, page.next, dict(view.nodes.capacity), items)
 
 
-async def subtree(view: View, path: str) -> list[Queue]:
-    """Return a queue and all below it. `root.` may be left out."""
+async def find_queue(view: View, path: str) -> Queue:
+    """`root.` may be left out."""
     known, folded = view.queues, path.lower()
-    top = known.get(folded or "root") or known.get(f"root.{folded}")
-    if top is None:
-        raise await unknown("queue", path, list(known))
-    return list(top.walk() if top.parent else known.values())
+    if queue := known.get(folded or "root") or known.get(f"root.{folded}"):
+        return queue
+    raise await unknown("queue", path, list(known))
 
 
-def queue_info(queue: Queue) -> QueueInfo:
+async def subtree_prefix(context: Context, path: str) -> str:
+    """Return how the paths in a subtree begin, once a dot is added to each.
+
+    A dynamic queue goes with its last application, and what ran there can still be asked for.
+    """
+    if path.lower() not in context.view.queues:
+        prefix = f"{path.lower()}."
+        if any(f"{run.queue}.".startswith(prefix) for run in context.recorder.runs.finished):
+            return prefix
+    return f"{(await find_queue(context.view, path)).path}."
+
+
+def shortfall(queue: Queue) -> Figures:
+    """Return what a queue waits for and is guaranteed, unless it has all of something it wants."""
+    if not (queue.guaranteed and queue.pending):
+        return {}
+    owed = {
+        name: min(queue.guaranteed[name] - queue.used.get(name, 0), wanted)
+        for name, wanted in queue.pending.items()
+        if name in queue.guaranteed
+    }
+    return owed if all(amount > 0 for amount in owed.values()) else {}
+
+
+def queue_info(context: Context, tally: Tally, queue: Queue) -> QueueInfo:
+    most: Figures = {}
+    limited_by: dict[str, str] = {}
+    for each in queue.lineage:
+        slots = {"applications": each.max_apps} if each.max_apps else {}
+        for name, amount in {**each.max, **slots}.items():
+            if name not in most or amount < most[name]:
+                most[name], limited_by[name] = amount, each.path
+    below, counts = list(queue.walk()), context.recorder.queues
     return QueueInfo(
         path=queue.path,
         name=queue.name,
@@ -43,10 +80,17 @@ def queue_info(queue: Queue) -> QueueInfo:
         draining=queue.draining,
         children=len(queue.children),
         used=dict(queue.used),
+        in_use=tally.in_use(queue),
+        held=tally.held(queue),
         guaranteed=dict(queue.guaranteed),
+        shortfall=shortfall(queue),
         maximum=dict(queue.max),
+        effective_max_applications=most.pop("applications", 0),
+        effective_maximum=most,
+        limited_by={name: path for name, path in limited_by.items() if path != queue.path},
         pending=dict(queue.pending),
-        applications=sum(len(each.applications) for each in queue.walk()),
+        waiting_pods=sum(counts[each].waiting for each in below if each in counts),
+        applications=sum(len(each.applications) for each in below),
         running_applications=len(queue.apps),
         max_applications=queue.max_apps,
         properties=dict(queue.raw_properties),

@@ -1,9 +1,10 @@
 """What /api/v1 sends. The OpenAPI document is generated from these, and the commands read them.
 
-Times are Unix seconds. `cpu` is in millicores, and every other resource in its own units.
+Times are Unix seconds. `cpu` and devices are in thousandths, and other resources in their units.
 """
 
 from corral.engine.views import Cause, Figures, Forecast, GangProgress, Moment, Record, Source
+from corral.web.recording.outcomes import Outcome
 
 Series = dict[str, list[int]]
 
@@ -52,7 +53,12 @@ class QueueInfo(Record, kw_only=True):
     """Figures include the queues below. A resource that `maximum` leaves out is unlimited.
 
     `applications` counts unfinished ones, and `runningApplications` those that count towards
-    `maxApplications`, where 0 means no limit.
+    `maxApplications`, where 0 means no limit. The `effective` limits are the tightest from here up,
+    and `limitedBy` names the queue above that sets each, with `applications` for that limit.
+
+    `used` counts against the maximum. `inUse` is the part that bound pods have, without
+    placeholders, and `held` is room set aside for waiting pods. `shortfall` is what it waits for
+    within its guarantee, and is empty unless it is below that in all that it waits for.
     """
 
     path: str
@@ -64,9 +70,16 @@ class QueueInfo(Record, kw_only=True):
     draining: bool
     children: int
     used: Figures
+    in_use: Figures
+    held: Figures
     guaranteed: Figures
+    shortfall: Figures
     maximum: Figures
+    effective_maximum: Figures
+    effective_max_applications: int
+    limited_by: dict[str, str]
     pending: Figures
+    waiting_pods: int
     applications: int
     running_applications: int
     max_applications: int
@@ -80,24 +93,48 @@ class QueuePage(Page):
     items: list[QueueInfo]
 
 
+class Totals(Record):
+    """Amounts times seconds, over the period. `queues` has what each used."""
+
+    capacity: dict[str, float]
+    used: dict[str, float]
+    pending: dict[str, float]
+    held: dict[str, float]
+    queues: dict[str, dict[str, float]]
+
+
 class Usage(Record):
-    """Columns with a value for each of `times`. `queues` has the largest top-level queues."""
+    """Columns with a value for each of `times`. `used` leaves out what is only `held`.
+
+    `queues` has those directly below that use the most of each resource. It is not `complete` if
+    there were times at which this queue was not among the 200 busiest, which alone are sampled.
+    """
 
     times: list[float]
     capacity: Series
     used: Series
     pending: Series
     queues: dict[str, Series]
+    held: Series
+    totals: Totals
+    complete: bool
 
 
 class Census(Record, kw_only=True):
-    """Applications are by state. Final states, preemptions and rejections count from the start."""
+    """Applications are by state. Final states, preemptions and rejections count from the start.
+
+    `boundPods` and `waitingPods` are the totals of those lists of pods. `placedPods` leaves out
+    placeholders and other schedulers' pods. `downNodes` are not ready, or have stopped reporting.
+    """
 
     nodes: int
     cordoned_nodes: int
+    down_nodes: int
     reserved_nodes: int
     queues: int
+    starved_queues: int
     placed_pods: int
+    bound_pods: int
     waiting_pods: int
     preempted_pods: int
     rejected_pods: int
@@ -108,7 +145,8 @@ class Overview(Record, kw_only=True):
     """`used` is charged to queues, and `otherUse` is the rest: foreign pods and reservations.
 
     `queues` has the busiest top-level queues. `healthy` is null until the first health check.
-    `asOf` and `notices` are those of the status.
+    `asOf` and `notices` are those of the status, and `inUse` and `held` those of the root queue.
+    `unavailable` is the unused room of nodes that are down or cordoned.
     """
 
     time: float
@@ -123,7 +161,10 @@ class Overview(Record, kw_only=True):
     notices: list[Notice]
     capacity: Figures
     used: Figures
+    in_use: Figures
+    held: Figures
     other_use: Figures
+    unavailable: Figures
     pending: Figures
     counts: Census
     queues: list[QueueInfo]
@@ -131,15 +172,20 @@ class Overview(Record, kw_only=True):
 
 
 class PodInfo(Record, kw_only=True):
-    """`state` is New, Waiting, Held, Nominated, Binding, Bound, Dismissed or Gone."""
+    """`state` is New, Waiting, Held, Nominated, Binding, Bound, Dismissed or Gone.
+
+    The times are Kubernetes' own, where it has them. `run` is that of its application.
+    """
 
     namespace: str
     name: str
     uid: str
     state: str
     cause: Cause
+    outcome: Outcome | None
     summary: str
     application: str | None
+    run: str | None
     queue: str | None
     user: str | None
     node: str | None
@@ -149,26 +195,35 @@ class PodInfo(Record, kw_only=True):
     placeholder: bool
     created: float
     bound: float | None
+    started: float | None
     ended: float | None
 
 
 class PodPage(Page):
-    """In the order in which the scheduler first saw them."""
+    """The oldest first."""
 
     items: list[PodInfo]
 
 
 class AppInfo(Record, kw_only=True):
-    """`key` tells applications with one namespace and ID apart, until the scheduler restarts.
+    """One run of an ID. `run` names it while one of its pods is known, and `key` until a restart.
 
-    `used` leaves out placeholders. `message` is the cause of its present state, if there is one.
-    `forecast` is that of its first waiting pod.
+    `state` is YuniKorn's. `outcome` is set once no pod is left, and `outcomes` counts the pods that
+    have ended. `started` is its first pod's start and `ended` its last pod's end.
+
+    `used` is what its placed pods have. `held` is room set aside, placeholders' included, and
+    `heldPods` are the waiting pods that have some. `message` is the cause of its state or outcome,
+    if there is one. `forecast` is that of its first waiting pod.
     """
 
     namespace: str
     id: str
     key: int
+    run: str
+    owners: list[str]
     state: str
+    outcome: Outcome | None
+    outcomes: dict[str, int]
     message: str
     queue: str | None
     user: str
@@ -178,7 +233,9 @@ class AppInfo(Record, kw_only=True):
     pods: int
     placed_pods: int
     waiting_pods: int
+    held_pods: int
     used: Figures
+    held: Figures
     pending: Figures
     gang: GangProgress | None
     forecast: Forecast | None = None
@@ -212,6 +269,7 @@ class Occupant(Record, kw_only=True):
     namespace: str
     application: str | None
     pod: str
+    uid: str
     pods: int
     started: float | None
     expected_end: float | None
@@ -227,7 +285,9 @@ class HoldInfo(Record, kw_only=True):
 
     namespace: str
     application: str
+    run: str
     pod: str
+    uid: str | None
     queue: str
     since: float
     preempting: bool
@@ -252,8 +312,9 @@ class HoldPage(Page):
 class NodePage(Page):
     """Columns with a value for each of `names`, which are sorted.
 
-    A status is ready, tainted, reserved or cordoned. `used` includes room that is only promised,
-    so it can exceed `allocatable`. `groups` has each node's value of the label `groupBy`.
+    A status is ready, tainted, reserved, cordoned, notReady or unknown. In the last three nothing
+    is `free`. `used` includes room that is only `held`, so it can exceed `allocatable`.
+    `groups` has each node's value of the label `groupBy`.
     `resources` and `labels` list the choices for `resource` and `groupBy`.
     """
 
@@ -261,6 +322,8 @@ class NodePage(Page):
     statuses: list[str]
     allocatable: Series
     used: Series
+    held: Series
+    free: Series
     groups: list[str | None] | None
     resources: list[str]
     labels: list[str]
@@ -276,13 +339,16 @@ class NodeDetail(Record, kw_only=True):
     taints: list[str]
     allocatable: Figures
     used: Figures
+    held: Figures
+    free: Figures
+    maintenance: float | None
     pods: PodPage
 
 
 class Domain(Record, kw_only=True):
     """`path` has a label's value for each level down to its own, and is empty for the cluster.
 
-    Figures include the domains below. Room that is held, or on a cordoned node, is not `free`, and
+    Figures include the domains below. Held room is not `free`, nor that of cordoned or dead nodes, and
     `idleNodes` have all of the resource free. `pods` counts the application's bound pods, and
     `held` its placeholders and the others that have room set aside.
     """
@@ -300,11 +366,13 @@ class DomainNodes(Record):
     """Columns with a value for each of `names`. `domains` has the index of its lowest domain.
 
     A node that lacks the label of a level is in no domain of that level, or of those below.
+    A fault is notReady or unknown.
     """
 
     names: list[str]
     domains: list[int]
     cordoned: list[bool]
+    faults: list[str | None]
     allocatable: list[int]
     free: list[int]
     pods: list[int]
@@ -327,24 +395,34 @@ class Topology(Record, kw_only=True):
 
 
 class MemberLimit(Record):
-    """A limit in one queue, with what counts against it. `maxApplications` 0 means no limit."""
+    """A limit in one queue, with what counts against it. `maxApplications` 0 means no limit.
+
+    It is written for the user or group, by `kind`, of this `name`. `blockedPods` counts the
+    member's waiting pods that it has no room for.
+    """
 
     queue: str
     used: Figures
     maximum: Figures
     running_applications: int
     max_applications: int
+    kind: str
+    name: str
+    blocked_pods: int
 
 
 class Member(Record, kw_only=True):
     """A user or a group. `related` has a user's groups, or a group's users. `*` is the wildcard.
 
     A group's `used` is that of all its users, though a pod counts against one group's limits only.
+    `inUse` and `held` are as for a queue. `limits` that block pods come first, then the fullest.
     """
 
     name: str
     related: list[str]
     used: Figures
+    in_use: Figures
+    held: Figures
     applications: int
     queues: dict[str, Figures]
     limits: list[MemberLimit]
@@ -366,6 +444,7 @@ class Event(Record, kw_only=True):
     text: str
     warning: bool
     pod: str | None = None
+    uid: str | None = None
     application: str | None = None
     node: str | None = None
     queue: str | None = None

@@ -17,6 +17,7 @@ from corral.web.api import (
     queues,
     topology,
     usage,
+    trends,
 )
 from corral.web.api.openapi import Endpoint, document
 from corral.web.api.parameters import Nothing, read
@@ -28,6 +29,7 @@ ENDPOINTS = [
     Endpoint("/api/v1/status", notices.status),
     Endpoint("/api/v1/overview", overview.overview),
     Endpoint("/api/v1/queues", queues.queues),
+    Endpoint("/api/v1/queues/{queue}/usage", trends.queue_usage),
     Endpoint("/api/v1/applications", applications.applications),
     Endpoint("/api/v1/applications/{namespace}/{id}", applications.application),
     Endpoint("/api/v1/pods", pods.pods),
@@ -53,6 +55,7 @@ def _route(endpoint: Endpoint) -> web.RouteDef:
         context, query = context_of(request), read(request, parameters)
         if not (context.engine.ready or endpoint.view in _ANSWER_WHILE_STARTING):
             raise StartingError(f"the scheduler is starting: {notices.stage(context)}")
+        await context.catch_up()
         status = await notices.status(context, Nothing())
         request[NOTICE_KINDS] = ", ".join(notice.kind for notice in status.notices)
         return await send_json(request, await endpoint.view(context, query))

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 from corral.engine.views import BOUND, Application, Host, View
 from corral.model.nodes import Node
+from corral.model.quantity import is_device
 from corral.model.spans import path_of, span_of
-from corral.web.api.lookup import find_application
+from corral.web.api.lookup import find_run
 from corral.web.api.paging import slices
 from corral.web.api.parameters import TopologyQuery
 from corral.web.api.replies import Domain, DomainNodes, Topology
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
+from corral.web.node_status import fault_of, is_out_of_service
 from corral.web.pacing import Pacer
 from corral.web.replies import RequestError
 
@@ -42,8 +44,9 @@ async def topology(context: Context, query: TopologyQuery) -> Topology:
     if bool(query.application) != bool(query.namespace):
         raise RequestError(400, "application and namespace go together")
     if query.application:
-        app = await find_application(view, query.namespace, query.application, query.key)
-    resources = sorted(view.nodes.capacity, key=_gpus_first)
+        app = (await find_run(context, query.namespace, query.application, query)).app
+    asked = [name for name in view.root.pending if not is_device(name)]
+    resources = sorted({*view.nodes.capacity, *asked}, key=_gpus_first)
     if query.resource and query.resource not in resources:
         raise await unknown("resource", query.resource, resources, "no node has it")
     wanted = [it for it in resources if app and (app.used.get(it) or app.pending.get(it))]
@@ -78,12 +81,12 @@ class _Tree:
     def __init__(self, resource: str, pods: Whereabouts) -> None:
         self._resource, self._pods = resource, pods
         self.domains = [Domain(path=[])]
-        self.nodes = DomainNodes([], [], [], [], [], [], [])
+        self.nodes = DomainNodes([], [], [], [], [], [], [], [])
         self._indexes: dict[tuple[str, ...], int] = {(): 0}
 
     def add(self, path: tuple[str, ...], host: Host, node: Node) -> None:
         whole = node.allocatable.get(self._resource, 0)
-        free = 0 if node.cordoned else max(host.free(self._resource), 0)
+        free = 0 if is_out_of_service(node) else max(host.free(self._resource), 0)
         bound, held = self._pods.bound[host], self._pods.held[host]
         for depth in range(len(path) + 1):
             index = self._indexes.setdefault(path[:depth], len(self.domains))
@@ -100,6 +103,7 @@ class _Tree:
         nodes.names.append(node.name)
         nodes.domains.append(self._indexes[path])
         nodes.cordoned.append(node.cordoned)
+        nodes.faults.append(fault_of(node))
         nodes.allocatable.append(whole)
         nodes.free.append(free)
         nodes.pods.append(bound)

@@ -40,6 +40,8 @@ LOST_WITH_NODE = Kind(_APP, _REMOVE, 504, "pod lost with its node")
 
 NODE_ADDED = Kind(_NODE, _ADD, 0, "node added")
 NODE_REMOVED = Kind(_NODE, _REMOVE, 300, "node removed")
+NODE_READY = Kind(_NODE, _SET, 301, "node ready")
+NODE_DOWN = Kind(_NODE, _SET, 301, "node not ready")
 NODE_SCHEDULABLE = Kind(_NODE, _SET, 302, "node cordoned or uncordoned")
 NODE_CHARGED = Kind(_NODE, _ADD, 303, "node charged")
 NODE_RELEASED = Kind(_NODE, _REMOVE, 303, "node released")

@@ -38,11 +38,16 @@ from corral.model.nodes import Node
 from corral.model.pods import Condition
 from corral.model.resources import Amounts, add
 from corral.model.values import EMPTY, Value
+from corral.web.held_room import SetAside
+from corral.web.node_status import fault_of, is_out_of_service
 from corral.web.recording import kinds
 from corral.web.recording.chargeback import Chargeback
+from corral.web.recording.earlier import Earlier
 from corral.web.recording.figures import Counts, Sample, Vitals
 from corral.web.recording.history import History, Kind, Record
-from corral.web.recording.memory import Memory
+from corral.web.recording.outcomes import outcome_of
+from corral.web.recording.runs import Runs
+from corral.web.recording.trends import Trends
 
 SAMPLE_SECONDS = 60
 MAX_NOTES = 8
@@ -81,18 +86,24 @@ class Recorder(Observer):
         """Of each queue's own applications, without those of its children."""
         self.samples: deque[Sample] = deque(maxlen=1440)
         """A day of them, a minute apart."""
-        self.memory = Memory()
+        self.runs = Runs()
+        self.earlier = Earlier(self.runs)
+        self.trends = Trends()
+        self.set_aside = SetAside()
         self.notes: dict[TrackedPod, tuple[Note, ...]] = {}
         """The latest causes of each waiting pod's wait, oldest first."""
         self.failing: set[TrackedPod] = set()
         """Pods whose last attempt to bind failed."""
         self.victims: set[TrackedPod] = set()
-        self.rejected_pods = 0
+        self.rejected_pods = self.foreign_pods = 0
         self.holder_starts = dict.fromkeys(("on_time", "late", "unforecast"), 0)
         self.seconds_late = 0.0
         self.cordoned_nodes = self.removed_nodes = 0
+        self.out_of_service: dict[str, Node] = {}
+        """The nodes that are cordoned or down."""
 
         self._view: View
+        self._is_starting = True
         self._options = Options()
         self._settings: dict[Queue, _Settings] = {}
         self._held_apps: dict[Application, Kind] = {}
@@ -113,22 +124,28 @@ class Recorder(Observer):
     def sample(self, now: float) -> None:
         """Take the samples that are due. Call it every second."""
         self._removed_nodes = {host: it for host, it in self._removed_nodes.items() if host.pods}
-        self.memory.sample(self._view, now)
         self.journal.held.sample(self._view, now)
+        self.trends.sample(self._view, self.set_aside, now)
         if not self.samples or now // SAMPLE_SECONDS > self.samples[-1].time // SAMPLE_SECONDS:
             running = self.counts.apps.get(AppState.RUNNING, 0)
             self.samples.append(Sample(now, running, self._view.root.used.get("pods", 0)))
 
     def events_applied(self, events: Sequence[Event], now: float) -> None:
         self.journal.events_applied(events, now)
+        if self._is_starting:
+            self.earlier.note_events(events)
+            self._is_starting = not self._view.synced
 
     def pod_moved(self, pod: TrackedPod, before: PodState, cause: str, now: float) -> None:
         self.journal.pod_moved(pod, before, cause, now)
         state, tenant = pod.state, pod.tenant
+        self.set_aside.note_move(pod)
         if pod.virtual:
             return
-        if state is GONE:
-            self.memory.note_departure(pod)
+        if before is NEW and tenant is not None:
+            self.runs.live[tenant.app].join(pod)
+        elif (state is GONE or state is DISMISSED) and before is not DISMISSED:
+            self._note_end(pod, now)
         if tenant is None:
             self._outsider_moved(pod, before, now)
         elif state is BOUND:
@@ -168,7 +185,7 @@ class Recorder(Observer):
     def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
         tenant, spec = pod.tenant, pod.spec
         self.journal.pod_preempted(pod, cause, now)
-        self.memory.note_preemption(pod, cause, now)
+        self.runs.note_preemption(pod, cause, now)
         if pod.state is not GONE:
             self.victims.add(pod)
         elif self._last_release is not None and self._last_release[0] is pod:
@@ -202,6 +219,7 @@ class Recorder(Observer):
             self.seconds_late += now - promised
 
     def application_moved(self, app: Application, now: float) -> None:
+        self.runs.note_move(app, now)
         log, state, path = app.log, app.state, app.queue.path
         moved = Record(kinds.APP_STATES[state], now, app.id, "", None, log[-1][2])
         if state is AppState.REJECTED:
@@ -228,6 +246,7 @@ class Recorder(Observer):
 
     def application_requeued(self, app: Application, before: Queue, now: float) -> None:
         self.journal.application_requeued(app, now)
+        self.runs.note_requeue(app)
         waiting = sum(not pod.virtual and pod.state is not BOUND for pod in app.pods)
         for queue, sign, kind in (before, -1, kinds.QUEUE_LEFT), (app.queue, 1, kinds.QUEUE_JOINED):
             counts = self.queues[queue]
@@ -239,8 +258,14 @@ class Recorder(Observer):
         nodes = self._view.nodes
         was_cordoned = before is not None and before.cordoned
         self.cordoned_nodes += (after is not None and after.cordoned) - was_cordoned
+        if before is not None:
+            self.out_of_service.pop(before.name, None)
         if after is not None:
             name = after.name
+            if is_out_of_service(after):
+                self.out_of_service[name] = after
+            if before and bool(fault := fault_of(after)) != bool(fault_of(before)):
+                self._add(Record(kinds.NODE_DOWN if fault else kinds.NODE_READY, now, name))
             if before is None:
                 self._removed_nodes.pop(nodes.hosts[name], None)
                 self._add(Record(kinds.NODE_ADDED, now, name, "", after.allocatable))
@@ -302,9 +327,18 @@ class Recorder(Observer):
                 elif after[name] != before.get(name):
                     self._add(Record(is_set, now, name, path, after[name].max_resources))
 
+    def _note_end(self, pod: TrackedPod, now: float) -> None:
+        if pod.spec.submission is None:
+            return
+        if self._is_starting:
+            self.earlier.note_end(pod, now)
+        else:
+            self.runs.note_end(pod, outcome_of(pod), now)
+
     def _outsider_moved(self, pod: TrackedPod, before: PodState, now: float) -> None:
         spec = pod.spec
         if spec.submission is None:
+            self.foreign_pods += (pod.state is BOUND) - (before is BOUND)
             kind = kinds.NODE_RELEASED if before is BOUND else kinds.NODE_CHARGED
             self._add(Record(kind, now, pod.bound_to, spec.uid, spec.request))
         elif pod.state is DISMISSED:
