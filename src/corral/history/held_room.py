@@ -39,7 +39,8 @@ class Tally:
             app, bill = tenant.app, some[0].bill
             if not (placeholder or some[0].virtual):
                 self.held_pods[app] = self.held_pods.get(app, 0) + len(some)
-            for payer in (app, tenant.account, *app.queue.lineage):
+            payers: list[Payer] = [app, tenant.account, *app.queue.lineage]
+            for payer in payers:
                 add(self._held.setdefault(payer, {}), bill, len(some))
                 if not (room_only or (placeholder and payer is app)):
                     add(self._charged.setdefault(payer, {}), bill, len(some))

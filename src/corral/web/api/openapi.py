@@ -13,7 +13,8 @@ from corral.web.context import Context
 
 _DESCRIPTION = (
     "A read-only view of the scheduler. Times are Unix seconds. `cpu` and devices are in "
-    "thousandths, and other resources in their own units. A list is paged: pass its `next` as `cursor`."
+    "thousandths, and other resources in their own units. A list is paged: "
+    "pass its `next` as `cursor`."
 )
 
 

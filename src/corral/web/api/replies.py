@@ -348,8 +348,8 @@ class NodeDetail(Record, kw_only=True):
 class Domain(Record, kw_only=True):
     """`path` has a label's value for each level down to its own, and is empty for the cluster.
 
-    Figures include the domains below. Held room is not `free`, nor that of cordoned or dead nodes, and
-    `idleNodes` have all of the resource free. `pods` counts the application's bound pods, and
+    Figures include the domains below. Held room is not `free`, nor that of a cordoned or dead node,
+    and `idleNodes` have all of the resource free. `pods` counts the application's bound pods, and
     `held` its placeholders and the others that have room set aside.
     """
 

@@ -29,15 +29,18 @@ class Earlier:
 
     def note_events(self, events: Iterable[Event]) -> None:
         for event in events:
-            if type(event) is PodChanged and (spec := event.pod).ended and spec.submission:
-                if spec.uid not in self._found and not spec.submission.placeholder:
-                    pod, time = TrackedPod(spec, 0), spec.finished or spec.started or spec.created
-                    pod.state, pod.last = GONE, spec
-                    pod.story = [(time, GONE, f"it {spec.phase.lower()}")]
-                    self.note_end(pod, time)
+            if not (type(event) is PodChanged and (spec := event.pod).ended and spec.submission):
+                continue
+            if spec.uid not in self._found:
+                pod, time = TrackedPod(spec, 0), spec.finished or spec.started or spec.created
+                pod.state, pod.last = GONE, spec
+                pod.story = [(time, GONE, f"it {spec.phase.lower()}")]
+                self.note_end(pod, time)
 
     def note_end(self, pod: TrackedPod, now: float) -> None:
         """A standby also sees pods end, and admits none."""
+        if pod.placeholder:
+            return
         time = (pod.last and pod.last.finished) or now
         self._found[pod.spec.uid] = Departure(pod, None, outcome_of(pod), time)
         if len(self._found) > 2 * MAX_DEPARTED:

@@ -1,6 +1,7 @@
-// Figures as people say them. The API gives cpu in millicores, and times in Unix seconds.
+// Figures as people say them. The API gives cpu and devices in thousandths, and times in Unix seconds.
 
 const BYTES = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+const IN_BYTES = /^(memory|ephemeral-storage|hugepages-.*)$/;
 const SPANS = Object.entries({ d: 86400, h: 3600, m: 60, s: 1 });
 const TITLES = new Map([
   ["cpu", "CPU"],
@@ -10,6 +11,10 @@ const TITLES = new Map([
   ["ephemeral-storage", "Storage"],
   ["pods", "Pods"],
 ]);
+const DEVICES = Object.entries({
+  "deviceclass.resource.kubernetes.io/": "devices",
+  "gpu.corral.io/": "GPUs",
+});
 const digits = [0, 1, 2, 3].map((n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 const calendar = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" });
@@ -24,8 +29,15 @@ export const moment = (seconds) =>
   new Date(seconds * 1000).toDateString() === new Date().toDateString()
     ? timeOfDay(seconds)
     : dateAndTime(seconds);
-export const resourceTitle = (name) => TITLES.get(name) ?? name;
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** Such a resource counts what pods are given. No node lists it. */
+export const isDevice = (name) => DEVICES.some(([prefix]) => name.startsWith(prefix));
+
+export function resourceTitle(name) {
+  const [prefix, noun] = DEVICES.find(([each]) => name.startsWith(each)) ?? [];
+  return prefix ? `${name.slice(prefix.length)} ${noun}` : (TITLES.get(name) ?? name);
+}
 
 export function sentence(text) {
   return text && capitalised(text) + (/[.?]$/.test(text) ? "" : ".");
@@ -39,13 +51,26 @@ export function percent(part, whole) {
 }
 
 export function amount(resource, value) {
-  if (resource === "cpu")
+  if (resource === "cpu" || isDevice(resource))
     return digits[value < 10_000 ? 3 : value < 1e6 ? 1 : 0].format(value / 1000);
-  if (!value || !/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource)) return number(value);
+  if (!value || !IN_BYTES.test(resource)) return number(value);
   const power = Math.min(Math.floor(Math.log2(Math.abs(value)) / 10), BYTES.length - 1);
   const scaled = value / 1024 ** power;
   return `${digits[scaled < 10 ? 2 : scaled < 100 ? 1 : 0].format(scaled)}\u00a0${BYTES[power]}`;
 }
+
+/** An amount times seconds, as in "12.5 CPU-hours" or "3 GiB-minutes". */
+export function resourceTime(resource, total, inHours) {
+  const [size, unit] = IN_BYTES.test(resource)
+    ? [2 ** 30, "GiB"]
+    : [resource === "cpu" || isDevice(resource) ? 1000 : 1, TITLES.get(resource) ?? "device"];
+  const value = total / size / (inHours ? 3600 : 60);
+  const figure = digits[value < 1 ? 2 : value < 100 ? 1 : 0].format(value);
+  return `${figure}\u00a0${unit === "Pods" ? "pod" : unit}-${inHours ? "hours" : "minutes"}`;
+}
+
+/** The API's "notReady" or "TimedOut", as words. */
+export const words = (name) => name.replace(/\B[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`);
 
 export function outOf(resource, used, whole) {
   return `${amount(resource, used)} of ${amount(resource, whole)}`;
@@ -56,7 +81,7 @@ export function outOf(resource, used, whole) {
  * have yet to leave is promised to others, and "44 of 32" would look like a fault.
  */
 export function occupancy(resource, used, whole) {
-  return used > whole
+  return used > whole && whole > 0
     ? `+${amount(resource, used - whole)} promised`
     : outOf(resource, used, whole);
 }
@@ -75,7 +100,9 @@ export function amounts(figures) {
     .filter((name) => name !== "pods" && figures[name])
     .map((name) => {
       const text = amount(name, figures[name]);
-      return name === "memory" ? text : `${text}\u00a0${resourceTitle(name)}`;
+      const title = resourceTitle(name);
+      const noun = isDevice(name) && figures[name] <= 1000 ? title.slice(0, -1) : title;
+      return name === "memory" ? text : `${text}\u00a0${noun}`;
     });
   return parts.join(" · ") || "–";
 }

@@ -1,28 +1,21 @@
 import { h } from "../core/dom.js";
-import { amounts, count, duration, number, sentence } from "../core/format.js";
+import { amounts, count, duration, number, sentence, words } from "../core/format.js";
 import { route } from "../core/route.js";
+import { endings, podsOf, waitingLink } from "../parts/application-table.js";
+import { passed } from "../parts/controls.js";
 import { spanText } from "../parts/domain-tree.js";
 import { forecastDetail } from "../parts/forecast.js";
-import { card, empty, facts, heading, notice, pill, since, story } from "../parts/layout.js";
+import { card, empty, facts, heading, notice, since, story, verdict } from "../parts/layout.js";
 import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js";
 import { gangProgress, legend } from "../parts/meters.js";
 import { LIFELINE_LEGEND, podTable, podTimeline } from "../parts/pod-lists.js";
 
 export const application = {
   title: () => route.path[2],
-  async load(get) {
-    try {
-      return await get(route.path, { key: route.query.key });
-    } catch (error) {
-      // A key lasts until the scheduler restarts, and a link should last longer.
-      if (error.status === 404 && route.query.key) return get(route.path);
-      throw error;
-    }
-  },
+  load: (get) => get(route.path, passed("run", "key")),
   view({ application: app, time, groups, placedBy, peak, span, timeline, pods }) {
     const spread = spanText(span) || (app.gang && app.waitingPods > 0 && "None yet");
-    const onTree = { namespace: app.namespace, application: app.id, key: app.key };
-    const everyPod = { namespace: app.namespace, application: app.id, state: "all" };
+    const everyPod = { ...podsOf(app), state: "all" };
     const noPods = empty("No pods", "The scheduler remembers only the pods that ended last.");
     return [
       heading(app.id, {
@@ -31,13 +24,13 @@ export const application = {
           " / ",
           link(app.namespace, ["applications"], { namespace: app.namespace }),
         ],
-        beside: pill(app.state),
+        beside: verdict(app),
       }),
-      ["Failing", "Failed", "Rejected"].includes(app.state) &&
-        notice("bad", `${app.state}.`, sentence(app.message)),
+      app.message && notice("bad", `${words(app.outcome ?? app.state)}.`, sentence(app.message)),
       facts([
-        ["Queue", app.queue && [queueLink(app.queue), h("div.minor", `by ${placedBy}`)]],
+        ["Queue", app.queue && [queueLink(app.queue), placedBy && h("div.minor", `by ${placedBy}`)]],
         ["User", [userLink(app.user), h("div.minor", joined(groups.map(groupLink)))]],
+        ["Owner", app.owners.length > 0 && app.owners.map((each) => h("div", each))],
         [
           "Submitted",
           [
@@ -47,19 +40,28 @@ export const application = {
           ],
         ],
         [
-          "Pods",
-          [
-            `${number(app.placedPods)} placed`,
-            app.waitingPods > 0 &&
-              h(
-                "div.minor",
-                link(`${number(app.waitingPods)} waiting`, ["pods"], { ...everyPod, state: "" }),
-              ),
+          app.ended ? "Ran" : "Running",
+          app.started !== null && [
+            duration((app.ended ?? time) - app.started),
+            app.ended && h("div.minor", "ended ", since(app.ended, time)),
           ],
         ],
-        ["Using", [amounts(app.used), h("div.minor", `peak ${amounts(peak)}`)]],
-        ["Pending", amounts(app.pending)],
-        ["Span", link(spread, ["topology"], onTree)],
+        [
+          "Pods",
+          [
+            !app.outcome && h("div", `${number(app.placedPods)} placed`),
+            h(
+              "div.minor",
+              waitingLink(app),
+              app.heldPods > 0 && `, ${number(app.heldPods)} with room held`,
+            ),
+            h("div", { class: !app.outcome && "minor" }, endings(app)),
+          ],
+        ],
+        ["Using", [amounts(app.used), peak.pods > 0 && h("div.minor", `peak ${amounts(peak)}`)]],
+        ["Held", app.held.pods > 0 && amounts(app.held)],
+        ["Pending", !app.outcome && amounts(app.pending)],
+        ["Span", link(spread, ["topology"], podsOf(app))],
       ]),
       h(
         "div.columns.level",

@@ -1,11 +1,11 @@
 import { h } from "../core/dom.js";
 import { capitalised } from "../core/format.js";
-import { route } from "../core/route.js";
+import { hrefWith, route } from "../core/route.js";
 import { applicationTable } from "../parts/application-table.js";
 import { chips, choice, chosen, pager, passed, search } from "../parts/controls.js";
 import { empty, heading } from "../parts/layout.js";
 
-const STATES = ["active", "waiting", "finished", "failed", "rejected", "all"];
+const STATES = ["active", "running", "waiting", "finished", "failed", "stopped", "rejected", "all"];
 const FILTERS = ["queue", "namespace", "user"];
 
 export const applications = {
@@ -19,7 +19,7 @@ export const applications = {
   view: (page) => [
     heading("Applications", {
       below: "The newest first.",
-      controls: search("Search by ID, namespace or user"),
+      controls: search("Search by ID, owner, namespace or user"),
     }),
     h(
       "div.controls",
@@ -39,7 +39,8 @@ export const applications = {
 
 function nothing() {
   if (["search", ...FILTERS].some((name) => route.query[name])) {
-    return empty("No application matches", "Try another search or state, or remove a filter.");
+    const wider = h("a", { href: hrefWith({ state: "all" }) }, "Look in every state");
+    return empty("No application matches", route.query.state === "all" ? "Remove a filter." : wider);
   }
   const state = chosen("state", STATES);
   return empty(state === "all" ? "No applications" : `No ${state} applications`, [

@@ -87,8 +87,8 @@ export const events = {
   },
 };
 
-function target({ subject, pod, application, node, queue }) {
-  if (pod) return link("Pod", ["pods", ...pod.split("/")]);
+function target({ subject, pod, uid, application, node, queue }) {
+  if (pod) return link("Pod", ["pods", ...pod.split("/")], { uid });
   if (application)
     return link("Application", ["applications"], { search: application, state: "all" });
   if (subject === "node") return link("Node", ["nodes", node]);

@@ -11,10 +11,12 @@ import {
   resourceTitle,
 } from "../core/format.js";
 import { route } from "../core/route.js";
+import { passed } from "../parts/controls.js";
 import { forecastDetail } from "../parts/forecast.js";
-import { bullets, card, facts, heading, pill, since, story } from "../parts/layout.js";
+import { bullets, card, facts, heading, since, story, twoLines } from "../parts/layout.js";
 import { appLink, joined, link, nodeLink, queueLink, userLink } from "../parts/links.js";
 import { gangProgress, gauge, meter } from "../parts/meters.js";
+import { podState } from "../parts/pod-lists.js";
 
 const TONES = {
   bound: "good",
@@ -28,7 +30,7 @@ const TONES = {
 
 export const explanation = {
   title: () => route.path[2],
-  load: (get) => get([...route.path, "explanation"]),
+  load: (get) => get([...route.path, "explanation"], passed("uid")),
   view: (pod) => [
     heading(pod.name, {
       above: [
@@ -36,7 +38,7 @@ export const explanation = {
         " / ",
         link(pod.namespace, ["pods"], { namespace: pod.namespace, state: "all" }),
       ],
-      beside: pill(pod.state),
+      beside: podState(pod),
     }),
     h(
       "section.card.verdict",
@@ -47,8 +49,8 @@ export const explanation = {
     ),
     facts([
       ["Asks for", [amounts(pod.request), h("div.minor", `at priority ${number(pod.priority)}`)]],
-      ["Queue", pod.queue && [queueLink(pod.queue), h("div.minor", `by ${pod.placedBy}`)]],
-      ["Application", pod.queue && appLink(pod.namespace, pod.application)],
+      ["Queue", pod.queue && twoLines(queueLink(pod.queue), pod.placedBy && `by ${pod.placedBy}`)],
+      ["Application", pod.run && appLink(pod.namespace, pod.application, pod.run)],
       ["User", userLink(pod.user)],
       ["Node", nodeLink(pod.node)],
       ["Created", since(pod.created, pod.time)],

@@ -5,12 +5,12 @@ import { amounts, count, dateAndTime, duration, number, sentence } from "../core
 import { pager, passed } from "../parts/controls.js";
 import { expectedStart } from "../parts/forecast.js";
 import { card, empty, heading, pairs, pill } from "../parts/layout.js";
-import { joined, link, nodeLink, queueLink } from "../parts/links.js";
+import { appLink, joined, link, nodeLink, queueLink } from "../parts/links.js";
 import { legend, share } from "../parts/meters.js";
 import { timeAxis } from "../parts/usage-chart.js";
 
 const LEGEND = [
-  ["pending", "Holding room"],
+  ["held", "Holding room"],
   ["other", "Awaited"],
   ["used", "Borrowing"],
 ];
@@ -45,6 +45,7 @@ function holdCard(hold, now) {
             h("div.minor", sentence(forecast.unknownBecause)),
           ],
         ],
+        ["Application", appLink(hold.namespace, hold.application, hold.run)],
         ["Queue", queueLink(hold.queue)],
         ["Held", [amounts(hold.held), h("div.minor", `for ${count(hold.pods, "pod")}`)]],
         ["Idle", amounts(hold.idle)],
@@ -72,11 +73,11 @@ function timeline(hold, now) {
   const span = 1.08 * (last - from);
   const at = (time) => share(Math.max(0, time - from), span);
 
-  const row = (kind, { namespace, application, pod, pods }, began, end, title) =>
+  const row = (kind, { namespace, application, pod, uid, pods }, began, end, title) =>
     h(
       "li",
       { key: `${kind} ${namespace}/${application}/${application ? "" : pod}` },
-      link(pods > 1 ? `${application} (${number(pods)})` : pod, ["pods", namespace, pod]),
+      link(pods > 1 ? `${application} (${number(pods)})` : pod, ["pods", namespace, pod], { uid }),
       h(
         "div.lifeline",
         { role: "img", "aria-label": title, title },
@@ -98,7 +99,7 @@ function timeline(hold, now) {
     h("div.axis", { "aria-hidden": true }, h("span", { style: { left: at(now) } }, "now")),
     h(
       "ul",
-      row("pending", hold, hold.since, start, holding),
+      row("held", hold, hold.since, start, holding),
       hold.awaited.map(occupant("other", "Runs")),
       hold.borrowers.map(occupant("used", "Borrows")),
     ),

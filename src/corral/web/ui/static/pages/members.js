@@ -1,9 +1,10 @@
 // Users and groups, which differ only in name.
 
 import { h } from "../core/dom.js";
-import { amounts, number, percent, resourceTitle, resourcesOf } from "../core/format.js";
+import { amounts, count, number, percent, resourceTitle, resourcesOf } from "../core/format.js";
 import { href, route } from "../core/route.js";
 import { pager, passed, search, tabs } from "../parts/controls.js";
+import { fold } from "../parts/folds.js";
 import { empty, heading, table, twoLines } from "../parts/layout.js";
 import { groupLink, joined, link, queueLink, userLink } from "../parts/links.js";
 import { gauge, meter } from "../parts/meters.js";
@@ -26,9 +27,8 @@ function members(kind, title, relatedLink) {
       : number(active);
   const columns = (capacity) => [
     [title.slice(0, -1), who, "names"],
-
     ["Using", (member) => using(member, capacity), "bar"],
-    ["In queues", byQueue],
+    ["In queues", byQueue, "text"],
     ["Limits", limits, "limits"],
     ["Applications", applications, "figure"],
   ];
@@ -60,28 +60,30 @@ function members(kind, title, relatedLink) {
 }
 
 /** The bar is its largest share of any of the cluster's resources. */
-function using({ used }, capacity) {
+function using({ inUse: used, held }, capacity) {
+  const setAside = held.pods > 0 && h("div.minor", `held: ${amounts(held)}`);
   const names = Object.keys(used).filter((name) => used[name] && capacity[name]);
   const [most] = names.sort((a, b) => used[b] / capacity[b] - used[a] / capacity[a]);
-  if (!most) return "–";
+  if (!most) return setAside || "–";
   const title = `${percent(used[most], capacity[most])} of the cluster's ${resourceTitle(most)}`;
   return h(
     "div.gauge",
     { title },
     h("div", amounts(used)),
     meter(capacity[most], [["used", used[most]]]),
+    setAside,
   );
 }
 
-function folded(rows) {
+function folded(id, rows) {
   const rest = rows.slice(UNFOLDED);
   return [
     rows.slice(0, UNFOLDED),
-    rest.length > 0 && h("details", h("summary.minor", `${rest.length} more`), rest),
+    rest.length > 0 && fold(id, `${rest.length} more`, rest),
   ];
 }
 
-function byQueue({ queues }) {
+function byQueue({ name, queues }) {
   const rows = Object.entries(queues).sort(([, a], [, b]) => (b.cpu ?? 0) - (a.cpu ?? 0));
   const row = ([path, used]) =>
     h(
@@ -90,15 +92,23 @@ function byQueue({ queues }) {
       queueLink(path),
       rows.length > 1 && used.pods > 0 && h("div.minor", amounts(used)),
     );
-  return rows.length ? folded(rows.map(row)) : "–";
+  return rows.length ? folded(`queues:${name}`, rows.map(row)) : "–";
 }
 
 function limits(member) {
-  const limit = ({ queue, used, maximum, runningApplications, maxApplications }) =>
+  const whose = ({ kind, name }) => {
+    if (name === "*") return kind === "user" ? ", for each user" : ", shared by all other groups";
+    return kind === "group" && route.path[0] === "users" && [", for group ", groupLink(name)];
+  };
+  const limit = ({ queue, used, maximum, runningApplications, maxApplications, ...it }) =>
     h(
       "div.gauge",
-      { key: queue },
-      h("div.minor", "In ", queueLink(queue)),
+      { key: `${it.kind} ${it.name} ${queue}` },
+      h(
+        "div.spread",
+        h("span.minor", "In ", queueLink(queue), whose(it)),
+        it.blockedPods > 0 && h("span.pill.warn", `Blocks ${count(it.blockedPods, "pod")}`),
+      ),
       h(
         "div.gauges",
         resourcesOf(maximum).map((name) =>
@@ -112,6 +122,6 @@ function limits(member) {
       ),
     );
   return member.limits.length
-    ? h("div.stack", folded(member.limits.map(limit)))
+    ? h("div.stack", folded(`limits:${member.name}`, member.limits.map(limit)))
     : h("span.minor", "None");
 }

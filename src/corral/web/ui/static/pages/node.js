@@ -1,21 +1,29 @@
 import { h } from "../core/dom.js";
-import { count, occupancy, outOf, resourcesOf } from "../core/format.js";
+import { count, dateAndTime, resourceTitle, resourcesOf } from "../core/format.js";
 import { route } from "../core/route.js";
-import { card, empty, heading, pill, tags } from "../parts/layout.js";
+import { nodeGauge } from "../parts/heat-map.js";
+import { card, empty, heading, nodeStatus, notice, pill, tags } from "../parts/layout.js";
 import { link } from "../parts/links.js";
-import { gauge } from "../parts/meters.js";
 import { podTable } from "../parts/pod-lists.js";
+
+const FAULTS = {
+  notReady: "Kubernetes says that it is not ready.",
+  unknown: "Its kubelet has stopped reporting, so its readiness is Unknown.",
+};
 
 export const node = {
   title: () => route.path[1],
   load: (get) => get(route.path),
-  view({ name, status, labels, taints, allocatable, used, pods }) {
+  view({ name, status, labels, taints, allocatable, used, held, maintenance, pods }) {
+    const figures = (it) => ({ used: used[it] ?? 0, held: held[it] ?? 0, whole: allocatable[it] ?? 0 });
     const usage = resourcesOf(allocatable, used)
       .filter((each) => allocatable[each] || used[each])
-      .map((each) => nodeGauge(each, used[each] ?? 0, allocatable[each] ?? 0));
+      .map((each) => nodeGauge({ ...figures(each), status }, each, resourceTitle(each)));
     const orNone = (texts) => (texts.length ? tags(texts) : h("p.muted", "None"));
     return [
-      heading(name, { above: link("Nodes", ["nodes"]), beside: pill(status) }),
+      heading(name, { above: link("Nodes", ["nodes"]), beside: pill(nodeStatus(status)) }),
+      FAULTS[status] && notice("bad", "This node is down.", `${FAULTS[status]} Its room is not free.`),
+      maintenance && notice("info", "Maintenance", `is due at ${dateAndTime(maintenance)}.`),
       h(
         "div.columns.even",
         card("Resources", null, h("div.stack", usage)),
@@ -36,14 +44,9 @@ export const node = {
       card(
         "Pods",
         pods.next &&
-          link(`All ${count(pods.total, "pod")}`, ["pods"], { node: name, state: "all" }),
+          link(`All ${count(pods.total, "pod")}`, ["pods"], { node: name, state: "live" }),
         pods.total ? podTable(pods) : empty("No pods on this node"),
       ),
     ];
   },
 };
-
-function nodeGauge(resource, used, whole) {
-  const full = used > whole ? `${outOf(resource, whole, whole)}, ` : "";
-  return gauge(resource, used, whole, { text: full + occupancy(resource, used, whole) });
-}

@@ -1,17 +1,17 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, number, occupancy, percent, resourceTitle, resourcesOf } from "../core/format.js";
+import { count, amount, number, percent, resourceTitle, resourcesOf, sum } from "../core/format.js";
 import { route } from "../core/route.js";
 import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
-import { fullness, heatLegend, heatMap } from "../parts/heat-map.js";
-import { card, empty, heading, pill, table } from "../parts/layout.js";
+import { fullness, heatLegend, heatMap, isDown, nodeGauge } from "../parts/heat-map.js";
+import { card, empty, heading, nodeStatus, pill, resourceColumns, table } from "../parts/layout.js";
 import { nodeLink } from "../parts/links.js";
-import { gauge } from "../parts/meters.js";
 
 const MOST_GROUPS = 300;
 const ROWS = 25;
-const STATUSES = ["", "ready", "tainted", "reserved", "cordoned"];
-const load = (node) => node.used / node.whole;
+const STATUSES = ["", "ready", "tainted", "reserved", "cordoned", "down"];
+// A node that is down has no room, so it never comes first among the emptiest.
+const load = (node) => (isDown(node) ? 1 : node.used / node.whole);
 const ORDERS = {
   name: () => 0, // As the API sends them.
   fullest: (a, b) => load(b) - load(a),
@@ -42,7 +42,7 @@ export const nodes = {
     );
     const resource = chosen("resource", resources);
     const status = chosen("status", STATUSES);
-    const matching = items.filter((node) => !status || node.status === status);
+    const matching = items.filter((node) => !status || (isDown(node) ? "down" : node.status) === status);
     const shown = matching
       .map((node) => ({ ...node, ...node.figures(resource) }))
       .filter((node) => node.whole > 0)
@@ -96,6 +96,8 @@ function rows(pages) {
       group: page.groups && (page.groups[index] ?? "Without this label"),
       figures: (resource) => ({
         used: page.used[resource]?.[index] ?? 0,
+        held: page.held[resource]?.[index] ?? 0,
+        free: page.free[resource]?.[index] ?? 0,
         whole: page.allocatable[resource]?.[index] ?? 0,
       }),
     })),
@@ -106,9 +108,10 @@ function mapCard(shown, resource, total) {
   const groups = [...Map.groupBy(shown, (node) => node.group ?? "")];
   groups.sort(([a], [b]) => a.localeCompare(b, "en", { numeric: true }));
   const tooMany = groups.length > MOST_GROUPS;
-
+  const [free, down] = [sum(shown.map((node) => node.free)), shown.filter(isDown).length];
   const remarks = [
-    `${count(shown.length, "node")}, ${fullness(shown)} in use.`,
+    `${count(shown.length, "node")}, ${fullness(shown)} taken, ${amount(resource, free)} free.`,
+    down > 0 && `Not counted: ${number(down)} down.`,
     shown.length < total && `Not shown: ${number(total - shown.length)} without this resource.`,
     tooMany && `The label has ${number(groups.length)} values, too many to group by.`,
   ];
@@ -124,19 +127,15 @@ function mapCard(shown, resource, total) {
 }
 
 function listCard(shown, resources) {
-  const usage = (resource) => (node) => {
-    const { used, whole } = node.figures(resource);
-    return whole > 0
-      ? gauge(resource, used, whole, {
-          title: percent(used, whole),
-          text: occupancy(resource, used, whole),
-        })
-      : h("span.minor", "–");
+  const usage = (node, resource) => {
+    const figures = { ...node.figures(resource), status: node.status };
+    if (!figures.whole) return h("span.minor", "–");
+    return nodeGauge(figures, resource, isDown(node) ? "" : percent(figures.used, figures.whole));
   };
   const columns = [
     ["Node", (node) => h("span.name", nodeLink(node.name)), "names"],
-    ["Status", (node) => pill(node.status)],
-    ...resources.map((resource) => [resourceTitle(resource), usage(resource), "bar short"]),
+    ["Status", (node) => pill(nodeStatus(node.status))],
+    ...resourceColumns(resources, usage, 330),
   ];
   const aside = shown.length > ROWS && `The first ${ROWS}. Search or change the order for others.`;
   return card(

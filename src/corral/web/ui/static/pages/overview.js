@@ -3,44 +3,35 @@ import {
   amount,
   count,
   duration,
+  isDevice,
   number,
-  occupancy,
   outOf,
   percent,
   resourceTitle,
   resourcesOf,
 } from "../core/format.js";
 import { href, hrefWith } from "../core/route.js";
-import { choice, chosen } from "../parts/controls.js";
-import { card, empty, heading } from "../parts/layout.js";
+import { chosen } from "../parts/controls.js";
+import { card, empty, heading, pill } from "../parts/layout.js";
 import { link, queueLink } from "../parts/links.js";
 import { QUEUE_LEGEND, legend, meter, queueMeter } from "../parts/meters.js";
 import { waitingList } from "../parts/pod-lists.js";
-import { usageChart } from "../parts/usage-chart.js";
+import { rangeChoice, rangeSeconds, resourcesInUse, usageChart } from "../parts/usage-chart.js";
 
 const MOST_QUEUES = 6;
-const RANGES = new Map([
-  ["10m", 600],
-  ["1h", 3600],
-  ["6h", 21_600],
-  ["24h", 86_400],
-]);
 
 export const overview = {
   title: () => "Overview",
   local: ["resource"],
-  historySeconds: () => RANGES.get(chosen("range", [...RANGES.keys()])),
+  historySeconds: rangeSeconds,
   load: (get) => get(["pods"], { state: "waiting", limit: 100 }),
   view(waiting, cluster) {
-    const { capacity, used, pending, usage } = cluster;
-    const wanted = (name) => used[name] || pending[name] || /^(cpu|memory|pods)$|gpu/.test(name);
-    const resources = resourcesOf(capacity).filter((name) => capacity[name] && wanted(name));
-    const resource = chosen("resource", resources) ?? "cpu";
-    const ranges = choice(
-      "Time range",
-      "range",
-      [...RANGES.keys()].map((each) => [each, each]),
+    const { capacity, usage } = cluster;
+    const inUse = resourcesInUse(usage);
+    const resources = resourcesOf(usage.used).filter(
+      (name) => inUse.includes(name) || (capacity[name] && /^(cpu|memory|pods)$|gpu/.test(name)),
     );
+    const resource = chosen("resource", resources) ?? "cpu";
     const uptime = duration(cluster.time - cluster.started);
     return [
       heading("Overview", {
@@ -53,7 +44,7 @@ export const overview = {
               "div.resources",
               resources.map((name) => resourceCard(cluster, name, name === resource)),
             ),
-            card(`${resourceTitle(resource)} by queue`, ranges, usageChart(usage, resource)),
+            card(`${resourceTitle(resource)} by queue`, rangeChoice(), usageChart(usage, resource)),
           ]
         : h("section.card", empty("No nodes yet", "Capacity and usage appear once a node joins.")),
       h(
@@ -66,6 +57,7 @@ export const overview = {
 };
 
 function census({ counts }) {
+  const running = counts.applications.Running ?? 0;
   const stat = (value, label, target, tone) =>
     h(
       "a.stat",
@@ -75,23 +67,32 @@ function census({ counts }) {
     );
   return h(
     "div.census",
-    stat(counts.applications.Running ?? 0, "running applications", href(["applications"])),
-    stat(counts.placedPods, "placed pods", href(["pods"], { state: "bound" })),
+    stat(running, "running applications", href(["applications"], { state: "running" })),
+    stat(counts.boundPods, "bound pods", href(["pods"], { state: "bound" })),
     stat(counts.waitingPods, "waiting pods", href(["pods"]), "warn"),
-    stat(counts.preemptedPods, "preempted so far", href(["events"], { show: "warnings" })),
+    stat(counts.preemptedPods, "preempted so far", href(["pods"], { state: "preempted" })),
     stat(
       counts.nodes,
       counts.cordonedNodes ? `nodes, ${number(counts.cordonedNodes)} cordoned` : "nodes",
       href(["nodes"]),
     ),
+    counts.downNodes > 0 &&
+      stat(counts.downNodes, "of them down", href(["nodes"], { status: "down" }), "bad"),
   );
 }
 
 function resourceCard(cluster, name, current) {
-  const [whole, used, other, pending] = ["capacity", "used", "otherUse", "pending"].map(
+  const kinds = ["capacity", "used", "inUse", "held", "otherUse", "unavailable", "pending"];
+  const [whole, charged, used, held, beside, unavailable, pending] = kinds.map(
     (kind) => cluster[kind][name] ?? 0,
   );
-  const title = `${amount(name, other)} more is taken by other schedulers' pods, or is reserved`;
+  const foreign = Math.max(0, charged + beside - used - held);
+  const parts = [
+    ["held", held, "held"],
+    ["other", foreign, "by other schedulers"],
+    ["refused", unavailable, "out of service"],
+  ].filter(([, value]) => value > 0);
+  const without = isDevice(name) ? " in use" : " in use, and no node has any";
   return h(
     "a.card.resource",
     { key: name, href: hrefWith({ resource: name }), "aria-current": current || null },
@@ -102,25 +103,19 @@ function resourceCard(cluster, name, current) {
     ),
     h(
       "div",
-      h("strong", percent(used, whole)),
-      h("span.muted", ` ${occupancy(name, used, whole)}`),
+      h("strong", whole ? percent(used, whole) : amount(name, used)),
+      h("span.muted", whole ? ` ${outOf(name, used, whole)}` : without),
     ),
-    h(
-      "div",
-      { title: other > 0 && title },
-      meter(whole, [
-        ["used", used],
-        ["other", other],
-      ]),
-    ),
+    whole > 0 && meter(whole, [["used", used], ...parts]),
+    h("div.minor", parts.map(([, value, text]) => `${amount(name, value)} ${text}`).join(" · ")),
   );
 }
 
 function queueBars({ queues, capacity }, resource) {
   if (!queues.length) return empty("No queues below root yet");
   const row = (queue) => {
-    const [used, pending] = [queue.used[resource] ?? 0, queue.pending[resource] ?? 0];
-    const most = queue.maximum[resource] ?? capacity[resource] ?? 0;
+    const [used, pending] = [queue.inUse[resource] ?? 0, queue.pending[resource] ?? 0];
+    const most = queue.effectiveMaximum[resource] ?? capacity[resource] ?? 0;
     return h(
       "div.gauge",
       { key: queue.path },
@@ -129,19 +124,21 @@ function queueBars({ queues, capacity }, resource) {
         h(
           "span",
           h("span.name", queueLink(queue.path, queue.name)),
-          h("span.minor", ` · ${count(queue.applications, "application")}`),
+          h("span.minor", ` · ${count(queue.applications, "application")} `),
+          queue.shortfall[resource] > 0 && pill("starved"),
         ),
         h(
           "span",
           pending > 0 && h("span.queued", `${amount(resource, pending)} pending · `),
-          outOf(resource, used, most),
+          most ? outOf(resource, used, most) : amount(resource, used),
         ),
       ),
       queueMeter(queue, resource, most),
     );
   };
-  const use = (queue) => queue.used[resource] ?? 0;
-  const largest = queues.toSorted((a, b) => use(b) - use(a)).slice(0, MOST_QUEUES);
+  const use = (queue) => (queue.used[resource] ?? 0) + (queue.shortfall[resource] ?? 0);
+  const wants = (queue) => queue.pending[resource] ?? 0;
+  const largest = queues.toSorted((a, b) => use(b) - use(a) || wants(b) - wants(a)).slice(0, MOST_QUEUES);
   return h(
     "div.stack",
     queues.filter((each) => largest.includes(each)).map(row),

@@ -5,13 +5,14 @@ import { chips, choice, chosen, pager, passed, search } from "../parts/controls.
 import { empty, heading } from "../parts/layout.js";
 import { podTable } from "../parts/pod-lists.js";
 
-const STATES = ["waiting", "bound", "ended", "all"];
-const FILTERS = ["queue", "namespace", "application", "node"];
+const STATES = ["waiting", "gated", "bound", "live", "ended", "failed", "preempted", "all"];
+const FILTERS = ["queue", "namespace", "application", "node", "placeholders"];
 
 export const pods = {
   title: () => "Pods",
   load(get) {
-    const query = { ...passed("search", "cursor", ...FILTERS), state: chosen("state", STATES) };
+    const state = chosen("state", STATES);
+    const query = { ...passed("search", "cursor", "run", ...FILTERS), state };
     // An ID means nothing without its namespace.
     return get(["pods"], query.namespace ? query : { ...query, application: "" });
   },
@@ -21,7 +22,7 @@ export const pods = {
     return [
       heading("Pods", {
         below: "The oldest first.",
-        controls: search("Search by name or namespace"),
+        controls: search("Search by name, owner or user"),
       }),
       h("div.controls", choice("State", "state", states), chips(...filters)),
       h("section.card", page.total ? [podTable(page), pager(page, "pod")] : nothing()),
@@ -34,5 +35,6 @@ function nothing() {
     return empty("No pod matches", "Try another search or state, or remove a filter.");
   }
   const waiting = chosen("state", STATES) === "waiting";
-  return waiting ? empty("No pod is waiting", "Every pod has a node.") : empty("No pods");
+  if (waiting) return empty("No pod is waiting", "Every pod has a node.");
+  return empty("No pods", "Of those that have ended, the scheduler remembers the last 5,000.");
 }

@@ -1,68 +1,78 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { amount, count, number, resourceTitle, resourcesOf } from "../core/format.js";
+import { amount, amounts, count, isDevice, number, resourceTitle, resourcesOf } from "../core/format.js";
 import { hrefWith, route } from "../core/route.js";
 import { applicationTable } from "../parts/application-table.js";
-import { search } from "../parts/controls.js";
+import { choice, chosen, dropdown, search } from "../parts/controls.js";
 import { isOpen, setOpen } from "../parts/folds.js";
 import { icon } from "../parts/icons.js";
-import { card, empty, heading, pairs, pill, table } from "../parts/layout.js";
+import { card, empty, heading, pairs, pill, resourceColumns, table } from "../parts/layout.js";
 import { link, queueLink } from "../parts/links.js";
 import { QUEUE_LEGEND, legend, queueMeter } from "../parts/meters.js";
 import { waitingList } from "../parts/pod-lists.js";
+import { rangeChoice, rangeSeconds, resourcesInUse, usageChart } from "../parts/usage-chart.js";
 
 const ROWS = 100;
 
-/** Gives each queue `inherited`: the tightest maximums of the queues above it. */
-async function loadTree(get) {
-  const pages = await allPages(get, ["queues"], { limit: 2000 });
-  const items = pages.flatMap((page) => page.items);
-  const ceilings = new Map();
-  for (const each of items) {
-    each.inherited = ceilings.get(each.parent) ?? {};
-    const ceiling = { ...each.inherited };
-    for (const [name, most] of Object.entries(each.maximum)) {
-      ceiling[name] = Math.min(most, ceiling[name] ?? most);
-    }
-    ceilings.set(each.path, ceiling);
-  }
-  return { capacity: pages[0].capacity, items };
+async function loadTree(get, queue) {
+  const pages = await allPages(get, ["queues"], { queue, limit: 2000 });
+  return { capacity: pages[0].capacity, items: pages.flatMap((page) => page.items) };
 }
+
+/** How far below its guarantee a queue waits, as a share of that. */
+const starvation = ({ shortfall, guaranteed }) =>
+  Math.max(0, ...Object.entries(shortfall).map(([name, owed]) => owed / guaranteed[name]));
+
+const ORDERS = {
+  tree: null,
+  starved: (a, b) => starvation(b) - starvation(a),
+  waiting: (a, b) => b.waitingPods - a.waitingPods,
+};
 
 export const queues = {
   title: () => "Queues",
-  local: ["search", "rows"],
-  load: loadTree,
+  local: ["search", "rows", "show", "order"],
+  load: (get) => loadTree(get),
   view: (tree) => [
     heading("Queues", {
-      below:
-        "Each bar runs to the queue's maximum, or to a parent's, or to the cluster's capacity.",
+      below: "Each bar runs to the maximum in effect, or else to the cluster's capacity.",
       controls: search("Search queues"),
     }),
+    h(
+      "div.controls",
+      choice("Show", "show", [
+        ["", "All"],
+        ["starved", `Starved (${number(tree.items.filter(starvation).length)})`],
+      ]),
+      dropdown("Order", "order", [
+        ["tree", "As a tree"],
+        ["starved", "Furthest below the guarantee first"],
+        ["waiting", "Most waiting pods first"],
+      ]),
+      h("span.minor", "A starved queue is below its guarantee, and has pods waiting."),
+    ),
     treeCard(tree),
   ],
 };
 
 export const queue = {
   title: () => route.path[1],
+  local: ["resource", "rows"],
   async load(get) {
     const filter = { queue: route.path[1] };
-    const [own, tree, apps, waiting] = await Promise.all([
-      get(["queues"], { ...filter, limit: 1 }),
-      loadTree(get),
+    const [tree, usage, apps, waiting] = await Promise.all([
+      loadTree(get, filter.queue),
+      get([...route.path, "usage"], { seconds: rangeSeconds() }),
       get(["applications"], { ...filter, state: "active", limit: 20 }),
       get(["pods"], { ...filter, state: "waiting", limit: 100 }),
     ]);
-    const [top] = own.items;
-    const below = tree.items.filter((each) => `${each.path}.`.startsWith(`${top.path}.`));
-    const items = below.length ? below : [{ ...top, inherited: {} }]; // It went in between.
-    return { top, tree: { ...tree, items }, apps, waiting };
+    return { top: tree.items[0], tree, usage, apps, waiting };
   },
-  view({ top, tree, apps, waiting }) {
+  view({ top, tree, usage, apps, waiting }) {
     const filter = { queue: top.path };
     const settings = [
       ["Kind", `${top.dynamic ? "Dynamic" : "Configured"} ${top.leaf ? "leaf" : "parent"}`],
-      ["Most running applications", top.maxApplications || "No limit"],
+      ["Most running applications", slots(top) || "No limit"],
       ...Object.entries(top.properties).map(([name, value]) => [name, h("code", value)]),
     ];
     return [
@@ -70,6 +80,7 @@ export const queue = {
         above: [link("Queues", ["queues"]), top.parent && [" / ", queueLink(top.parent)]],
       }),
       treeCard(tree),
+      chartCard(top, usage),
       h(
         "div.columns",
         card(
@@ -88,24 +99,40 @@ export const queue = {
   },
 };
 
+function slots({ effectiveMaxApplications: most, limitedBy }) {
+  return most > 0 && [number(most), limitedBy.applications && `, by ${limitedBy.applications}`];
+}
+
+function chartCard(top, usage) {
+  const inUse = resourcesInUse(usage);
+  const resources = resourcesOf(usage.used).filter((it) => it === "cpu" || inUse.includes(it));
+  const resource = chosen("resource", resources) ?? "cpu";
+  const options = resources.map((name) => [name, resourceTitle(name)]);
+  return card(
+    `${resourceTitle(resource)} over time`,
+    h("div.controls", options.length > 1 && choice("Resource", "resource", options), rangeChoice()),
+    usageChart(usage, resource, top),
+  );
+}
+
 function treeCard({ items, capacity }) {
   const text = route.query.search?.trim().toLowerCase();
   const startsOpen = (each) => items.length <= ROWS || each === items[0];
   const shows = (each) => isOpen(each.path, startsOpen(each));
-  const visible = text ? items.filter((each) => each.path.includes(text)) : unfolded(items, shows);
+  const onlyStarved = route.query.show === "starved";
+  const order = ORDERS[chosen("order", Object.keys(ORDERS))];
+  const isFlat = text || onlyStarved || order;
+  const matches = (each) => each.path.includes(text ?? "") && (!onlyStarved || starvation(each));
+  const visible = isFlat ? items.filter(matches).sort(order ?? (() => 0)) : unfolded(items, shows);
   const most = Number(route.query.rows) > 0 ? Number(route.query.rows) : ROWS;
   const shown = visible.slice(0, most);
   const name = (each) =>
-    text
-      ? h("span.name", queueLink(each.path))
+    isFlat
+      ? h("div.branch", h("div", h("span.name", queueLink(each.path)), marks(each)))
       : branch(each, each.depth - items[0].depth, startsOpen(each));
   const columns = [
-    ["Queue", name],
-    ...resourcesIn(items).map((resource) => [
-      resourceTitle(resource),
-      (each) => figures(each, resource, capacity),
-      "bar long",
-    ]),
+    ["Queue", name, "names"],
+    ...resourceColumns(resourcesIn(items), (each, it) => figures(each, it, capacity), 420),
     ["Applications", applicationCount, "figure"],
   ];
   return card(
@@ -151,46 +178,57 @@ function branch(each, depth, startsOpen) {
           icon("chevron"),
         )
       : h("span.twig"),
-    h("span.name", queueLink(each.path, each.name)),
-    each.children > 0 && !open && h("span.minor", count(each.children, "queue")),
-    each.dynamic && pill("dynamic"),
-    each.draining && pill("draining"),
+    h(
+      "div",
+      h("span.name", queueLink(each.path, each.name)),
+      each.children > 0 && !open && h("span.minor", count(each.children, "queue")),
+      marks(each),
+    ),
   );
 }
 
+function marks(each) {
+  const title = `It waits for ${amounts(each.shortfall)} that it is guaranteed`;
+  return [
+    starvation(each) > 0 && h("span", { title }, pill("starved")),
+    each.dynamic && pill("dynamic"),
+    each.draining && pill("draining"),
+  ];
+}
+
 function figures(each, resource, capacity) {
-  const [used, pending, guaranteed, maximum] = [
-    each.used,
-    each.pending,
-    each.guaranteed,
-    each.maximum,
-  ].map((kind) => kind[resource]);
-  const bound = (value, otherwise, say) =>
-    h("span", value === undefined ? otherwise : say(amount(resource, value)));
-  const [inherited, all] = [each.inherited[resource], capacity[resource] ?? 0];
-  const top = each.parent ? "no max" : `capacity ${amount(resource, all)}`;
-  const unlimited = inherited === undefined ? top : `within ${amount(resource, inherited)}`;
+  const kinds = ["inUse", "held", "pending", "guaranteed", "effectiveMaximum", "limitedBy"];
+  const [used, held, pending, guaranteed, most, parent] = kinds.map((it) => each[it][resource]);
+  const [say, all] = [(value) => amount(resource, value), capacity[resource] ?? 0];
+  const unlimited = each.parent || isDevice(resource) ? "no max" : `capacity ${say(all)}`;
+  const own = each.maximum[resource];
+  const title = parent && `Set by ${parent}.${own === undefined ? "" : ` Its own is ${say(own)}.`}`;
   return h(
     "div.gauge",
-    { class: !(used || pending || guaranteed) && "idle" },
+    { class: !(used || held || pending || guaranteed) && "idle" },
     h(
       "div.spread",
-      h("span", h("strong", amount(resource, used ?? 0)), " used"),
-      pending > 0 && h("span.queued", `${amount(resource, pending)} pending`),
+      h("span", h("strong", say(used ?? 0)), " used", held > 0 && `, ${say(held)}\u00a0held`),
+      pending > 0 && h("span.queued", `${say(pending)} pending`),
     ),
-    queueMeter(each, resource, maximum ?? inherited ?? all),
+    queueMeter(each, resource, most ?? all),
     h(
       "div.spread.minor",
-      bound(guaranteed, "", (text) => `guaranteed ${text}`),
-      bound(maximum, unlimited, (text) => `max ${text}`),
+      h("span", guaranteed !== undefined && `guaranteed ${say(guaranteed)}`),
+      h(
+        "span",
+        { title },
+        most === undefined ? unlimited : `max ${say(most)}`,
+        parent && `, by ${parent.split(".").at(-1)}`,
+      ),
     ),
   );
 }
 
 function applicationCount(each) {
-  const limit = each.maxApplications ? ` of ${number(each.maxApplications)}` : "";
+  const most = each.effectiveMaxApplications;
   return [
     h("div", link(number(each.applications), ["applications"], { queue: each.path })),
-    h("div.minor", `${number(each.runningApplications)}${limit} running`),
+    h("div.minor", `${number(each.runningApplications)}${most ? ` of ${number(most)}` : ""} running`),
   ];
 }

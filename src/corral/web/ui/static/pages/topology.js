@@ -12,14 +12,18 @@ export const topology = {
   title: () => "Topology",
   local: ["within"],
   async load(get) {
-    const { resource, namespace, application, key } = route.query;
-    const job = application && { namespace, application, key };
+    const { resource, namespace, application, run } = route.query;
+    const job = application && { namespace, application, run };
     try {
       return await get(["topology"], { resource, ...job });
     } catch (error) {
-      // The tree outlasts the job that a link showed on it.
-      if (error.status !== 404 || !job) throw error;
-      return { ...(await get(["topology"], { resource })), missing: application };
+      // The tree outlasts the job that a link showed on it, and the last node with a resource.
+      if (error.status !== 404) throw error;
+      const plain = await get(["topology"]);
+      if (!resource || plain.resources.includes(resource)) {
+        return { ...(await get(["topology"], { resource })), missing: application };
+      }
+      return job ? get(["topology"], job) : plain;
     }
   },
   view(data) {
@@ -33,7 +37,7 @@ export const topology = {
     const [root] = domains;
     const focus = domains.find((each) => each.id === route.query.within) ?? root;
     const titles = levelTitles(levels);
-    const { namespace, application, key } = route.query;
+    const { namespace, application, run } = route.query;
     const hasJob = application && !missing;
     const size = (domain) => domain.pods + domain.held;
     const home = domains.findLast((each) => each.parent && size(each) && size(each) === size(root));
@@ -63,7 +67,7 @@ export const topology = {
           ? [
               "Application",
               [
-                appLink(namespace, application, key),
+                appLink(namespace, application, run),
                 h("div.minor", root.pods ? spanText(span) : "no pod is bound"),
                 home && h("div.minor", "all in ", domainLink(home, titles)),
               ],
@@ -103,7 +107,7 @@ function linked({ domains, nodes }) {
   nodes.names.forEach((name, index) =>
     all[nodes.domains[index]].own.push({
       name,
-      status: nodes.cordoned[index] ? "cordoned" : "ready",
+      status: nodes.faults[index] ?? (nodes.cordoned[index] ? "cordoned" : "ready"),
       whole: nodes.allocatable[index],
       used: nodes.allocatable[index] - nodes.free[index],
       pods: nodes.pods[index],

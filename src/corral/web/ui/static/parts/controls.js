@@ -65,12 +65,15 @@ export function dropdown(label, name, options) {
   );
 }
 
+// An ID means nothing without its namespace, nor a run without its ID.
+const DEPENDANTS = { application: { run: "" }, namespace: { application: "", run: "" } };
+
 /** The filters that links have set, each of which a click removes. */
 export function chips(...names) {
   const chip = (name) =>
     h(
       "a.chip",
-      { key: name, href: hrefWith({ [name]: "" }), title: "Remove this filter" },
+      { key: name, href: hrefWith({ [name]: "", ...DEPENDANTS[name] }), title: "Remove this filter" },
       `${name}: ${route.query[name]}`,
       icon("close"),
     );

@@ -2,9 +2,10 @@
 // one path for each colour, with arithmetic in place of an element for each node.
 
 import { h, redraw } from "../core/dom.js";
-import { count, occupancy, percent, sum } from "../core/format.js";
+import { amount, count, occupancy, outOf, percent, sum, words } from "../core/format.js";
 import { href } from "../core/route.js";
-import { legend } from "./meters.js";
+import { nodeStatus } from "./layout.js";
+import { legend, meter } from "./meters.js";
 
 const MOST_TILES = 120;
 const MOST_PIPS = 16;
@@ -18,16 +19,37 @@ export const heatKinds = () => [
   ["heat-0", "Idle"],
   ...["<25%", "<50%", "<75%", "<100%", "Full"].map((text, index) => [`heat-${index + 1}`, text]),
   ["heat-cordoned", "Cordoned"],
+  ["heat-down", "Down"],
 ];
 export const heatLegend = () => legend(heatKinds());
 
+export const isDown = ({ status }) => status === "notReady" || status === "unknown";
+
 export function heat({ used, whole, status }) {
+  if (isDown({ status })) return "heat-down";
   if (status === "cordoned") return "heat-cordoned";
   return `heat-${used <= 0 ? 0 : Math.min(5, 1 + Math.floor((4 * used) / whole))}`;
 }
 
 const nodeHref = (node) => href(["nodes", node.name]);
-const usageOf = (node, resource) => occupancy(resource, node.used, node.whole);
+const statusOf = (node) => words(nodeStatus(node.status));
+
+function usageOf({ used, whole, held, status }, resource) {
+  if (isDown({ status })) return `${amount(resource, whole)} unavailable`;
+  if (!held) return occupancy(resource, used, whole);
+  return `${outOf(resource, used - held, whole)}, ${amount(resource, held)} held`;
+}
+
+export function nodeGauge(node, resource, title) {
+  const { used, held, whole } = node;
+  const segments = isDown(node) ? { refused: whole } : { used: used - held, held };
+  return h(
+    "div.gauge",
+    { key: resource },
+    h("div.spread", h("span.muted", title), h("span", usageOf(node, resource))),
+    meter(whole, Object.entries(segments)),
+  );
+}
 
 /** `groups` is a list of `[title, nodes]`, and a node has `name`, `status`, `used` and `whole`. */
 export function heatMap(groups, resource) {
@@ -35,7 +57,9 @@ export function heatMap(groups, resource) {
   return total <= MOST_TILES ? tiles(groups, resource) : squares(groups, resource, total);
 }
 
-export function fullness(nodes) {
+/** Of the nodes that are alive. */
+export function fullness(all) {
+  const nodes = all.filter((node) => !isDown(node));
   const used = sum(nodes.map((node) => Math.min(node.used, node.whole)));
   return percent(used, sum(nodes.map((node) => node.whole)));
 }
@@ -53,21 +77,21 @@ function tiles(groups, resource) {
       h("span.name", node.name),
       h(
         "span.spread",
-        h("strong", percent(node.used, node.whole)),
-        node.status !== "ready" && h("span", node.status),
+        h("strong", isDown(node) ? "Down" : percent(node.used, node.whole)),
+        node.status !== "ready" && h("span", statusOf(node)),
       ),
       h("span", usageOf(node, resource)),
-      resource.includes("/") && node.whole <= MOST_PIPS && pips(node),
+      resource.includes("/") && node.whole <= MOST_PIPS && !isDown(node) && pips(node),
     );
   const block = ([title, nodes]) => group(title, nodes, h("div.tiles", nodes.map(tile)));
   return h("div.stack", groups.map(block));
 }
 
 /** One mark for each device. */
-function pips({ used, whole }) {
+function pips({ used, whole, held }) {
   return h(
     "span.pips",
-    Array.from({ length: whole }, (_, n) => h("i", { class: n < used && "on" })),
+    Array.from({ length: whole }, (_, n) => h("i", { class: n < used - held ? "on" : n < used && "half" })),
   );
 }
 
@@ -151,6 +175,6 @@ function tip(node, resource, x, y) {
     "div.tip",
     { role: "status", style: { "--x": `${x}px`, top: `${y + 4}px` } },
     h("strong", node.name),
-    h("div", `${percent(node.used, node.whole)} · ${usageOf(node, resource)} · ${node.status}`),
+    h("div", `${percent(node.used, node.whole)} · ${usageOf(node, resource)} · ${statusOf(node)}`),
   );
 }

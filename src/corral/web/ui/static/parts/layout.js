@@ -1,13 +1,18 @@
 // Headings, cards, tables and the like.
 
 import { h } from "../core/dom.js";
-import { dateAndTime, duration, timeOfDay } from "../core/format.js";
+import { dateAndTime, duration, resourceTitle, timeOfDay, words } from "../core/format.js";
 import { icon } from "./icons.js";
 
+const RESOURCE_COLUMN = 190;
+const PHONE = 600;
 const TONES = {
-  good: ["Running", "Bound", "ready", "promised"],
-  warn: ["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "draining", "cordoned"],
-  bad: ["Failing", "Failed", "Rejected"],
+  good: ["Running", "Bound", "Succeeded", "ready", "promised"],
+  warn: [
+    ...["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "Gated"],
+    ...["Preempted", "Evicted", "draining", "cordoned"],
+  ],
+  bad: ["Failing", "Failed", "Rejected", "TimedOut", "notReady", "unreachable", "starved"],
   info: ["Nominated", "Binding", "Starting", "Completing", "reserved", "estimated", "preempting"],
 };
 
@@ -48,6 +53,17 @@ export function table(columns, items, keyOf) {
   return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", items.map(row))));
 }
 
+/** A column for each resource if they fit beside the `others`' pixels, or else one for them all. */
+export function resourceColumns(resources, cell, others) {
+  const room = (document.querySelector("main")?.clientWidth ?? 0) - others;
+  if (resources.length * RESOURCE_COLUMN <= room || innerWidth < PHONE) {
+    return resources.map((name) => [resourceTitle(name), (item) => cell(item, name), "bar even"]);
+  }
+  const titled = (item) => (name) =>
+    h("div", { key: name }, h("div.minor", resourceTitle(name)), cell(item, name));
+  return [["Resources", (item) => h("div.gauges.wide", resources.map(titled(item))), "bar wide"]];
+}
+
 /** Rows without a value are left out. */
 export function pairs(rows, kind) {
   const present = rows.filter(([, value]) => value || value === 0);
@@ -70,8 +86,17 @@ export const tags = (texts) =>
 
 export function pill(state) {
   const tone = Object.keys(TONES).find((each) => TONES[each].includes(state));
-  return h("span.pill", { class: tone }, state);
+  return h("span.pill", { class: tone }, words(state));
 }
+
+/** How something ended comes first. The state's own name stays beside it. */
+export function verdict({ state, outcome }) {
+  if (!outcome) return pill(state);
+  return h("span.verdicts", pill(outcome), outcome !== state && h("span.minor", state));
+}
+
+/** "unknown" is also a forecast's certainty, which is no fault. */
+export const nodeStatus = (status) => (status === "unknown" ? "unreachable" : status);
 
 export function empty(title, ...lines) {
   return h(

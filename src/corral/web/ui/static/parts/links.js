@@ -9,7 +9,7 @@ export const queueLink = (path, text = path) => path && link(text, ["queues", pa
 export const nodeLink = (name) => link(name, ["nodes", name]);
 export const userLink = (name) => link(name, ["users"], { search: name });
 export const groupLink = (name) => link(name, ["groups"], { search: name });
-export const podHref = (pod) => href(["pods", pod.namespace, pod.name]);
+export const podHref = (pod) => href(["pods", pod.namespace, pod.name], { uid: pod.uid });
 export const podLink = (pod) => h("a.name", { href: podHref(pod), title: pod.name }, pod.name);
-export const appLink = (namespace, id, key) => link(id, ["applications", namespace, id], { key });
+export const appLink = (namespace, id, run) => link(id, ["applications", namespace, id], { run });
 export const joined = (links) => links.map((each, index) => [index > 0 && ", ", each]);

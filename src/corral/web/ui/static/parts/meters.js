@@ -38,17 +38,21 @@ export function gauge(resource, used, whole, { limit = false, title, text } = {}
 export const QUEUE_LEGEND = [
   ["used", "Used"],
   ["borrowed", "Used beyond the guarantee"],
+  ["held", "Held"],
   ["pending", "Pending"],
   ["tick", "Guaranteed"],
 ];
 
 /** `whole` is the most that the queue can have. */
 export function queueMeter(queue, resource, whole) {
-  const [used, pending] = [queue.used[resource] ?? 0, queue.pending[resource] ?? 0];
+  const [used, held, pending] = [queue.inUse, queue.held, queue.pending].map(
+    (figures) => figures[resource] ?? 0,
+  );
   const guaranteed = queue.guaranteed[resource];
   const within = Math.min(used, guaranteed ?? used);
-
-  const segments = Object.entries({ used: within, borrowed: used - within, pending });
+  // What is held without being charged yet is also pending, and must not be drawn twice.
+  const rest = pending - (used + held - (queue.used[resource] ?? 0));
+  const segments = Object.entries({ used: within, borrowed: used - within, held, pending: rest });
   return meter(Math.max(whole, used) || pending, segments, guaranteed);
 }
 
@@ -58,7 +62,7 @@ function members(...groups) {
   const held = (each) => Math.max(0, each.minimum - each.lacking - running(each));
   return [
     ["used", sum(groups.map(running))],
-    ["borrowed", sum(groups.map(held))],
+    ["held", sum(groups.map(held))],
     ["pending", sum(groups.map((each) => each.lacking))],
   ];
 }
@@ -71,6 +75,7 @@ export function gangProgress(gang) {
   const group = (each) => {
     const counts = [
       [each.placed, "placed"],
+      [each.held, "held"],
       [each.placeholders, "held by placeholders"],
       [each.finished, "finished"],
       [each.lacking, "without room"],

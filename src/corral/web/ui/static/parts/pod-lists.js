@@ -2,12 +2,14 @@
 
 import { h } from "../core/dom.js";
 import { amounts, count, duration, number } from "../core/format.js";
-import { empty, pill, since, table, twoLines } from "./layout.js";
+import { empty, since, table, twoLines, verdict } from "./layout.js";
 import { appLink, nodeLink, podHref, podLink, queueLink } from "./links.js";
 import { share } from "./meters.js";
 import { timeAxis } from "./usage-chart.js";
 
 const isWaiting = (pod) => !["Bound", "Dismissed", "Gone"].includes(pod.state);
+
+export const podState = (pod) => verdict(pod.cause === "gated" ? { state: "Gated" } : pod);
 
 function why(pod) {
   const label = `Why is ${pod.name} waiting?`;
@@ -17,15 +19,20 @@ function why(pod) {
 export function podTable({ items, time }) {
   const owner = (pod) => [
     pod.namespace,
-    pod.queue && [" · ", appLink(pod.namespace, pod.application)],
+    pod.run && [" · ", appLink(pod.namespace, pod.application, pod.run)],
   ];
   const where = (pod) => (pod.state === "Bound" ? ["On ", nodeLink(pod.node)] : pod.summary);
+  const age = ({ created, started, ended }) =>
+    twoLines(
+      since(created, time, ""),
+      started !== null && `${ended ? "ran" : "running"} ${duration((ended ?? time) - started)}`,
+    );
   const columns = [
     ["Pod", (pod) => twoLines(podLink(pod), owner(pod)), "names"],
-    ["State", (pod) => [pill(pod.state), pod.placeholder && h("div.minor", "placeholder")]],
+    ["State", (pod) => [podState(pod), pod.placeholder && h("div.minor", "placeholder")]],
     ["Where and why", where, "prose"],
-    ["Queue and request", (pod) => twoLines(queueLink(pod.queue) ?? "–", amounts(pod.request))],
-    ["Age", (pod) => since(pod.created, time, ""), "figure"],
+    ["Queue and request", (pod) => twoLines(queueLink(pod.queue) ?? "–", amounts(pod.request)), "text"],
+    ["Age", age, "figure"],
     [h("span.unseen", "Explanation"), why, "figure"],
   ];
   return table(columns, items, (pod) => pod.uid);
@@ -34,7 +41,7 @@ export function podTable({ items, time }) {
 /** The oldest pod stands for those of its application that wait for the same kind of reason. */
 export function waitingList({ items, time, next }, most) {
   if (!items.length) return empty("No pod is waiting", "Every pod has a node.");
-  const alike = Map.groupBy(items, (pod) => `${pod.namespace}/${pod.application}/${pod.cause}`);
+  const alike = Map.groupBy(items, (pod) => `${pod.namespace}/${pod.run}/${pod.cause}`);
   const row = ([pod, ...others]) =>
     h(
       "li",
@@ -59,12 +66,12 @@ export function waitingList({ items, time, next }, most) {
 }
 
 /** Waiting, then running, between `start` and `end`. `ran` is null for what never did. */
-export function lifeline(start, end, { born, ran, ended }) {
+export function lifeline(start, end, { born, ran, ended, holds }) {
   const whole = end - start;
   const stretch = (kind, from, to) =>
     h("i", {
       class: kind,
-      title: `${kind === "pending" ? "Waited" : "Ran"} for ${duration(to - from)}`,
+      title: `${{ pending: "Waited", held: "Held room" }[kind] ?? "Ran"} for ${duration(to - from)}`,
       style: {
         left: share(Math.max(0, from - start), whole),
         width: share(to - Math.max(from, start), whole),
@@ -74,26 +81,25 @@ export function lifeline(start, end, { born, ran, ended }) {
   return h(
     "div.lifeline",
     (ran ?? last) > born && stretch("pending", born, ran ?? last),
-    ran != null && stretch(ended == null ? "used" : "other", ran, last),
+    ran != null && stretch(holds ? "held" : ended == null ? "used" : "other", ran, last),
   );
 }
 
 export const LIFELINE_LEGEND = [
   ["pending", "Waiting"],
+  ["held", "Holding room"],
   ["used", "Running"],
   ["other", "Ended"],
 ];
 
 export function podTimeline({ items }, end) {
   const start = Math.min(end - 1, ...items.map((pod) => pod.created));
-  // A pod that was running when the scheduler started has no time of binding.
-  const ran = (pod) => pod.bound ?? (pod.state === "Bound" ? pod.created : null);
   const row = (pod) =>
     h(
       "li",
       { key: pod.uid },
       podLink(pod),
-      lifeline(start, end, { born: pod.created, ran: ran(pod), ended: pod.ended }),
+      lifeline(start, end, { born: pod.created, ran: pod.started, ended: pod.ended, holds: pod.placeholder }),
     );
   return h(
     "div.timeline",

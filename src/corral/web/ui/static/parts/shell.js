@@ -9,14 +9,15 @@ import { stored } from "../core/storage.js";
 import { banners, liveButton } from "./banners.js";
 import { icon } from "./icons.js";
 import { empty, notice, pairs } from "./layout.js";
+import { link } from "./links.js";
 
 export const SECTIONS = [
   { title: "Overview", path: [], key: "o" },
-  { title: "Queues", path: ["queues"], key: "q" },
+  { title: "Queues", path: ["queues"], key: "q", badge: starvedBadge },
   { title: "Applications", path: ["applications"], key: "a" },
   { title: "Pods", path: ["pods"], key: "p", badge: waitingBadge },
   { title: "Holds", path: ["holds"], key: "h" },
-  { title: "Nodes", path: ["nodes"], key: "n" },
+  { title: "Nodes", path: ["nodes"], key: "n", badge: downBadge },
   { title: "Topology", path: ["topology"], key: "t" },
   { title: "Users and groups", path: ["users"], key: "u", also: "groups" },
   { title: "Events", path: ["events"], key: "e" },
@@ -109,6 +110,16 @@ function waitingBadge({ counts: { waitingPods } }) {
   return waitingPods > 0 && h("span.badge.warn", { title }, number(waitingPods));
 }
 
+function starvedBadge({ counts: { starvedQueues } }) {
+  const title = `${count(starvedQueues, "queue")} below the guarantee, with pods waiting`;
+  return starvedQueues > 0 && h("span.badge.warn", { title }, number(starvedQueues));
+}
+
+function downBadge({ counts: { downNodes } }) {
+  const title = `${count(downNodes, "node")} down`;
+  return downNodes > 0 && h("span.badge.bad", { title }, number(downNodes));
+}
+
 function troubleBadge({ healthy, warnings, pendingChanges }) {
   if (healthy === false) return h("span.badge.bad", { title: "A health check fails" }, "!");
   const title = `${count(warnings, "warning")}, ${count(pendingChanges, "pending change")}`;
@@ -125,8 +136,19 @@ function absence(page, error) {
   return empty(
     error.status === 404 ? "Not found" : "This link does not work",
     sentence(error.message),
+    successor(),
     h("a", { href: href(section.path) }, `Go to ${section.title}`),
   );
+}
+
+/** A link names one run or one pod, and never opens another unasked. Dynamic queues come and go. */
+function successor() {
+  const { path, query } = route;
+  if (path[0] === "queues" && path[1]) {
+    return link("Look for what ran there", ["applications"], { queue: path[1], state: "all" });
+  }
+  const isPinned = path.length === 3 && (query.run || query.key || query.uid);
+  return isPinned && link("Open the latest of this name", path);
 }
 
 function keysDialog() {
