@@ -10,7 +10,7 @@ from corral.model.nodes import Taint
 from corral.web.api import events, paging
 from corral.web.api.routes import ENDPOINTS
 from corral.web.api.unknown import near_matches
-from corral.web.recording import memory
+from corral.web.recording import runs
 from tests.engine.harness import gang, queue, task_group, tree
 from tests.support.web import WebHarness, open_site
 
@@ -51,6 +51,7 @@ async def column(site, path, field):
 async def test_every_route_conforms_to_the_openapi_document(sim):
     examples = {
         "/applications/{namespace}/{id}": ["/applications/team/mpi", "/applications/team/lost"],
+        "/queues/{queue}/usage": ["/queues/root.org/usage"],
         "/nodes/{name}": ["/nodes/n1"],
         "/pods/{namespace}/{name}/explanation": [
             f"/pods/{pod.namespace}/{pod.name}/explanation" for pod in sim.live()
@@ -96,10 +97,10 @@ async def test_the_overview(sim):
 async def test_usage_over_time_moves_by_the_second_and_is_bounded():
     sim = WebHarness()
     sim.nodes(1)
-    kept = sim.recorder.memory
+    kept = sim.recorder.trends
     for second in range(4):
         sim.pod(f"p{second}", namespace="ab"[second % 2])
-        kept.sample(sim.settle().view, sim.now)
+        sim.recorder.sample(sim.settle().now)
         sim.wait(1)
     async with open_site(sim) as site:
         usage = (await site.get(f"{API}/overview"))["usage"]
@@ -182,7 +183,7 @@ async def test_waiting_pods_come_with_their_causes(sim):
 
 
 async def test_a_pod_that_has_gone_is_still_explained(monkeypatch):
-    monkeypatch.setattr(memory, "MAX_DEPARTED", 2)
+    monkeypatch.setattr(runs, "MAX_DEPARTED", 2)
     sim = WebHarness(tree(queue("a")))
     sim.nodes(1)
     for seconds, name in enumerate(["forgotten", "done"], start=1):
@@ -237,12 +238,15 @@ async def test_users_and_groups(sim):
         [data] = (await site.get(f"{API}/groups?search=dat"))["items"]
     used = {"cpu": 3000, "pods": 3}
     limit = {"queue": "root.org.ml", "used": used, "runningApplications": 1}
+    own = limit | {"maximum": {"cpu": 3000}, "maxApplications": 0, "blockedPods": 2}
+    shared = limit | {"maximum": {}, "maxApplications": 5, "blockedPods": 0}
+    own, shared = own | {"kind": "user", "name": "ada"}, shared | {"kind": "group", "name": "data"}
     assert (ada["related"], ada["queues"]) == (["data"], {"root.org.ml": used})
-    assert ada["limits"] == [limit | {"maximum": {"cpu": 3000}, "maxApplications": 0}]
+    assert ada["limits"] == [own, shared]
     assert (bo["applications"], bo["limits"]) == (2, [])
     assert (idle["used"], idle["limits"][0]["maximum"]) == ({}, {"cpu": 3000})
     assert (data["related"], data["used"]) == (["ada"], used)
-    assert data["limits"] == [limit | {"maximum": {}, "maxApplications": 5}]
+    assert data["limits"] == [shared]
 
 
 async def test_the_configuration(sim):
@@ -331,7 +335,7 @@ async def test_errors_name_the_cause(sim):
         "/pods?limit=null": (400, "limit must be"),
         "/pods?limit=1&limit=2": (400, "more than once"),
         "/pods?limt=1": (400, "did you mean limit?"),
-        "/pods?state=asleep": (400, "one of all, bound, ended, waiting"),
+        "/pods?state=asleep": (400, "one of all, bound, ended, failed, gated"),
         "/pods?application=train": (400, "needs namespace"),
         "/pods?cursor=%C3%BC": (400, "cursor must be"),
         "/queues?cursor=MTI": (400, "cursor must be"),
