@@ -134,7 +134,7 @@ def test_it_works_below_a_path_prefix(tab):
     tab.link("Why is huge waiting?").click()
     expect(tab.card("Verdict")).to_be_visible()
     tab.page.unroute_all(behavior="wait")
-    assert tab.page.url == f"{prefix}#/pods/team/huge"
+    assert tab.page.url == f"{prefix}#/pods/team/huge?uid={tab.sim.get('huge').uid}"
     assert [url for url in tab.requests if not url.startswith(prefix)] == []
 
 

@@ -44,7 +44,7 @@ def test_the_queue_tree_has_four_figures_for_each_resource(tab):
     expect_all(cpu, "3 used", "2 pending", "guaranteed 2", "max 6")
     widths = cpu.locator(".meter i").evaluate_all("all => all.map(i => parseInt(i.style.width))")
     assert widths == [33, 16, 33]  # Within the guarantee, beyond it, and pending.
-    expect(tab.row("etl")).to_contain_text("within 8")
+    expect(tab.row("etl")).to_contain_text("0 used, 5 held6 pendingmax 8, by org")
     expect(tab.row("lab")).to_contain_text("2 GiB used")
 
     tab.page.get_by_role("button", name="Queues in root.org").click()
@@ -53,7 +53,7 @@ def test_the_queue_tree_has_four_figures_for_each_resource(tab):
     tab.link("root.org.etl").click()
     tab.expect_title("root.org.etl")
     expect(tab.card("Settings")).to_contain_text("application.sort.policyfair")
-    expect(tab.card("Queue tree")).to_contain_text("within 8")
+    expect(tab.card("Queue tree")).to_contain_text("max 8, by org")
     expect(tab.card("Applications")).to_contain_text("mpi")
 
 
@@ -75,6 +75,7 @@ def test_applications_are_searched_and_show_gangs_and_timelines(tab):
     tab.change(lambda: (tab.sim.wait(1).finish("train-0", "train-1"), tab.sim.wait(8)))
     tab.expect_failed_requests("404")
     tab.go("applications/team/train?key=999")  # As after a restart.
+    expect(tab.main).to_contain_text("This is the latest run.")
     lines = tab.card("Timeline").locator(".timeline li")
     expect(lines).to_have_count(5)
     expect(lines.nth(0).locator("i.other")).to_have_attribute("title", "Ran for 1m\xa01s")
@@ -192,7 +193,7 @@ def test_users_and_groups_show_usage_against_limits(tab):
     tab.go("users")
     expect_all(tab.row("ada"), "3 CPU", "In root.org.ml", "CPU3 of 3")
     expect(tab.row("bo")).to_contain_text("1 CPU · 2 GiB · 3 GPU")
-    tab.link("data").click()
+    tab.link("data").first.click()
     tab.expect_names("data")
     expect(tab.row("data")).to_contain_text(re.compile("ada.*Running[01] of 5"))
     tab.link("ada").click()

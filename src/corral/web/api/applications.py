@@ -23,10 +23,10 @@ from corral.web.api.queues import subtree_prefix
 from corral.web.api.replies import AppDetail, AppInfo, AppPage
 from corral.web.api.topology import whereabouts
 from corral.web.context import Context
-from corral.web.held_room import Tally
 from corral.web.pacing import Pacer
 from corral.web.recording.outcomes import FAILURES, Outcome, started_at
 from corral.web.recording.runs import Run
+from corral.web.recording.set_aside import Tally
 
 FORECAST_SECONDS = 0.3
 """The work that one page of applications may spend on forecasts, in several turns of the loop."""

@@ -20,8 +20,8 @@ from corral.web.api.paging import select, slices
 from corral.web.api.parameters import MembersQuery
 from corral.web.api.replies import Member, MemberLimit, MemberPage
 from corral.web.context import Context
-from corral.web.held_room import Tally
 from corral.web.pacing import Pacer
+from corral.web.recording.set_aside import Tally
 
 MAX_LISTED = 100
 """Of one member's queues, and of its users or groups."""

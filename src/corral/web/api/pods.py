@@ -194,9 +194,7 @@ def _sieves(query: PodsQuery, runs: Runs) -> Iterator[Sieve[TrackedPod]]:
 
 def _search_text(pod: TrackedPod) -> str:
     spec, asked = pod.spec, pod.spec.submission
-    names = (
-        f"{asked.application or ''} {asked.identity.user} {' '.join(asked.owners)}" if asked else ""
-    )
+    names = " ".join((asked.identity.user, *asked.owners)) if asked else ""
     return f"{spec.namespace}/{spec.name} {names}".lower()
 
 

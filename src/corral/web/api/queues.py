@@ -6,8 +6,8 @@ from corral.web.api.parameters import QueuesQuery
 from corral.web.api.replies import QueueInfo, QueuePage
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
-from corral.web.held_room import Tally
 from corral.web.pacing import Pacer
+from corral.web.recording.set_aside import Tally
 
 
 async def queues(context: Context, query: QueuesQuery) -> QueuePage:

@@ -16,8 +16,8 @@ from corral.web.api import (
     pods,
     queues,
     topology,
-    usage,
     trends,
+    usage,
 )
 from corral.web.api.openapi import Endpoint, document
 from corral.web.api.parameters import Nothing, read

@@ -38,7 +38,6 @@ from corral.model.nodes import Node
 from corral.model.pods import Condition
 from corral.model.resources import Amounts, add
 from corral.model.values import EMPTY, Value
-from corral.web.held_room import SetAside
 from corral.web.node_status import fault_of, is_out_of_service
 from corral.web.recording import kinds
 from corral.web.recording.chargeback import Chargeback
@@ -47,6 +46,7 @@ from corral.web.recording.figures import Counts, Sample, Vitals
 from corral.web.recording.history import History, Kind, Record
 from corral.web.recording.outcomes import outcome_of
 from corral.web.recording.runs import Runs
+from corral.web.recording.set_aside import SetAside
 from corral.web.recording.trends import Trends
 
 SAMPLE_SECONDS = 60

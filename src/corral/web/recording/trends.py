@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from corral.engine.views import View
 from corral.model.values import EMPTY
-from corral.web.held_room import SetAside
+from corral.web.recording.set_aside import SetAside
 
 MAX_FINE = 900
 MAX_SAMPLED_QUEUES = 200

@@ -12,8 +12,16 @@ import { LIFELINE_LEGEND, podTable, podTimeline } from "../parts/pod-lists.js";
 
 export const application = {
   title: () => route.path[2],
-  load: (get) => get(route.path, passed("run", "key")),
-  view({ application: app, time, groups, placedBy, peak, span, timeline, pods }) {
+  async load(get) {
+    try {
+      return await get(route.path, passed("run", "key"));
+    } catch (error) {
+      // Older links have a key, which lasts only until the scheduler restarts.
+      if (error.status !== 404 || !route.query.key) throw error;
+      return { ...(await get(route.path)), isGuess: true };
+    }
+  },
+  view({ application: app, time, groups, placedBy, peak, span, timeline, pods, isGuess }) {
     const spread = spanText(span) || (app.gang && app.waitingPods > 0 && "None yet");
     const everyPod = { ...podsOf(app), state: "all" };
     const noPods = empty("No pods", "The scheduler remembers only the pods that ended last.");
@@ -26,6 +34,7 @@ export const application = {
         ],
         beside: verdict(app),
       }),
+      isGuess && notice("warn", "This is the latest run.", "The link may have meant another."),
       app.message && notice("bad", `${words(app.outcome ?? app.state)}.`, sentence(app.message)),
       facts([
         ["Queue", app.queue && [queueLink(app.queue), placedBy && h("div.minor", `by ${placedBy}`)]],
