@@ -123,5 +123,5 @@ def test_the_remaining_fields():
         service_account="spark",
         pull_secrets=("registry",),
         owner_pod="owner-uid",
-        owners=("PodGroup/mpi", "Pod/owner"),
+        owners=("PodGroup/mpi",),
     )

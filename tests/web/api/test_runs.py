@@ -49,6 +49,7 @@ async def test_times_are_the_pods_own_before_and_after_a_restart(sim):
             fields = ("id", "submitted", "started", "ended", "outcomes")
             assert await listed(site, "/applications", *fields) == expected
             assert await listed(site, "/pods", "name", "started", "ended") == pods
+            assert await listed(site, "/applications", "queue", "user") == [("root.a", "ada")] * 2
             links = links or await listed(site, "/applications", "id", "run")
             for name, run in links:
                 one = await site.get(f"{API}/applications/team/{name}?run={run}")

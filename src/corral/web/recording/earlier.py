@@ -64,7 +64,7 @@ class Earlier:
         pod, _, outcome, time = departure
         spec, runs = pod.spec, self._runs
         self._serial = pod.serial = self._serial - 1  # The engine's begin at zero.
-        app_id, user, queue = view.whereabouts(spec)
+        app_id, queue, user = view.whereabouts(spec)
         run, state = self._later.get((spec.namespace, app_id)), _STATES.get(outcome)
         gap = run.submitted - time if run else 0.0
         if not (
