@@ -4,8 +4,9 @@ import asyncio
 import shutil
 import threading
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
+from playwright.async_api import async_playwright
 from playwright.sync_api import sync_playwright
 
 from corral.web.address import Address
@@ -26,15 +27,24 @@ _OFFLINE = (
 @contextmanager
 def open_browser():
     """While it is open, this thread can run no other event loop."""
+    with sync_playwright() as playwright, playwright.chromium.launch(**_launch()) as browser:
+        yield browser
+
+
+@asynccontextmanager
+async def open_async_page(**options):
+    """For a test whose own event loop runs the scheduler."""
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(**_launch()) as browser,
+    ):
+        yield await browser.new_page(**options)
+
+
+def _launch():
     # If the system has none, Playwright uses its own, which `make browser` installs, or fails.
     program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(
-            executable_path=program, args=[*_OFFLINE, "--disable-gpu"]
-        ) as browser,
-    ):
-        yield browser
+    return {"executable_path": program, "args": [*_OFFLINE, "--disable-gpu"]}
 
 
 class Server:

@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from corral.web.access import require_tokens
 from corral.web.application import is_api
 from corral.web.replies import RequestError, refusal
+from tests.engine.harness import queue, tree
 
 SECTIONS = {
     "q": "Queues",
@@ -64,6 +65,7 @@ def test_focus_follows_a_row_that_changes_place(tab):
 def test_a_paused_page_stands_still_and_can_be_searched(tab):
     expect(tab.go("events").main).to_contain_text("Node gpu added")
     tab.page.get_by_role("button", name="Live").click()
+    expect(tab.page.get_by_role("alert")).to_contain_text("Paused. These figures are from")
     asked = len(tab.requests)
     tab.change(lambda: tab.sim.node("fresh"))
     tab.page.get_by_role("searchbox").fill("fresh")
@@ -163,6 +165,9 @@ def test_losing_the_scheduler_keeps_the_page_and_says_so_until_it_is_back(visit,
         expect(alert).to_contain_text(text)
         tab.expect_names("train")
     expect(tab.page.get_by_role("button", name="Offline")).to_be_visible()
+    tab.link("All").click()
+    expect(alert).to_contain_text("before this view was changed")
+    tab.expect_names("train")
 
     expect(tab.go("nodes").main).to_contain_text("Nothing to show yet")
     faults.clear()
@@ -216,3 +221,39 @@ def test_signing_in_and_out(visit, sim):
     page.get_by_role("button", name="Sign out").click()
     tab.expect_title("Sign in to Corral")
     assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_an_oversized_token_is_refused(visit, sim):
+    async def judge(token, verb, path):
+        assert token == "good"
+
+    tab = visit(sim, [require_tokens(judge)])
+    tab.expect_failed_requests("401")
+    field = tab.go("").page.get_by_label("Token")
+    field.fill("x" * 9000)
+    field.press("Enter")
+    expect(tab.page.get_by_role("alert")).to_contain_text("not accepted. It is longer than 8,000")
+    field.fill("good")
+    field.press("Enter")
+    tab.expect_title("Overview")
+
+
+def test_folds_and_filters_are_in_the_url_and_escape_clears_a_search(visit, sim):
+    sim.configure(
+        tree(queue("org", queue("ml"), queue("etl", guaranteed={"vcore": 9})), queue("lab"))
+    )
+    tab = visit(sim).go("queues")
+    tab.page.get_by_role("button", name="Queues in root.org").click()
+    tab.page.reload()
+    tab.expect_names("root", "lab", "org")
+    tab.page.get_by_role("searchbox").fill("ml")
+    tab.expect_names("root.org.ml")
+    tab.page.keyboard.press("Escape")
+    expect(tab.page).to_have_url(re.compile(r"#/queues\?closed=root.org$"))
+    tab.expect_names("root", "lab", "org")
+
+    tab.change(lambda: sim.pod("owed", app="owed", queue="root.org.etl", cpu=5))
+    tab.page.get_by_label("Order").select_option("starved")
+    expect(tab.page.locator("tbody tr").first).to_contain_text("root.org.etlstarved")
+    tab.link("Starved (1)").click()
+    tab.expect_names("root.org.etl")

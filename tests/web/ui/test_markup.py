@@ -23,7 +23,7 @@ def test_markup_is_shown_as_text_on_every_page(visit):
     sim.configure(text, keys=keys, cluster_id=marked("cluster"))
     sim.node(node, labels={marked("label"): marked("zone")}, **{marked("device"): 2})
     sim.node("tainted", taints=(Taint(marked("taint")),))
-    who = {"groups": [group], "queue": "root.a"}
+    who = {"groups": [group], "queue": "root.a", "owners": (marked("owner"),)}
     sim.pod(pod, app=app, constraints=selecting(disk=marked("selector")), **who)
     role = marked("role")
     sim.pod("member", app="gang", gang=gang(task_group(role, 9)), task_group=role, **who)
@@ -37,8 +37,8 @@ def test_markup_is_shown_as_text_on_every_page(visit):
     for place, words in {
         "": ["pod", "selector", "cluster"],
         "queues/root.a": ["property", "value", "app"],
-        "applications?state=all": ["app", "user"],
-        f"applications/team/{safe(app)}": ["app", "group", "pod"],
+        "applications?state=all": ["app", "user", "owner"],
+        f"applications/team/{safe(app)}": ["app", "group", "pod", "owner"],
         "applications/team/gang": ["role"],
         "pods": ["pod", "app", "selector"],
         f"pods/team/{safe(pod)}": ["pod", "selector", "node"],

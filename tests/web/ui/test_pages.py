@@ -186,12 +186,13 @@ def test_many_queues_are_folded(visit):
     tab.go("users").page.get_by_text("6 more").click()
     tab.change(lambda: sim.finish("q008"))
     expect(tab.row("ada")).to_contain_text("36 CPU")
+    tab.page.reload()
     expect(tab.link("root.q000")).to_be_visible()
 
 
 def test_users_and_groups_show_usage_against_limits(tab):
     tab.go("users")
-    expect_all(tab.row("ada"), "3 CPU", "In root.org.ml", "CPU3 of 3")
+    expect_all(tab.row("ada"), "3 CPU", "In root.org.mlBlocks 2 podsCPU3 of 3")
     expect(tab.row("bo")).to_contain_text("1 CPU · 2 GiB · 3 GPU")
     tab.link("data").first.click()
     tab.expect_names("data")
@@ -285,3 +286,17 @@ def test_figures_are_rounded_as_people_say_them(tab):
     tab.go("")
     for name, arguments, text in cases:
         assert tab.page.evaluate(call, [name, arguments]).replace("\xa0", " ") == text
+
+
+def test_a_resource_that_no_node_has_any_more_keeps_its_card_and_its_charts(tab):
+    def scale_to_zero():
+        tab.sim.delete("render")
+        tab.sim.cluster.remove_node("gpu")
+        tab.sim.pod("next", app="next", queue="root.lab", gpu=2)
+        tab.sim.settle().recorder.sample(tab.sim.now)
+
+    tab.change(scale_to_zero, hurry=False)
+    tab.go("").main.get_by_role("link", name="GPU 2 pending 0 in use, and no node has any").click()
+    expect_all(tab.card("GPU by queue"), "lab0", "Pending2", "3 GPU-minutes used")
+    tab.go("queues/root.lab").link("GPU").click()
+    expect_all(tab.card("GPU over time"), "Used0", "3 GPU-minutes used")
