@@ -178,3 +178,18 @@ async def test_tls_with_a_private_authority_and_a_token(corral, tmp_path, monkey
         assert (await corral(f"{url}/behind/proxy", "apps", "--ca-file", pem))[0] == 0
     assert requests[0].startswith("GET /behind/proxy/api/v1/applications?")
     assert "Authorization: Bearer secret\r\n" in requests[0]
+
+
+async def test_outcomes_starved_queues_and_an_oversized_token(corral):
+    sim = WebHarness(tree(queue("org", queue("owed", guaranteed={"vcore": 2}), max={"vcore": 3})))
+    sim.nodes(1, cpu=1)
+    sim.pod("done", app="done", queue="root.org.owed", duration=20)
+    sim.wait(60).pod("big", app="big", queue="root.org.owed", cpu=2)
+    async with open_site(sim) as site:
+        _, apps, _ = await corral(site.url, "apps", "--state", "succeeded")
+        _, queues, _ = await corral(site.url, "queues", "--starved")
+        status, _, error = await corral(site.url, "queues", "--token", "x" * 9000)
+    assert " ".join(apps.split()).endswith("Completed Succeeded 1 Succeeded 1m 20s - - -")
+    row = " ".join(queues.splitlines()[1].split())
+    assert row == "root.org.owed (starved) 1 0 1 cpu - 2 3 (root.org) 2 2"
+    assert (status, error) == (1, "error: the token is longer than 8,000 characters\n")

@@ -60,3 +60,16 @@ def test_the_delay_is_no_hope_while_every_other_queue_is_closed(make):
         "It cannot preempt: no other queue is open to it.",
     )
     assert not sim.wait(60).evicted
+
+
+@pytest.mark.parametrize(
+    ("budgets", "remedy"),
+    [({"all": 0}, "Relax disruption budget team/all"), ({"a": 9, "b": 9}, "Narrow disruption")],
+)
+def test_a_budget_that_blocks_preemption_is_the_first_remedy(make, budgets, remedy):
+    sim = contended(make)
+    for name, allowed in budgets.items():
+        budget = DisruptionBudget(namespace="team", name=name, selector=EVERYTHING, allowed=allowed)
+        sim.cluster.put_budget(budget)
+    sim.pod("p", app="p", queue="root.owed")
+    assert why(sim.wait(40), "p").remedies[0].startswith(remedy)

@@ -15,7 +15,6 @@ _CUT = """() => [...document.querySelectorAll("html, .scroller, .card, td")]
 # A canvas lays the backgrounds over each other, whatever space their colours are given in.
 _FAINT = """() => {
   const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const known = new Map();
   const luminance = (colours) => {
     for (const colour of colours) {
       canvas.fillStyle = colour;
@@ -30,8 +29,7 @@ _FAINT = """() => {
     if (!element) return [];
     const { backgroundColor, opacity } = getComputedStyle(element);
     if (opacity < 1) throw new Error(`${element.className} is translucent`);
-    if (!known.has(element)) known.set(element, [...behind(element.parentElement), backgroundColor]);
-    return known.get(element);
+    return [...behind(element.parentElement), backgroundColor];
   };
   const [faint, judged] = [[], new Set()];
   for (const element of document.querySelectorAll("body *:not(option, title)")) {
