@@ -9,7 +9,7 @@ from corral.demo.stage import Stage
 from corral.demo.teams import STUCK_POD
 from corral.engine.state import lifecycle
 from corral.engine.state.pods import WAITING
-from corral.web.recording import chargeback, memory
+from corral.web.recording import chargeback, runs
 
 START = 1_500_000_000.375
 
@@ -26,7 +26,8 @@ def forgetful():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lifecycle, "MAX_FINISHED", 10)
         patch.setattr(chargeback, "MAX_FINISHED", 10)
-        patch.setattr(memory, "MAX_DEPARTED", 50)
+        patch.setattr(runs, "MAX_FINISHED", 10)
+        patch.setattr(runs, "MAX_DEPARTED", 50)
         yield
 
 
