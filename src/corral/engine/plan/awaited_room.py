@@ -214,7 +214,7 @@ class AwaitedRoom(FreeRoom):
         scores = self._scores(places, has_slack=has_slack)[:, 0] + _RULE_OBJECTS * is_ruled_out
         scores += _LACKS_QUOTA * lacks_quota
         scores[~usable] = np.inf
-        self.ledger.effort += 3
+        self.ledger.effort += 3 * fit.weight
         refusals = 0
         while len(scores) and scores[row := int(scores.argmin())] < np.inf:
             host, is_behind = nodes.rows[row], bool(scores[row] > _BEHIND_A_HOLD / 2)
@@ -350,7 +350,7 @@ class AwaitedRoom(FreeRoom):
         ending = {
             pod: (pod.place, pod.allocations) for pod in nearby if not (pod.is_lasting or pod.hold)
         }
-        self.ledger.effort += 2 + len(ending)
+        self.ledger.effort += (2 + len(ending)) * fit.weight
         with self.ledger.trial():
             # Whether other holds give way is a matter of rank, which the scores have seen to.
             held = [pod for pod, _ in self.holds.on(host) if pod not in own and pod.allocations]

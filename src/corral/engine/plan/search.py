@@ -199,7 +199,7 @@ class Search:
             if fit.others or room.cluster.peers.term_counts:
                 fit = Fit(room.cluster, pod.spec)
             again = [move] if (move := earlier.pop(pod, None)) and room.stands(move, fit) else []
-            room.ledger.effort += not again
+            room.ledger.effort += 0 if again else fit.weight
             for move in chain(again, room.moves(pod, fit, among, attempt.tightest)):
                 yield index, move
             if self.is_long or not self._depends_on_order:

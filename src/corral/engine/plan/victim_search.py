@@ -170,7 +170,7 @@ class VictimSearch:
 
     def solve(self, host: Host) -> Solution | None:
         ledger = self._ledger
-        ledger.effort += 8
+        ledger.effort += 8 * self._fit.weight
         if (
             not self._fit.static[host.row]
             or (released := self._free_without_eviction(host)) is None

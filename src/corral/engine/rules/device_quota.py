@@ -6,6 +6,7 @@ from itertools import chain
 import numpy as np
 
 from corral.engine.allocators.devices.devices import Devices
+from corral.engine.allocators.devices.table import DeviceChange
 from corral.engine.reasons import NoDeviceQuota, Reason
 from corral.engine.rules.base import EvictionHelps
 from corral.engine.rules.devices import DeviceFilter
@@ -80,7 +81,13 @@ class DeviceQuota(DeviceFilter):
         if tracked := self._tracked:
             yield from tracked.owner.account.limited
         yield from (Change.NODES, node_label(self.cluster.limits.label))
-        yield from super().topics() if self.devices.serves(self.pod) else ()
+        if self.devices.serves(self.pod):
+            yield from super().topics()
+            _, demand = self.current()
+            if demand and (
+                demand.choices[1:] or not all(demand.least_bill(it)[1] for it in demand.choices)
+            ):
+                yield DeviceChange.FREED  # It may be cheaper than those that are free now.
 
     def neighbours(self, host: Host) -> Iterator[TrackedPod]:
         """Yield those that have the quota: who is leaving first, and the pod's own queue last."""

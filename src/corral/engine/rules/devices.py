@@ -235,7 +235,7 @@ class FreeDevices(DeviceFilter):
         return feasible
 
     def topics(self) -> Iterator[Topic]:
-        yield from [DeviceChange.NETWORK] * self._is_networked
+        yield DeviceChange.FREED if self._is_networked else DeviceChange.FREED_AFAR
 
     def neighbours(self, host: Host) -> Iterator[TrackedPod]:
         devices, (_, demand) = self.devices, self.current()

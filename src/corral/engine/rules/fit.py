@@ -62,6 +62,11 @@ class Fit:
         )
 
     @property
+    def weight(self) -> int:
+        """The effort of one try, in units of a plain placement."""
+        return 6 if self.others and self.others[-1].is_about_devices else 1
+
+    @property
     def looks_beyond_its_node(self) -> bool:
         return any(each.eviction_helps is EvictionHelps.ANYWHERE for each in self.others)
 

@@ -421,6 +421,7 @@ class Devices:
         before = booking.payer
         (self.bookings.join if sign > 0 else self.bookings.leave)(booking, pod)
         if booking.payer is not before:
+            self._cluster.signals.fire((DeviceClaim, booking.key))
             self._cluster.rebilled += (it for it in (before, booking.payer) if it and it is not pod)
 
 

@@ -39,8 +39,10 @@ _DEVICES_PER_STEP = 3000
 class DeviceChange(Enum):
     SUPPLY = auto()
     """A class or a pool has changed."""
-    NETWORK = auto()
-    """A device that several nodes reach has been freed."""
+    FREED = auto()
+    """Any device has been. Most pods need not listen, as its node's topic wakes them."""
+    FREED_AFAR = auto()
+    """So has one that bears on several nodes."""
     NEXT_STEP = auto()
     """There is time again to go on judging devices."""
 
@@ -330,8 +332,9 @@ class DeviceTable:
             self.left[name][index] = capacity.value - (load.consumed.get(name, 0) if load else 0)
 
     def _announce(self, slot: Slot) -> None:
+        self._signals.fire(DeviceChange.FREED)
         if _is_far_reaching(slot):
-            self._signals.fire(DeviceChange.NETWORK)
+            self._signals.fire(DeviceChange.FREED_AFAR)
         if host := self.nodes.hosts.get(slot.device.node):
             self._signals.fired.append(host)
 
