@@ -123,7 +123,7 @@ class Binder:
             self.holds.drop(pod)
         if pod.spec.constraints.claims:
             self.provisioner.cancel(pod)
-        if pod.allocations:
+        if self.cluster.has_devices:
             self.claims.cancel(pod)
         if pod.host is not None:
             self.ledger.release(pod)

@@ -23,7 +23,7 @@ from corral.engine.reasons import DeviceProblem, NoRoom
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import gang_of
 from corral.engine.state.ledger import Ledger
-from corral.engine.state.pods import DISMISSED, WAITING, TrackedPod
+from corral.engine.state.pods import DISMISSED, GONE, WAITING, TrackedPod
 from corral.engine.state.timers import Due, Timers
 from corral.model import hami
 from corral.model.devices import ClaimSpec, DeviceClaim, DeviceRequest, Grant
@@ -101,7 +101,9 @@ class ClaimWrites:
 
     def cancel(self, pod: TrackedPod) -> None:
         """Stop, if started. The pod is about to lose its node."""
-        if any(booking.key for booking in self._devices.bookings_of(pod)):
+        if pod.state is GONE:
+            self.timers.cancel(Due.CLAIMS_IDLE, pod)
+        elif any(booking.key for booking in self._devices.bookings_of(pod)):
             self.timers.set(Due.CLAIMS_IDLE, pod, self.timers.now)
             if pod.spec.uid in self._claims.pods:
                 self._claims.repriced[pod.spec.uid] = None
