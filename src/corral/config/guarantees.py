@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from corral.config.values import Partition, QueueConfig, RuleKind
 from corral.model.policies import Namespace
-from corral.model.quantity import format_amount
+from corral.model.quantity import format_amount, is_device
 from corral.model.resources import Amounts, Totals, add, excess, total
 
 
@@ -31,6 +31,7 @@ def shortfalls(guaranteed: Amounts, capacity: Amounts) -> dict[str, str]:
             "so they cannot all be met at once"
         )
         for name in sorted(excess(guaranteed, capacity) if capacity else ())
+        if name in capacity or not is_device(name)  # Nodes do not advertise models and classes.
     }
 
 

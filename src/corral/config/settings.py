@@ -246,6 +246,12 @@ SETTINGS: Mapping[str, _Setting] = {
         "nvidia.com/gpu,deviceclass.resource.kubernetes.io/gpu.nvidia.com",
         "What counts as a GPU of that model",
     ),
+    "corral.packing": _Setting(
+        "packs_gpus",
+        _either("gpu", "off"),
+        "off",
+        "`gpu` chooses the node and device that strand the least GPU",
+    ),
     "corral.topology.levels": _Setting(
         "levels", parse_levels, "", "The node labels of blocks and racks, top first"
     ),

@@ -176,6 +176,7 @@ class Options:
         "deviceclass.resource.kubernetes.io/gpu.nvidia.com",
     )
     """What counts as a GPU, under the model of its node."""
+    packs_gpus: bool = False
     backfill: Backfill = Backfill.PREDICTED
     overrun_margin: float | None = None
     """A borrower that keeps a holder waiting for so long is evicted. None is never."""

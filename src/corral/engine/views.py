@@ -5,6 +5,7 @@
 from collections.abc import Collection, Iterator, Mapping
 
 from corral.config.values import Configuration, Options, Partition
+from corral.engine.allocators.devices.gpus import GpuFigures
 from corral.engine.execute.outbox import MAX_IN_FLIGHT
 from corral.engine.execute.statuses import ERROR, UNSCHEDULABLE, cause_of
 from corral.engine.execute.statuses import Cause as StatusCause
@@ -173,6 +174,10 @@ class View:
     def pool_problems(self, host: Host) -> list[str]:
         """Say why some of a node's devices cannot be used."""
         return devices.pool_problems(self._core.devices, host)
+
+    def gpus(self) -> GpuFigures:
+        """Count each node's GPUs, and those that are free or stranded. It reads every node."""
+        return self._core.packer.gpus.figures()
 
     def expected_end(self, pod: TrackedPod) -> tuple[float, Source]:
         """For a pod that has room. The time is infinite if it has no expected end."""

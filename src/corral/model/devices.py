@@ -4,6 +4,7 @@ Capacities and counters are exact, in billionths. A GPU that HAMi shares is desc
 too, so one allocator serves both protocols.
 """
 
+from fractions import Fraction
 from typing import NamedTuple
 
 from corral.model.nodes import Taint, Toleration
@@ -139,7 +140,7 @@ class DeviceRequest(Value, frozen=True, kw_only=True, cache_hash=True):
     written_tolerations: str = ""
     """As JSON, with their `tolerationSeconds`, to be copied into allocations."""
     capacity: Quantities = EMPTY
-    percent: FrozenMap[str, int] = EMPTY
+    percent: FrozenMap[str, int | Fraction] = EMPTY
     """Capacities that are asked for in proportion to the device, as only HAMi can."""
 
 

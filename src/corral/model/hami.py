@@ -4,6 +4,8 @@ Each node has a pool of its own name. A card is a shareable device with three ca
 are in MiB, percent and pods, and not in billionths.
 """
 
+from fractions import Fraction
+
 from corral.model.devices import DeviceRequest
 from corral.model.values import FrozenMap
 
@@ -17,7 +19,7 @@ TYPE, UUID = f"{DRIVER}/type", f"{DRIVER}/uuid"
 
 
 def share(
-    name: str, count: int, *, memory: int = 0, percent: int = 0, cores: int = 0
+    name: str, count: int, *, memory: int = 0, percent: int | Fraction = 0, cores: int = 0
 ) -> DeviceRequest:
     """Return what one container asks of each of `count` cards."""
     amounts, percents = {CORES: cores}, {}

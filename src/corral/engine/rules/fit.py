@@ -83,7 +83,8 @@ class Fit:
     def best(self, *, tightest: bool = False, among: Mask | None = None) -> Host | None:
         """Choose among all the feasible nodes."""
         order = self.cluster.order
-        has_wishes = self._has_wishes or tightest or self.domains
+        pack = None if tightest else self.cluster.pack
+        has_wishes = self._has_wishes or tightest or self.domains or pack
         picky = self.others and [each for each in self.others if each.has_favourites]
         if among is None and not (has_wishes or picky) and self.cluster.nodes.count:
             # The favourite usually has room, and then no other node needs a look.
@@ -101,6 +102,9 @@ class Fit:
             feasible = most_preferred(self.cluster, self.pod, feasible)
         if self.domains is not None and feasible.any():
             feasible, tightest = self.domains.best_of(feasible), True
+        if pack is not None:
+            feasible, fills_nodes = pack(self.pod, feasible)
+            tightest |= fills_nodes
         return order.first_of(feasible, tightest=tightest)
 
     def _best_of_roomy_nodes(self) -> Host | None:

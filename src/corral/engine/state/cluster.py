@@ -8,7 +8,7 @@ from corral.engine.state.device_limits import DeviceLimits
 from corral.engine.state.nodes.order import NodeOrder
 from corral.engine.state.nodes.peers import Peers
 from corral.engine.state.nodes.ports import PortUse
-from corral.engine.state.nodes.table import Host, NodeTable
+from corral.engine.state.nodes.table import Host, Mask, NodeTable
 from corral.engine.state.nodes.tally import NodeSums
 from corral.engine.state.pods import TrackedPod
 from corral.engine.state.signals import Signals
@@ -62,6 +62,8 @@ class Cluster:
         self.rebilled: list[TrackedPod] = []
         """Pods that now pay for a shared claim, or no longer do. The ledger empties it."""
         self.preferences = True
+        self.pack: Callable[[Pod, Mask], tuple[Mask, bool]] | None = None
+        """`Packer.narrow`, while packing is on."""
         self.lasting = NodeSums()
         """What the pods use that stay for as long as their node does. The ledger keeps it."""
         self.levels: tuple[str, ...] = ()

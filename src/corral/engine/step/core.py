@@ -7,6 +7,7 @@ from typing import Any
 from corral.config.properties import interpret
 from corral.engine import events
 from corral.engine.allocators.devices.devices import Devices
+from corral.engine.allocators.devices.packing import Packer
 from corral.engine.allocators.volumes.storage import Storage
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.claim_writes import ClaimWrites
@@ -88,6 +89,7 @@ class Core:
             self.namespaces, PastUse(timers), self._queue_changed, self._queue_removed
         )
         self.ledger = ledger = Ledger(cluster)
+        self.packer = Packer(cluster, devices, ledger)
         self.holds = holds = Holds(ledger, cluster.limits, signals, timers, observer)
         self.runtimes = runtimes = Runtimes(settings)
         self.lifecycle = lifecycle = Lifecycle(ledger, tree, runtimes, signals, timers, observer)
@@ -177,7 +179,7 @@ class Core:
         )  # fmt: skip
         self.intake = Intake(
             nodes, ledger, lifecycle, binder, disposal, placeholders,
-            runs, membership, self.nominations, self.admission, devices,
+            runs, membership, self.nominations, self.admission, devices, self.packer,
         )  # fmt: skip
         self.inventory = Inventory(
             cluster, tree, self.namespaces, holds, settings, observer,
@@ -321,6 +323,7 @@ class Core:
         self.admission.sort_first_list()
 
     def _configure(self, event: events.Configured) -> None:
+        self.packer.switch(is_on=event.configuration.options.packs_gpus)
         before = {queue: queue.properties.jobs_are_gangs for queue in self.tree.queues.values()}
         self.inventory.configure(event.configuration)
         for queue, jobs_were_gangs in before.items():

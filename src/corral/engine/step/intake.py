@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from corral.engine.allocators.devices.devices import Devices
+from corral.engine.allocators.devices.packing import Packer
 from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.placeholders import Placeholders
@@ -31,6 +32,7 @@ class Intake:
     nominations: Nominations
     admission: Admission
     devices: Devices
+    packer: Packer
 
     def change(self, spec: Pod) -> None:
         pod = self.lifecycle.pods.get(spec.uid)
@@ -39,6 +41,8 @@ class Intake:
         is_tracked = not is_over and (spec.node is not None or spec.submission is not None)
         if is_tracked and (self.devices.is_used or spec.device_claims):
             spec = self.devices.follow(spec, pod)
+        if is_tracked and (pod is None or pod.spec.request is not spec.request):
+            self.packer.note(spec)
         if spec.submission is None:
             self.nominations.follow(spec)
         if is_over:

@@ -46,6 +46,7 @@ async def metrics(request: web.Request) -> web.StreamResponse:
         _events(context),
         _own(context),
         _holds(context),
+        _gpus(context),
         _usage(context),
         _own_by_queue([each for each in queues if each[0].is_leaf or each[2].apps]),
     )
@@ -232,6 +233,18 @@ def _own(context: Context) -> Iterator[str]:
     ):
         yield header(name, "histogram", meaning)
         yield histogram(name, figures)
+
+
+def _gpus(context: Context) -> Iterator[str]:
+    figures = context.view.gpus()
+    for name, meaning, by_node in (
+        ("gpus", "The cluster's GPUs.", figures.capacity),
+        ("free_gpus", "GPUs that no pod has, parts included.", figures.free),
+        ("stranded_gpus", "Free GPU that recent requests could not use.", figures.stranded),
+    ):
+        yield from family(
+            f"corral_{name}", "gauge", meaning, [("", round(float(by_node.sum()), 3))]
+        )
 
 
 def _holds(context: Context) -> Iterator[str]:

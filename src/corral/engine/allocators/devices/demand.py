@@ -16,6 +16,7 @@ from corral.engine.allocators.devices.matching import Matcher, Matchers, consump
 from corral.engine.allocators.devices.search import MAX_STEPS, Ranker, Search, Want
 from corral.engine.allocators.devices.table import DeviceTable
 from corral.engine.state.nodes.table import Column, Host, Mask
+from corral.model import hami
 from corral.model.devices import (
     MAX_DEVICES_PER_CLAIM,
     ClaimSpec,
@@ -146,13 +147,20 @@ class Demand:
         bill: Totals = {}
         is_fixed = True
         for number, request, matcher, _ in choice.wants:
-            if self.where[number] is not None:
-                is_fixed = False
-            elif not request.admin_access:
+            is_everywhere = self.where[number] is None
+            is_fixed &= is_everywhere
+            # Without its cards a share would be billed as a whole GPU, which is not the least.
+            if (is_everywhere or request.device_class == hami.CLASS) and not request.admin_access:
                 each = {
                     max(shares(consumption(request, it), it[1])) for it in matcher.shapes().values()
                 }
-                add(bill, {DEVICE_CLASS + request.device_class: min(each) * (request.count or 1)})
+                add(
+                    bill,
+                    {
+                        DEVICE_CLASS + request.device_class: min(each, default=0)
+                        * (request.count or 1)
+                    },
+                )
                 is_fixed &= len(each) == 1 and request.count is not None
         return FrozenMap(bill), is_fixed
 

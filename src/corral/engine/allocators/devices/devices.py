@@ -6,6 +6,7 @@ demand     which nodes can serve a pod; `search` picks the devices on one
 bookings   who has what
 stock      the same devices as ordinary resources
 claims     what the watch shows, and what each pod therefore asks for
+    gpus       what is free and what is stranded; `packing` chooses by that
 """
 
 from collections.abc import Iterator
@@ -72,7 +73,7 @@ class Devices:
         self.as_watched: dict[str, Node] = {}
         """The nodes whose allocatable the stock has added to, without that."""
         self.rank: Ranker | None = None
-        """Orders the devices that a request could get. Without one, shares fill the fullest."""
+        """Orders the devices that a share could go to. In a tie the fullest wins."""
         self.is_used = False
         self.stand_ins: dict[str, str] = {}
         """By uid, the claim that each stands for once its pods have gone."""

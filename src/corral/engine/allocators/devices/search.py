@@ -74,10 +74,10 @@ class Search:
                         (slot, Grant(request.name, device.id, share, request.admin_access))
                     )
         if len(options) > 1:
-            if self._rank is not None:
-                self._rank(self._host, options)
-            elif any(grant.consumed is not None for _, grant in options):
+            if any(grant.consumed is not None for _, grant in options):
                 options.sort(key=self._share_left)
+                if self._rank is not None:
+                    self._rank(self._host, options)
             options.sort(key=lambda each: bool(each[0].device.conditions))
         return options
 

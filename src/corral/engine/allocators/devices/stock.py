@@ -20,6 +20,7 @@ from corral.engine.allocators.devices.matching import (
     consumption,
 )
 from corral.engine.allocators.devices.table import DeviceTable, Shape
+from corral.engine.state.nodes.table import Mask
 from corral.model.devices import ClaimSpec, DeviceClass, DeviceRequest
 from corral.model.nodes import Node
 from corral.model.quantity import DEVICE_CLASS, WHOLE_DEVICE
@@ -50,6 +51,7 @@ class Stock:
         """So have all nodes' counts."""
         self.version = 0
         """Changes whenever a claim's price may have."""
+        self.recounts = 0
 
     def set_class(self, name: str, new: DeviceClass | None) -> None:
         classes = self._matchers.classes
@@ -74,6 +76,7 @@ class Stock:
             if count.basis != table.version and self._matchers.is_current(count.matcher):
                 count.basis = table.version
                 self._recount(name, count)
+                self.recounts += 1
 
     def of(self, node: Node) -> Totals:
         """Return what devices add to a node's allocatable."""
@@ -99,6 +102,12 @@ class Stock:
     def is_local(self, name: str) -> bool:
         """Whether the nodes' counts cover a class. If not, a pod's request must not name it."""
         return name not in self._counts or not self._counts[name].networked
+
+    def members(self, name: str) -> Mask:
+        """Return the slots of a class, or none while they are being counted."""
+        count = self._counts.get(name)
+        is_counted = count is not None and count.basis == self._table.version
+        return count.matcher.matching if count and is_counted else self._table.alive[:0]
 
     def price(self, spec: ClaimSpec) -> Totals:
         """Return what a claim takes of a node's counts at least, whichever devices it gets."""
