@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Container
 
 from corral.kube.client import Client, open_client
-from corral.kube.decode.dialects import SOURCES, Source
+from corral.kube.decode.dialects import SOURCES
 from corral.kube.errors import ApiError, KubeError
 from corral.kube.group_watch import served_versions
 from corral.service.settings import Settings
@@ -18,6 +18,12 @@ _COLLECTIONS = {
     "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
     "PodDisruptionBudget": "/apis/policy/v1/poddisruptionbudgets",
     "Pod": "/api/v1/pods",
+}
+_DEVICES = {
+    "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
+    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "ResourceClaim": "/apis/resource.k8s.io/v1/resourceclaims",
+    "ResourceClaimTemplate": "/apis/resource.k8s.io/v1/resourceclaimtemplates",
 }
 _PAGE = 500
 
@@ -36,7 +42,10 @@ def read_cluster(
                     documents += await _list(client, kind, path, "")
             if "Pod" in kinds:
                 for dialect, version in (await served_versions(client)).items():
-                    documents += await _list_optional(client, SOURCES[dialect], version)
+                    source = SOURCES[dialect]
+                    documents += await _list_optional(client, source.kind, source.path(version))
+                for kind, path in _DEVICES.items():
+                    documents += await _list_optional(client, kind, path)
             for name in NAMES if "ConfigMap" in kinds else ():
                 documents += await _list(client, "ConfigMap", config_maps, f"metadata.name={name}")
         return documents
@@ -49,15 +58,15 @@ def read_cluster(
         raise InputError("cannot read the cluster", str(error)) from None
 
 
-async def _list_optional(client: Client, source: Source, version: str) -> list[Document]:
+async def _list_optional(client: Client, kind: str, path: str) -> list[Document]:
     try:
-        documents = await _list(client, source.kind, source.path(version), "")
+        documents = await _list(client, kind, path, "")
     except ApiError as error:
         if error.status in (403, 404):
             return []
         raise
     for document in documents:
-        document.body["apiVersion"] = f"{source.api_group}/{version}"
+        document.body["apiVersion"] = "/".join(path.split("/")[2:4])
     return documents
 
 

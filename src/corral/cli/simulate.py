@@ -35,6 +35,7 @@ def simulate(
     scheduler_name: Repeated = DEFAULT_SCHEDULER_NAMES,
     adopt: Flag = False,
     at_once: Flag = False,
+    share_gpus: Flag = False,
     until: str | None = None,
     compare: File = None,
     add_nodes: Repeated = (),
@@ -67,6 +68,8 @@ def simulate(
         Schedule other schedulers' pods too, outside kube-system.
     at_once
         Submit every pod at time zero, to see what happens next on a snapshot.
+    share_gpus
+        Let pods share GPUs where a table says 0.5 or gives gpu_milli. Default: round those up.
     until
         Stop after this much simulated time, such as 0, 90m or 7d.
     compare
@@ -127,6 +130,7 @@ def simulate(
                 namespace=namespace,
                 ownership=Ownership(scheduler_names=scheduler_name, adopt=adopt),
                 at_once=at_once,
+                share_gpus=share_gpus,
             )
         )
         live.clear()  # The raw objects are large, and the run is long.
@@ -136,10 +140,12 @@ def simulate(
                 base = configuration.with_setting(base, compare)
             elif compare is not None:
                 base = configuration.override(base, compare, notes)
+            added = load.load_hardware(add_nodes, notes)
             varied = what_if.vary(
                 scenario,
                 configuration=base,
-                add=load.load_nodes(add_nodes, notes),
+                add=added.nodes.values(),
+                add_devices=added.devices,
                 remove=remove_nodes,
                 notes=notes.texts(),
             )

@@ -36,6 +36,17 @@ class Behaviour:
 _PLAIN = Behaviour()
 
 
+def unplaced(pod: Pod, behaviour: Behaviour) -> Pod:
+    """Return a pod as its controller would make it again."""
+    claims = tuple(
+        replace(each, claim=None) if each.name in behaviour.templates else each
+        for each in pod.device_claims
+    )
+    return replace(
+        pod, node=None, phase=Phase.PENDING, started=None, device_claims=claims, cards=()
+    )
+
+
 class SimulatedCluster:
     """Changes are reported in `watch`, which the caller passes on to the engine and empties."""
 
@@ -247,13 +258,8 @@ class SimulatedCluster:
         self.delete(pod.uid, disrupted=is_eviction)
         if behaviour.controlled and pod.deleted_at is None and not pod.ended:
             name = f"{pod.name.partition('~')[0]}~{next(self._serials)}"
-            fresh = replace(pod, uid="", name=name, created=self.now, node=None, started=None)
-            claims = tuple(
-                replace(each, claim=None) if each.name in behaviour.templates else each
-                for each in pod.device_claims
-            )
-            fresh = replace(fresh, phase=Phase.PENDING, device_claims=claims, cards=())
-            self.on_recreate(pod, self.create(fresh, behaviour))
+            fresh = replace(pod, uid="", name=name, created=self.now)
+            self.on_recreate(pod, self.create(unplaced(fresh, behaviour), behaviour))
 
     def _run(self, pod: Pod) -> None:
         uid, behaviour = pod.uid, self._behaviours.get(pod.uid, _PLAIN)

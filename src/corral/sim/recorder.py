@@ -1,9 +1,11 @@
 """Follows the engine, and keeps what the results are worked out from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from weakref import WeakSet
 
+from corral.engine.events import Event
 from corral.engine.views import (
     BOUND,
     DISMISSED,
@@ -15,8 +17,10 @@ from corral.engine.views import (
     Queue,
     TrackedPod,
 )
-from corral.model.resources import Amounts, Resources
+from corral.model.resources import Amounts
+from corral.model.values import EMPTY
 from corral.sim.scenario import Arrival
+from corral.sim.sharing import GPUS
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +38,8 @@ class Life:
     ended: float | None = None
     wait: float | None = None
     expected_start: float | None = None
+    devices: tuple[str, ...] = ()
+    bill: Amounts = EMPTY
     preempted_at: tuple[float, ...] = ()
     rejected: bool = False
     reason: str | None = None
@@ -44,18 +50,26 @@ class Life:
     def preemptions(self) -> int:
         return len(self.preempted_at)
 
+    def size(self, resource: str) -> int:
+        return self.bill.get(resource) or self.arrival.pod.request.get(resource, 0)
+
 
 @dataclass(slots=True)
 class Stay:
     """A pod's time on a node, or in the line for one."""
 
-    request: Resources
+    request: Amounts
     start: float
     end: float = math.inf
 
 
 class Recorder(Observer):
     def __init__(self) -> None:
+        self.gpus: dict[str, int] = {}
+        """By uid: the real GPUs of a pod that has just been bound, if any node shares its own."""
+        self._sharers: dict[tuple[str, str | None], dict[TrackedPod, None]] = {}
+        """By the namespace and name of a claim that no template made."""
+        self._heirs: dict[TrackedPod, None] = {}
         self.lives: dict[str, Life] = {}
         """By uid. Placeholders have none, unless they are in the input."""
         self.stays: dict[str | None, list[Stay]] = {}
@@ -87,10 +101,9 @@ class Recorder(Observer):
         if state in (BOUND, GONE, DISMISSED) and uid in self._waiting:
             self._waiting.pop(uid).end = now
         if state is BOUND:
-            stay = self._open[uid] = Stay(pod.spec.request, now)
-            queue = pod.tenant.app.queue.path if pod.tenant else None
-            self.stays.setdefault(queue, []).append(stay)
+            stay = self._begin_stay(pod, self.gpus.pop(uid, 0), now)
             if life:
+                life.bill = stay.request
                 self._start(life, pod, now, was_waiting=before is not NEW)
         elif state is GONE:
             if uid in self._open:
@@ -100,6 +113,17 @@ class Recorder(Observer):
         elif state is DISMISSED and life:
             life.rejected, life.reason = before is NEW, cause
             life.ended = self.last_change = now
+        if pod.spec.device_claims and state in (BOUND, GONE):
+            self._note_sharer(pod)
+
+    def events_applied(self, events: Sequence[Event], now: float) -> None:
+        """One pod pays for a shared claim. When it has ended, another one does."""
+        while self._heirs:
+            pod, _ = self._heirs.popitem()
+            stay = self._open.get(pod.spec.uid)
+            if stay and any(stay.request.get(name) != n for name, n in pod.bill.items()):
+                stay.end = now
+                self._begin_stay(pod, stay.request.get(GPUS, 0), now)
 
     def pod_preempted(self, pod: TrackedPod, cause: str, trimmed: Queue | None, now: float) -> None:
         self.preemptions += 1
@@ -111,6 +135,20 @@ class Recorder(Observer):
     def queue_changed(self, queue: Queue, now: float) -> None:
         # A dynamic queue gives its namespace's quota back when it empties.
         self.quotas.setdefault(queue.path, (queue.guaranteed, queue.max))
+
+    def _begin_stay(self, pod: TrackedPod, gpus: int, now: float) -> Stay:
+        stay = self._open[pod.spec.uid] = Stay({**pod.bill, GPUS: gpus} if gpus else pod.bill, now)
+        self.stays.setdefault(pod.tenant.app.queue.path if pod.tenant else None, []).append(stay)
+        return stay
+
+    def _note_sharer(self, pod: TrackedPod) -> None:
+        for entry in (each for each in pod.spec.device_claims if not each.is_generated):
+            sharers = self._sharers.setdefault((pod.spec.namespace, entry.claim), {})
+            if pod.state is BOUND:
+                sharers[pod] = None
+            else:
+                sharers.pop(pod, None)
+                self._heirs |= sharers
 
     def _start(self, life: Life, pod: TrackedPod, now: float, *, was_waiting: bool) -> None:
         life.node, life.ended = pod.place.name, None

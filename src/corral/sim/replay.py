@@ -27,8 +27,11 @@ from corral.sim.budgets import BudgetController
 from corral.sim.cluster import SimulatedCluster
 from corral.sim.forecasts import note_forecasts
 from corral.sim.recorder import Life, Recorder
+from corral.sim.results import Stranded
 from corral.sim.scenario import NAMESPACE_NAME_LABEL, Pace, Scenario
+from corral.sim.sharing import Cards
 from corral.sim.simulation import Simulation
+from corral.sim.stranding import StrandingMeter
 
 IDLE_STEPS = 1000
 IDLE_SECONDS = 2 * 3600.0
@@ -47,6 +50,7 @@ class Run:
     recorder: Recorder
     cluster: SimulatedCluster
     view: View
+    stranded: Stranded | None
     end: float
     note: str | None
     """Why it was cut short."""
@@ -66,6 +70,8 @@ def replay(
     simulation = Simulation(cluster, engine)
     limit, note = scenario.origin + until, None
     standstill = _Standstill(cluster, recorder)
+    last_due = scenario.time_of(cluster.coming[-1].arrival) if cluster.coming else cluster.now
+    meter = StrandingMeter(engine.view, cluster.now, min(last_due, limit) - cluster.now)
     steps = 0
     while (deadline := simulation.deadline) is not None:
         if deadline > limit:
@@ -77,6 +83,8 @@ def replay(
         if standstill.has_come():
             note = standstill.note
             break
+        if cluster.timers.next is not None:  # What comes after the last pod's end does not count.
+            meter.pass_time(deadline)
         cluster.advance(max(deadline, cluster.now))
         cluster.settle_budgets()
         simulation.step()
@@ -93,6 +101,7 @@ def replay(
         recorder=recorder,
         cluster=cluster,
         view=engine.view,
+        stranded=meter.result(),
         end=max(recorder.last_change, cluster.last_arrival),
         note=note,
     )
@@ -103,6 +112,7 @@ class _Stage(SimulatedCluster):
 
     def __init__(self, scenario: Scenario, recorder: Recorder) -> None:
         super().__init__(scenario.origin)
+        self._cards = Cards(scenario)
         self._scenario, self._recorder = scenario, recorder
         self._budgets = BudgetController(scenario.budgets)
         self._out: dict[Pace, int] = {}
@@ -146,12 +156,16 @@ class _Stage(SimulatedCluster):
         if self._budgets.covers(pod.namespace):
             self._count(before, -1)
             self._count(pod, 1)
+        has_started = pod.node is not None and (before is None or before.node is None)
+        if has_started and self._cards:
+            self._recorder.gpus[pod.uid] = self._cards.used_by(pod)
         life = self._recorder.lives.get(pod.uid)
         if life is None:
             return
-        has_started = pod.node is not None and (before is None or before.node is None)
         self.milestones += pod.ended or (has_started and life.started is None)
         self.finished += pod.ended
+        if has_started and self.devices.objects:
+            life.devices = tuple({str(grant.device): None for grant in self.devices.grants(pod)})
         if pod.ended:
             self.timers.cancel(life)
         if life.holds_place and (pace := life.arrival.pace):
@@ -169,7 +183,7 @@ class _Stage(SimulatedCluster):
         return super().perform(write)
 
     def _furnish(self) -> None:
-        scenario = self._scenario
+        scenario, cards = self._scenario, self._cards
         implied = {each.pod.namespace: None for each in scenario.arrivals}
         namespaces = {name: _bare_namespace(name) for name in implied} | scenario.namespaces
         furniture: list[Event] = [
@@ -180,7 +194,12 @@ class _Stage(SimulatedCluster):
         ]
         for key, event in enumerate(furniture):
             self.put(key, event)
-        for node in scenario.nodes.values():
+        for item in cards.objects:
+            self.devices.put(item)
+        for arrival in scenario.arrivals if scenario.devices else ():
+            if arrival.is_over or arrival.is_displaced:
+                self.devices.reclaim(arrival.pod.uid)
+        for node in cards.nodes.values():
             if node.name not in scenario.late_nodes:
                 self.put_node(node)
         reloads = [(when, self._configured(each)) for when, each in scenario.reloads]

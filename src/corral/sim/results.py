@@ -1,6 +1,7 @@
 """What a simulation found, exactly as `--json` prints it.
 
-Times are seconds from time zero. `cpu` is in millicores, and other resources are in units.
+Times are seconds from time zero. `cpu` is in millicores, and other resources are in units. Only
+devices can have fractions.
 """
 
 from enum import StrEnum
@@ -30,6 +31,8 @@ class PodResult(Struct, kw_only=True, gc=False):
     name: str
     queue: str | None
     node: str | None
+    devices: tuple[str, ...] = ()
+    """Those that it had on that node, each as `driver/pool/name`."""
     application: str | None
     status: Status
     arrived: float | None
@@ -65,10 +68,10 @@ class Waits(Struct, frozen=True):
 
 class Usage(Struct, kw_only=True):
     mean: float
-    peak: int
-    final: int
-    guaranteed: int | None
-    max: int | None
+    peak: float
+    final: float
+    guaranteed: float | None
+    max: float | None
     share: float | None
     """`mean` as a fraction of the cluster."""
 
@@ -91,9 +94,18 @@ class QueueResult(Struct, kw_only=True):
 class Utilisation(Struct, kw_only=True):
     """Fractions of the capacity, counting other schedulers' pods too."""
 
-    capacity: int
+    capacity: float
     mean: float
     peak: float
+    final: float
+
+
+class Stranded(Struct, kw_only=True):
+    """GPU that is free, and of no use to the kinds of pod that have been coming."""
+
+    gpus: int
+    """All that the cluster has."""
+    mean: float
     final: float
 
 
@@ -137,6 +149,7 @@ class Result(Struct, kw_only=True):
     """From the first arrival to the last finish."""
     statuses: dict[Status, int]
     utilisation: dict[str, Utilisation]
+    stranded_gpu: Stranded | None = None
     queues: list[QueueResult]
     jobs: JobFigures | None
     notes: list[str]

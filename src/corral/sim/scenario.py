@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from corral.config.guarantees import promised, shortfalls
 from corral.config.values import Configuration
 from corral.engine.events import Event
+from corral.model.devices import DeviceObject
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
 from corral.model.pods import Pod
@@ -47,6 +48,8 @@ class Arrival:
     """It does not exist until `pace` allows. A pod that exists already only takes up a place."""
     lost: bool = False
     """Its node was removed, and nothing brings it back."""
+    is_displaced: bool = False
+    """Its node was removed, and it starts again."""
 
     @property
     def is_over(self) -> bool:
@@ -75,6 +78,9 @@ class Scenario:
     priority_classes: list[PriorityClass] = field(default_factory=list)
     budgets: list[Budget] = field(default_factory=list)
     pod_groups: list[PodGroup] = field(default_factory=list)
+    devices: list[DeviceObject] = field(default_factory=list)
+    shares_gpus: bool = False
+    """A table asks for part of a GPU, so every node's GPUs can be shared."""
     arrivals: list[Arrival] = field(default_factory=list)
     """In the order of the input."""
     reloads: list[tuple[float, Configuration]] = field(default_factory=list)

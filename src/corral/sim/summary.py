@@ -8,8 +8,10 @@ from itertools import chain
 from statistics import median
 
 from corral.engine.views import application_id
+from corral.model import hami
 from corral.model.pods import Phase
-from corral.model.resources import Totals, total
+from corral.model.quantity import GPU_MODEL
+from corral.model.resources import total
 from corral.model.spans import span_of
 from corral.sim.recorder import Life, Stay
 from corral.sim.replay import Run
@@ -24,7 +26,8 @@ from corral.sim.results import (
     Waits,
 )
 from corral.sim.scenario import Scenario
-from corral.sim.usage import Curve, curves
+from corral.sim.sharing import GPUS
+from corral.sim.usage import Curve, curves, in_units, unit_of
 from corral.sim.waits import job_figures
 
 BACKLOG = "waiting pods"
@@ -59,9 +62,8 @@ def summarise(run: Run) -> Summary:
     pods = list(_Biographer(run).results())
     start = min((pod.arrived for pod in pods if pod.arrived is not None), default=0.0)
     period = (start, run.end - origin)
-    capacity = total(node.allocatable for node in run.scenario.nodes.values())
-    requests = {life.arrival.pod.request for life in run.lives}
-    resources = sorted(set().union(*requests) - {"pods"}) or ["pods"]
+    resources = _resources(run)
+    capacity = _capacity(run, resources)
 
     stays = _with_descendants(run.recorder.stays.items(), run.recorder.quotas)
     members: dict[str, list[PodResult]] = {path: [] for path in stays}
@@ -79,13 +81,14 @@ def summarise(run: Run) -> Summary:
         if name in capacity
     }
     busiest = max(utilisation, key=lambda name: utilisation[name].mean, default="pods")
-    sizes = (life.arrival.pod.request.get(busiest, 0) for life in run.lives)
+    sizes = (life.size(busiest) / unit_of(busiest) for life in run.lives)
     result = Result(
         nodes=len(run.scenario.nodes),
         duration=round(period[1], 3),
         makespan=_makespan(pods),
         statuses={status: statuses[status] for status in Status if statuses[status]},
         utilisation=utilisation,
+        stranded_gpu=run.stranded,
         queues=[
             _queue(
                 path,
@@ -103,6 +106,28 @@ def summarise(run: Run) -> Summary:
     for path, waits in _with_descendants(run.recorder.waits.items(), paths).items():
         usage[path][BACKLOG] = curves(waits, ["pods"], origin)["pods"]
     return Summary(result, usage, _preemption_times(run, pods), start, run.note is not None)
+
+
+def _resources(run: Run) -> list[str]:
+    """Those that pods ask for or are charged. A model of GPU shows only if a quota names any."""
+    names = set().union(*{life.arrival.pod.request for life in run.lives})
+    billed = {name for life in run.lives for name in life.bill}
+    limited = (name for quotas in run.recorder.quotas.values() for it in quotas for name in it)
+    has_models = any(name.startswith(GPU_MODEL) for name in limited)
+    names.update(name for name in billed if has_models or not name.startswith(GPU_MODEL))
+    return sorted(names - {"pods"}) or ["pods"]
+
+
+def _capacity(run: Run, resources: list[str]) -> dict[str, float]:
+    """The engine adds what devices give to what the nodes advertise."""
+    advertised = total(node.allocatable for node in run.scenario.nodes.values())
+    capacity = in_units(
+        advertised | run.view.nodes.capacity if run.scenario.devices else advertised
+    )
+    if GPUS in resources and run.stranded:
+        capacity[GPUS] = run.stranded.gpus
+        capacity.pop(hami.GPU, None)
+    return capacity
 
 
 def _with_descendants(
@@ -146,6 +171,7 @@ class _Biographer:
                 name=pod.name,
                 queue=None if kin.rejected else kin.queue,
                 node=life.node,
+                devices=life.devices,
                 application=application,
                 status=status,
                 arrived=self._time(life.arrived),
@@ -212,7 +238,7 @@ def _waits(pods: Iterable[PodResult]) -> Waits | None:
     return Waits(round(median(waits), 3), waits[-(-95 * len(waits) // 100) - 1], waits[-1])
 
 
-def _utilisation(curve: Curve, capacity: int, period: tuple[float, float]) -> Utilisation:
+def _utilisation(curve: Curve, capacity: float, period: tuple[float, float]) -> Utilisation:
     return Utilisation(
         capacity=capacity,
         mean=round(curve.mean(*period) / capacity, 4),
@@ -222,9 +248,13 @@ def _utilisation(curve: Curve, capacity: int, period: tuple[float, float]) -> Ut
 
 
 def _usage(
-    run: Run, path: str, used: dict[str, Curve], capacity: Totals, period: tuple[float, float]
+    run: Run,
+    path: str,
+    used: dict[str, Curve],
+    capacity: dict[str, float],
+    period: tuple[float, float],
 ) -> dict[str, Usage]:
-    guaranteed, most = run.recorder.quotas[path]
+    guaranteed, most = map(in_units, run.recorder.quotas[path])
     means = {name: curve.mean(*period) for name, curve in used.items()}
     return {
         name: Usage(

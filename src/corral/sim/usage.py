@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from corral.model.quantity import WHOLE_DEVICE, is_device
+from corral.model.resources import Amounts
 from corral.sim.recorder import Stay
+from corral.sim.sharing import GPUS
 
 Floats = NDArray[np.float64]
 
@@ -17,14 +20,15 @@ class Curve:
 
     times: Floats
     levels: Floats
+    is_whole: bool = True
 
     @property
-    def peak(self) -> int:
-        return int(self.levels.max())
+    def peak(self) -> float:
+        return int(self.levels.max()) if self.is_whole else float(self.levels.max())
 
     @property
-    def final(self) -> int:
-        return int(self.levels[-1])
+    def final(self) -> float:
+        return int(self.levels[-1]) if self.is_whole else float(self.levels[-1])
 
     def mean(self, start: float, end: float) -> float:
         return self.means(start, end, 1)[0] if end > start else float(self.final)
@@ -50,5 +54,15 @@ def curves(stays: Sequence[Stay], resources: Iterable[str], origin: float) -> di
     for resource in resources:
         amounts = np.array([stay.request.get(resource, 0) for stay in stays], dtype=np.float64)
         changes = np.bincount(steps, np.concatenate(([0.0], amounts, -amounts[has_ended])))
-        found[resource] = Curve(times, np.cumsum(changes, dtype=np.float64))
+        unit = unit_of(resource)
+        found[resource] = Curve(times, np.cumsum(changes, dtype=np.float64) / unit, unit == 1)
     return found
+
+
+def unit_of(resource: str) -> int:
+    """The engine counts devices in thousandths, and the results count them whole."""
+    return WHOLE_DEVICE if is_device(resource) or resource == GPUS else 1
+
+
+def in_units(amounts: Amounts) -> dict[str, float]:
+    return {name: n if unit_of(name) == 1 else n / unit_of(name) for name, n in amounts.items()}

@@ -3,6 +3,7 @@
 A job is the pods of one application that arrive together. It waits until the last has started.
 """
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -16,17 +17,17 @@ SHORTEST_RUN = 10.0
 
 @dataclass(frozen=True, slots=True)
 class _Job:
-    size: int
+    size: float
     wait: float
     slowdown: float | None
     lateness: float | None
 
 
 def job_figures(
-    pods: Sequence[PodResult], sizes: Iterable[int], resource: str
+    pods: Sequence[PodResult], sizes: Iterable[float], resource: str
 ) -> JobFigures | None:
     """`sizes` has each pod's amount of `resource`. Only jobs that started count."""
-    grouped: dict[Hashable, list[tuple[PodResult, int]]] = {}
+    grouped: dict[Hashable, list[tuple[PodResult, float]]] = {}
     for pod, size in zip(pods, sizes, strict=True):
         if pod.wait is not None:
             key = (pod.namespace, pod.application, pod.queue, pod.arrived)
@@ -36,7 +37,7 @@ def job_figures(
     unit = 1000 if resource == "cpu" else 1
     classes: dict[int, list[_Job]] = {}
     for job in jobs:
-        whole = -(-job.size // unit)
+        whole = math.ceil(round(job.size / unit, 3))
         classes.setdefault(whole and unit << (whole - 1).bit_length(), []).append(job)
     return JobFigures(
         **_measures(jobs),
@@ -58,7 +59,7 @@ def _error(lateness: list[float]) -> ForecastError | None:
     )
 
 
-def _job(members: list[tuple[PodResult, int]]) -> _Job:
+def _job(members: list[tuple[PodResult, float]]) -> _Job:
     wait = max(pod.wait or 0.0 for pod, _ in members)
     slowdown = None
     if all(pod.status is Status.FINISHED for pod, _ in members):

@@ -5,13 +5,14 @@ from dataclasses import replace
 from enum import StrEnum
 from fnmatch import fnmatchcase
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from corral.config.problems import quote
 from corral.config.values import Configuration
 from corral.engine.views import counted
+from corral.model.devices import DeviceObject
 from corral.model.nodes import Node
-from corral.model.pods import Phase
+from corral.sim.cluster import unplaced
 from corral.sim.inputs.problems import InputError
 from corral.sim.results import PodResult, QueueResult, Result, Status, Waits
 from corral.sim.scenario import Arrival, Scenario
@@ -22,6 +23,7 @@ def vary(
     *,
     configuration: Configuration | None = None,
     add: Iterable[Node] = (),
+    add_devices: Iterable[DeviceObject] = (),
     remove: Sequence[str] = (),
     notes: Iterable[str] = (),
 ) -> Scenario:
@@ -44,6 +46,10 @@ def vary(
         scenario,
         configuration=configuration or scenario.configuration,
         nodes=nodes,
+        devices=[
+            *(it for it in scenario.devices if getattr(it, "node", "") not in removed),
+            *add_devices,
+        ],
         arrivals=arrivals,
     )
     return replace(varied, notes=notes + varied.guarantee_warnings())
@@ -66,8 +72,8 @@ def _displace(arrival: Arrival) -> Arrival:
     is_tied = arrival.owner_kind == "DaemonSet" or pod.deleted_at is not None
     if is_tied or not arrival.behaviour.controlled:
         return replace(arrival, lost=True)
-    pending = structs.replace(pod, node=None, phase=Phase.PENDING, started=None)
-    return replace(arrival, pod=pending, dated=False, offset=0.0)
+    pending = unplaced(pod, arrival.behaviour)
+    return replace(arrival, pod=pending, dated=False, offset=0.0, is_displaced=True)
 
 
 class Change(StrEnum):

@@ -10,7 +10,8 @@ from corral.config.problems import closest, quote
 from corral.kube.decode.dialects import SOURCES
 from corral.model.dialects import Dialect
 from corral.model.nodes import Node
-from corral.sim.inputs import configuration, objects, operators, workloads
+from corral.sim import sharing
+from corral.sim.inputs import configuration, devices, objects, operators, workloads
 from corral.sim.inputs.documents import Document
 from corral.sim.inputs.files import display_name, read_file
 from corral.sim.inputs.job_logs import JobLog
@@ -24,6 +25,7 @@ from corral.sim.scenario import Arrival, Scenario, find_origin
 _GROUPS = {
     **dict.fromkeys(("Pod", "Node", "Namespace", "ConfigMap"), ""),
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet"), "apps"),
+    **dict.fromkeys(devices.KINDS, devices.GROUP),
     "Job": "batch",
     "PriorityClass": "scheduling.k8s.io",
     "PodDisruptionBudget": "policy",
@@ -40,9 +42,10 @@ def load(
     namespace: str | None = None,
     ownership: Ownership | None = None,
     at_once: bool = False,
+    share_gpus: bool = False,
 ) -> Scenario:
     """Raises `InputError`. `namespace` is that of the ConfigMaps, if the input has several."""
-    loader = _Loader(namespace)
+    loader = _Loader(namespace, share_gpus=share_gpus)
     loader.add_documents(live)
     for file in files:
         loader.add_file(file)
@@ -61,23 +64,31 @@ def load(
     for what, found in (("nodes", scenario.nodes), ("pods", scenario.arrivals)):
         if not found:
             notes.add(f"the input has no {what}")
+    if scenario.shares_gpus:
+        notes.add(sharing.NOTE)
     scenario.notes = notes.texts() + scenario.guarantee_warnings()
     return scenario
 
 
 def load_nodes(files: Sequence[str], notes: Notes) -> list[Node]:
-    """Read files that must hold nodes, and nothing that makes pods."""
+    return list(load_hardware(files, notes).nodes.values())
+
+
+def load_hardware(files: Sequence[str], notes: Notes) -> Scenario:
+    """Read files that must hold nodes, perhaps with their devices, and nothing that makes pods."""
     loader = _Loader(None, notes)
     for file in files:
         known = len(loader.scenario.nodes)
         loader.add_file(file)
         if loader.makers or len(loader.scenario.nodes) == known:
             raise InputError(display_name(file), "expected nodes, and no pods")
-    return list(loader.scenario.nodes.values())
+    return loader.scenario
 
 
 class _Loader:
-    def __init__(self, namespace: str | None, notes: Notes | None = None) -> None:
+    def __init__(
+        self, namespace: str | None, notes: Notes | None = None, *, share_gpus: bool = False
+    ) -> None:
         self.scenario, self.notes = Scenario(), notes or Notes()
         self.config_maps: list[Manifest] = []
         self.names_queues = False
@@ -85,9 +96,10 @@ class _Loader:
         """Whatever gives pods. Those are read last, as they may need a class from a later file."""
         self._operated: dict[Manifest, Dialect] = {}
         """The makers whose pods an operator makes."""
-        self._namespace = namespace
+        self._namespace, self._share_gpus = namespace, share_gpus
         self._allowance = Allowance()
         self._furnisher = objects.Furnisher(self.scenario, self.notes)
+        self._devices = devices.DeviceReader(self.scenario.devices, self.notes)
         self._places: dict[tuple[str, str, str], str] = {}
 
     def add_file(self, file: str) -> None:
@@ -121,7 +133,7 @@ class _Loader:
         return count
 
     def arrivals(self, ownership: Ownership) -> list[Arrival]:
-        reader = PodReader(self._furnisher.classes, ownership, self.notes)
+        reader = PodReader(self._furnisher.classes, self._devices, ownership, self.notes)
         expander = workloads.Expander(reader, self._allowance, self.notes)
         made: list[list[Arrival]] = [[] for _ in self.makers]
         owned: dict[workloads.Key, list[list[Arrival]]] = {}
@@ -166,8 +178,11 @@ class _Loader:
 
     def _rows(self, maker: Sheet | JobLog) -> Iterable[tuple[str, Arrival]]:
         if isinstance(maker, JobLog):
-            return maker.arrivals(self._allowance, self.notes)
-        return JobTable(maker, self._allowance).arrivals()
+            yield from maker.arrivals(self._allowance, self.notes)
+        else:
+            table = JobTable(maker, self._allowance, share_gpus=self._share_gpus)
+            yield from table.arrivals()
+            self.scenario.shares_gpus |= table.has_shares
 
     def _kind(self, document: Document) -> str | None:
         """Return the kind of an object that the simulator reads, and count any other."""
@@ -177,10 +192,15 @@ class _Loader:
         if not (isinstance(kind, str) and kind):
             raise InputError(document.place, "the object has no kind")
         group = version.rpartition("/")[0] if isinstance(version, str) else ""
+        if version in devices.OLD_VERSIONS and kind != "DeviceTaintRule":
+            self.notes.count(f"ignored kind {kind} of {version}; use {devices.GROUP}/v1", "object")
+            return None
         if kind in _GROUPS and group in ("", _GROUPS[kind]):
             return kind
         plain = unicodedata.normalize("NFKC", kind).strip()
-        if "." not in group and (meant := closest(plain, [*_GROUPS, "List"], cutoff=0.85)):
+        if ("." not in group or group == devices.GROUP) and (
+            meant := closest(plain, [*_GROUPS, "List"], cutoff=0.85)
+        ):
             if meant == "List" == kind:
                 raise InputError(document.place, "the List has no items")
             raise InputError(document.place, f"unknown kind {quote(kind)}; did you mean {meant}?")
@@ -209,6 +229,9 @@ class _Loader:
         if source.kind == "Node":
             self._allowance.take_nodes(1, source.place)
             self.scenario.nodes[source.name] = objects.read_node(source, self.notes)
+            self._devices.add_cards(source)
+        elif source.kind in devices.KINDS:
+            self._devices.add(source)
         elif source.kind in objects.KINDS:
             self._furnisher.add(source)
         elif source.kind != "ConfigMap":

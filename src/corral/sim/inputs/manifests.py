@@ -18,7 +18,14 @@ from corral.sim.inputs.problems import InputError
 T = TypeVar("T")
 
 _CONTROLLERS = ("Job", "ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController")
-_CLUSTER_WIDE = ("Node", "Namespace", "PriorityClass")
+_CLUSTER_WIDE = (
+    "Node",
+    "Namespace",
+    "PriorityClass",
+    "DeviceClass",
+    "ResourceSlice",
+    "DeviceTaintRule",
+)
 
 
 class Owner(Wire):

@@ -15,7 +15,7 @@ NUMBER = (
 )
 """A number in any spelling, to be checked by `Numerals.read`."""
 
-_LEADING_NUMBER = re.compile(rf"({NUMBER})\s*[A-Za-z]*")
+_LEADING_NUMBER = re.compile(rf"({NUMBER})\s*(?:%|[A-Za-z]*)")
 _SPACER = re.compile(r"['\u2019\s]")
 _GROUPED = r"[0-9]+|[1-9][0-9]{{0,2}}(?:(?:[{0} ][0-9]{{3}})+|(?:[{0}][0-9]{{2}})+[{0}][0-9]{{3}})"
 _SPELLINGS = {

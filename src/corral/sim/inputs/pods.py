@@ -14,8 +14,11 @@ from corral.config.lifetimes import ADVICE, DURATION, TERMINATION_DELAY, parse_l
 from corral.config.problems import quote
 from corral.kube import decode
 from corral.kube.decode.wire import Parser, Wire
+from corral.model.devices import ClaimSpec
 from corral.model.pods import Pod
+from corral.model.values import EMPTY, FrozenMap
 from corral.sim.cluster import Behaviour
+from corral.sim.inputs.devices import DeviceReader, Entry
 from corral.sim.inputs.manifests import Manifest, Metadata
 from corral.sim.inputs.problems import MAX_SECONDS, Notes
 from corral.sim.scenario import Arrival
@@ -26,7 +29,7 @@ _POD_FIELDS = (
     *("affinity", "containers", "hostNetwork", "initContainers", "nodeName", "nodeSelector"),
     *("overhead", "preemptionPolicy", "priority", "priorityClassName", "resources", "tolerations"),
     *("schedulerName", "schedulingGates", "topologySpreadConstraints", "volumes"),
-    "activeDeadlineSeconds",
+    *("activeDeadlineSeconds", "resourceClaims"),
 )
 
 
@@ -47,6 +50,7 @@ class _Spec(Wire):
     priority: int | None = None
     priority_class_name: str = ""
     containers: tuple[Wire, ...] = ()
+    resource_claims: tuple[Entry, ...] = ()
 
 
 class _Status(Wire):
@@ -73,12 +77,16 @@ class Ownership:
 
 class PodReader:
     def __init__(
-        self, classes: Mapping[str, WirePriorityClass], ownership: Ownership, notes: Notes
+        self,
+        classes: Mapping[str, WirePriorityClass],
+        devices: DeviceReader,
+        ownership: Ownership,
+        notes: Notes,
     ) -> None:
         self._classes = {**_BUILT_IN_CLASSES, **classes}
         defaults = [(each.value, name) for name, each in classes.items() if each.global_default]
         self._default_class = min(defaults)[1] if defaults else ""
-        self._ownership, self._notes = ownership, notes
+        self._devices, self._ownership, self._notes = devices, ownership, notes
         self._decoder = decode.PodDecoder(frozenset(ownership.scheduler_names), apply_defaults=True)
 
     def read(self, source: Manifest, body: dict[str, Any], copies: int = 1) -> Arrival:
@@ -106,6 +114,9 @@ class PodReader:
         if pod.constraints.claims:
             pod = replace(pod, constraints=replace(pod.constraints, claims=()))
             self._notes.count("volume claims are taken to fit on any node", "pod", copies)
+        templates: FrozenMap[str, ClaimSpec] = EMPTY
+        if pod.device_claims:
+            pod, templates = self._devices.resolve(pod, wire.spec.resource_claims, copies)
         for remark in pod.submission.remarks if pod.submission else ():
             self._notes.count(remark.message, "pod", copies)
 
@@ -119,6 +130,7 @@ class PodReader:
                 duration=None if duration == math.inf else duration,
                 grace=self._seconds(source, wire.metadata, TERMINATION_DELAY, 0.0),
                 controlled=controller is not None and not (pod.static or is_placeholder),
+                templates=templates,
             ),
             dated=wire.metadata.creation_timestamp is not None,
             owner_kind=controller.kind if controller else "",

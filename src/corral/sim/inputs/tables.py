@@ -14,10 +14,12 @@ from corral.model.constraints import Constraints, NodeRules
 from corral.model.gangs import MAX_MEMBERS, GangSpec, TaskGroup
 from corral.model.nodes import Effect, Node, Taint, Toleration
 from corral.model.pods import NOBODY, Identity, Pod, Submission
+from corral.model.quantity import WHOLE_DEVICE
 from corral.model.resources import Resources
 from corral.model.selectors import Operator, Requirement, Selector
 from corral.model.topology import Locality
 from corral.model.values import FrozenMap
+from corral.sim import sharing
 from corral.sim.cluster import Behaviour
 from corral.sim.inputs.columns import GPU, JOBS_ONLY, NODES_ONLY, TIMES
 from corral.sim.inputs.dates import Calendar
@@ -25,7 +27,7 @@ from corral.sim.inputs.levels import Level, merged, read_levels
 from corral.sim.inputs.numbers import CellError, Numerals
 from corral.sim.inputs.problems import MAX_SECONDS, Allowance, InputError
 from corral.sim.inputs.sheet import Row, Sheet
-from corral.sim.inputs.units import read_amount, read_seconds
+from corral.sim.inputs.units import read_amount, read_percentage, read_seconds
 from corral.sim.scenario import Arrival
 
 DEFAULT_MAX_PODS = 110
@@ -93,22 +95,26 @@ class _Table:
             take(sizes[-1], row.place)
         return sizes
 
-    def amounts(self, row: Row, pods: int, copies: int, noun: str) -> Resources:
+    def amount(self, row: Row, key: str) -> Decimal | None:
+        parse = partial(self._amount, resource=key, unit=self.sheet.columns[key].unit)
+        return row.read(key, parse, None)
+
+    def amounts(self, row: Row, pods: int) -> Resources:
         amounts, is_blank = {"pods": pods}, True
         for column in self._resources:
-            parse = partial(self._amount, resource=column.key, unit=column.unit)
-            amount: Decimal | None = row.read(column.key, parse, None)
+            amount = self.amount(row, column.key)
             is_blank &= amount is None
             if amount:
                 amounts[column.key] = math.ceil(amount)
-                if column.key == GPU and amount % 1:
-                    self.note_fraction(noun, copies)
         if is_blank:
             raise InputError(
                 row.place, "the row gives no resources; remove it if it holds remarks or units"
             )
         frozen = FrozenMap(amounts)
         return self._shared.setdefault(frozen, frozen)
+
+    def gpus(self, row: Row) -> Decimal:
+        return (GPU in self.sheet.columns and self.amount(row, GPU)) or Decimal(0)
 
     def note_fraction(self, noun: str, copies: int) -> None:
         self.sheet.notes.count(f"{self.sheet.file}: rounded fractions of a GPU up", noun, copies)
@@ -129,7 +135,9 @@ class NodeTable(_Table):
             if not (pool := row.text("pool") or row.text("name")):
                 raise row.error("pool", "the row has no name")
             most = self.integer(row, "max pods", self.integer(row, "pods", DEFAULT_MAX_PODS))
-            allocatable = self.amounts(row, most, count, "node")
+            allocatable = self.amounts(row, most)
+            if self.gpus(row) % 1:
+                self.note_fraction("node", count)
             labels = {"kubernetes.io/os": "linux"} | ({POOL_LABEL: pool} if has_counts else {})
             if model := row.read("model", str, ""):
                 labels[GPU_MODEL_LABEL] = model
@@ -151,8 +159,11 @@ class NodeTable(_Table):
 class JobTable(_Table):
     """Each row is an application, whose pods all arrive together and come back if evicted."""
 
-    def __init__(self, sheet: Sheet, allowance: Allowance) -> None:
+    def __init__(self, sheet: Sheet, allowance: Allowance, *, share_gpus: bool = False) -> None:
         super().__init__(sheet, allowance)
+        self._share_gpus = share_gpus
+        self.has_shares = False
+        """Whether any row that has been read asks for part of a GPU."""
         self._when = "arrival" if "arrival" in sheet.columns else "creation_time"
         self._calendar = Calendar(sheet.column(self._when))
         self._is_dated: bool | None = None
@@ -168,10 +179,11 @@ class JobTable(_Table):
         self._note_lookalikes()
         for number, (row, count) in enumerate(zip(self.sheet.rows, counts, strict=True), start=1):
             name = row.text("job") or row.text("name") or f"job-{number}"
-            request = self.amounts(row, 1, count, "pod")
-            if GPU in request and self.integer(row, "gpu_milli", 1000) % 1000:
-                self.note_fraction("pod", count)
-            constraints = Constraints(node_rules=_node_rules(row))
+            request = self.amounts(row, 1)
+            share = self._share(row, count) if GPU in request else WHOLE_DEVICE
+            shares = (sharing.fraction(request[GPU], share),) if share < WHOLE_DEVICE else ()
+            self.has_shares |= bool(shares)
+            constraints = Constraints(node_rules=_node_rules(row), gpu_shares=shares)
             time, is_dated = row.read(self._when, self._arrival, (0.0, False))
             pod = Pod(
                 uid="",
@@ -196,6 +208,27 @@ class JobTable(_Table):
                     pod=member, behaviour=behaviour, offset=offset, dated=is_dated, owner_kind="Job"
                 )
                 yield place, arrival
+
+    def amount(self, row: Row, key: str) -> Decimal | None:
+        if key == GPU and row.text(key).endswith("%"):
+            return row.read(key, partial(read_percentage, numerals=self.numerals), None)
+        return super().amount(row, key)
+
+    def _share(self, row: Row, pods: int) -> int:
+        """Return the thousandths that a pod takes of each GPU.
+
+        Fractions were rounded up before GPUs could be shared, so they still are by default.
+        """
+        gpus, milli = self.gpus(row), self.integer(row, "gpu_milli", WHOLE_DEVICE)
+        if gpus < 1 and (self._share_gpus or row.text(GPU).endswith("%")):
+            return math.ceil(gpus * WHOLE_DEVICE)
+        if gpus % 1:
+            self.note_fraction("pod", pods)
+        if self._share_gpus and 0 < milli < WHOLE_DEVICE:
+            return milli
+        if milli % WHOLE_DEVICE:
+            self.note_fraction("pod", pods)
+        return WHOLE_DEVICE
 
     def _arrival(self, text: str) -> tuple[float, bool]:
         time, unit = self._calendar.read(text), self.sheet.columns[self._when].unit

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 from corral.config.problems import quote
-from corral.model.quantity import MAX_AMOUNT
+from corral.model.quantity import MAX_AMOUNT, WHOLE_DEVICE, is_device
 from corral.sim.inputs.numbers import NUMBER, CellError, Numerals
 from corral.sim.inputs.problems import MAX_SECONDS
 
@@ -48,7 +48,7 @@ def units_of(resource: str) -> Units:
 
 
 def read_amount(text: str, resource: str, unit: str, numerals: Numerals) -> Decimal:
-    """Return millicores, bytes or a count, not yet rounded. `unit` is the header's, if any."""
+    """Return an amount in the engine's unit, not yet rounded. `unit` is the header's, if any."""
     units = units_of(resource)
     found = _TERM.fullmatch(text) if len(text) < _LONGEST else None
     if found is None or (found[2] and found[2].lower() not in units):
@@ -61,9 +61,18 @@ def read_amount(text: str, resource: str, unit: str, numerals: Numerals) -> Deci
         advice = f"write {found[1]}Gi or {found[1]}Mi, or put (GiB) or (MiB) in the header"
         raise CellError(f"{quote(text)} has no unit: {advice}")
     amount = number * (units[unit] if unit else 1000 if resource == "cpu" else 1)
+    amount *= WHOLE_DEVICE if is_device(resource) else 1
     if not 0 <= amount <= MAX_AMOUNT:
         raise CellError(f"{quote(text)} is {'negative' if amount < 0 else 'too large'}")
     return amount
+
+
+def read_percentage(text: str, numerals: Numerals) -> Decimal:
+    """Return the share of one GPU that `25%` stands for."""
+    number = text.removesuffix("%").strip()
+    if not (number and 0 <= (share := numerals.read(number) / 100) <= 1):
+        raise CellError(f"{quote(text)} is not a share of one GPU, from 0% to 100%")
+    return share
 
 
 def read_seconds(text: str, unit: str, numerals: Numerals, *, most: float = MAX_SECONDS) -> float:

@@ -61,7 +61,7 @@ class _Frame:
 def usage(
     resource: str,
     layers: Sequence[Layer],
-    marks: Mapping[str, int | None],
+    marks: Mapping[str, float | None],
     period: tuple[float, float],
     *,
     width: int,

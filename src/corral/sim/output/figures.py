@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from corral.engine.views import TIME_UNITS
 from corral.sim.inputs.units import BYTES, units_of
+from corral.sim.usage import unit_of
 
 NOTHING = "-"
 
@@ -37,7 +38,7 @@ def amount(resource: str, value: float | None) -> str:
         return NOTHING
     suffix, size = scale_of(resource, value)
     scaled = value / size
-    digits = 0 if scaled >= 100 else 1 if scaled >= 1 else 2
+    digits = 0 if scaled >= 100 else 1 if scaled >= 1 and unit_of(resource) == 1 else 2
     text = f"{scaled:,.{digits}f}"
     return (text.rstrip("0").rstrip(".") if digits else text) + suffix
 

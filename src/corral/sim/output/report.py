@@ -133,6 +133,7 @@ class _Page:
     def tiles(self) -> Markup:
         used = self._results[-1].utilisation
         busiest = sorted(used, key=lambda name: -used[name].mean)[:1]
+        has_gpus = any(result.stranded_gpu for result in self._results)
 
         def figures(result: Result) -> dict[str, str]:
             root = result.queues[0]
@@ -149,6 +150,7 @@ class _Page:
                     f"Mean {name.rpartition('/')[2]} used": percent(means.get(name))
                     for name in busiest
                 },
+                **({"Mean stranded GPU": tables.stranded(result)} if has_gpus else {}),
             }
 
         old, new = figures(self._results[0]), figures(self._results[-1])

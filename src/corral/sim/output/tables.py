@@ -8,6 +8,7 @@ from typing import TypeVar
 from corral.engine.views import counted
 from corral.sim.output.figures import NOTHING, amount, percent, span
 from corral.sim.results import ApplicationResult, PodResult, QueueResult, Result, Status, Waits
+from corral.sim.sharing import GPUS
 from corral.sim.what_if import Change, ChangedPod, Changes, QueueSide
 
 T = TypeVar("T")
@@ -114,6 +115,21 @@ def cluster_table(result: Result) -> Table:
     return Table("Utilisation", ("Resource", "Capacity", "Mean", "Peak", "At end"), [*rows])
 
 
+def stranded_table(result: Result) -> Table:
+    rows: list[tuple[str, ...]] = []
+    if (lost := result.stranded_gpu) and lost.mean + lost.final:
+        rows.append((f"{lost.gpus:,}", *(stranded(result, it) for it in (lost.mean, lost.final))))
+    return Table("Stranded GPU", ("GPUs", "Mean", "At end"), rows, words=0)
+
+
+def stranded(result: Result, gpus: float | None = None) -> str:
+    """Write an amount of stranded GPU, by default the mean, with its share of the cluster."""
+    if (lost := result.stranded_gpu) is None:
+        return NOTHING
+    gpus = lost.mean if gpus is None else gpus
+    return f"{amount(GPUS, gpus)} ({percent(gpus / lost.gpus)})"
+
+
 def job_table(result: Result) -> Table:
     """It has no rows if no job had to wait."""
     rows: list[tuple[str, ...]] = [(size, *cells) for size, cells in _job_rows(result).items()]
@@ -176,7 +192,15 @@ def _mean_spans(result: Result) -> dict[str, str]:
     }
 
 
-FIGURES = (queue_table, job_table, forecast_table, usage_table, cluster_table, span_table)
+FIGURES = (
+    queue_table,
+    job_table,
+    forecast_table,
+    usage_table,
+    cluster_table,
+    stranded_table,
+    span_table,
+)
 
 
 def leftovers(result: Result) -> list[Leftover]:
@@ -210,6 +234,7 @@ def change_tables(before: Result, after: Result, changes: Changes, arrow: str) -
             "Nodes": f"{result.nodes:,}",
             "Makespan": span(result.makespan),
             **{f"Mean {name} used": percent(u.mean) for name, u in result.utilisation.items()},
+            **({"Mean stranded GPU": stranded(result)} if result.stranded_gpu else {}),
             **_mean_spans(result),
         }
 
