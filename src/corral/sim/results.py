@@ -1,12 +1,14 @@
 """What a simulation found, exactly as `--json` prints it.
 
-Times are seconds from time zero. `cpu` is in millicores, and other resources are in units. Only
-devices can have fractions.
+Times are seconds from time zero. `cpu` is in millicores, and other resources are in units.
 """
 
 from enum import StrEnum
 
 from msgspec import Struct
+
+Amount = int | float
+"""An integer, except for devices."""
 
 
 class Status(StrEnum):
@@ -68,10 +70,10 @@ class Waits(Struct, frozen=True):
 
 class Usage(Struct, kw_only=True):
     mean: float
-    peak: float
-    final: float
-    guaranteed: float | None
-    max: float | None
+    peak: Amount
+    final: Amount
+    guaranteed: Amount | None
+    max: Amount | None
     share: float | None
     """`mean` as a fraction of the cluster."""
 
@@ -94,7 +96,7 @@ class QueueResult(Struct, kw_only=True):
 class Utilisation(Struct, kw_only=True):
     """Fractions of the capacity, counting other schedulers' pods too."""
 
-    capacity: float
+    capacity: Amount
     mean: float
     peak: float
     final: float
