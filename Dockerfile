@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY src src
 RUN python -m venv --without-pip /opt/corral \
  && python -m pip --python /opt/corral/bin/python install \
-      --no-cache-dir --only-binary :all: --constraint constraints.txt '.[ldap]'
+      --no-cache-dir --only-binary :all: --constraint constraints.txt '.[ldap,postgres]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/corral /opt/corral

@@ -25,6 +25,13 @@ def corral_elected(control_plane: ControlPlane, workload: Workload) -> Command:
     return [*corral(control_plane, workload), "--leader-elect"]
 
 
+def corral_with_history(control_plane: ControlPlane, workload: Workload) -> Command:
+    return [
+        *corral(control_plane, workload),
+        f"--history=sqlite:///{control_plane.directory}/history.db",
+    ]
+
+
 def kube_scheduler(control_plane: ControlPlane, workload: Workload, elect: bool = False) -> Command:
     config = {
         "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -71,6 +78,7 @@ def limit(control_plane: ControlPlane, workload: Workload) -> Command:
 CONTENDERS = {
     "corral": corral,
     "corral-elected": corral_elected,
+    "corral-history": corral_with_history,
     "kube-scheduler": kube_scheduler,
     "yunikorn": yunikorn,
     "limit": limit,

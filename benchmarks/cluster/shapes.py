@@ -78,7 +78,14 @@ def plain(size: Size) -> Workload:
     return Workload(
         nodes=_nodes(size.nodes),
         pending=_applications(size, lambda app: {}),
-        contenders=("corral", "corral-elected", "kube-scheduler", "yunikorn", "limit"),
+        contenders=(
+            "corral",
+            "corral-elected",
+            "corral-history",
+            "kube-scheduler",
+            "yunikorn",
+            "limit",
+        ),
     )
 
 

@@ -58,6 +58,19 @@ tls:
 ldap:
   secretName: ""
 
+# Where usage is kept. With neither a Secret nor a volume, it is in memory.
+history:
+  # A Secret whose key `url` is postgresql://USER:PASSWORD@HOST/DATABASE.
+  secretName: ""
+  # An SQLite file on a claim that the chart makes, or on yours. It needs `replicaCount: 1`.
+  volume:
+    enabled: false
+    size: 10Gi
+    storageClassName: ""
+    existingClaim: ""
+  # How long it is kept.
+  retention: 400d
+
 # Both ports of yunikorn-service serve the API and the UI.
 service:
   type: ClusterIP

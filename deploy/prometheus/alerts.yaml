@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: The ConfigMaps are invalid. An older configuration is in force, and a restart would fail.
           description: Run kubectl describe configmap yunikorn-configs for the cause.
+      - alert: CorralHistoryDown
+        expr: corral_history_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Usage is not being written, and will be lost once the backlog is full.
+          description: Run corral usage for the cause.
       - alert: CorralUnhealthy
         expr: corral_healthy == 0
         for: 10m

@@ -8,12 +8,14 @@ import json
 import logging
 import sys
 import tempfile
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
 import structlog
 
 from tests.chaos.run import play
+from tests.support.postgresql import run_postgresql
 
 
 def seconds(text):
@@ -30,12 +32,26 @@ def main():
         "--silence", type=seconds, default=70, help="the longest that a connection is silent (70)"
     )
     parser.add_argument("--keep", action="store_true", help="keep history and log in any case")
+    parser.add_argument("--history", choices=["sqlite", "postgresql"], help="check usage too")
+    parser.add_argument("--replicas", type=int, choices=[1, 2, 3], default=1, help="for failovers")
     options = parser.parse_args()
     # The simulated kubelets would report each restart of the API server.
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger(logging.ERROR))
 
     print(f"seed {options.seed}: {options.duration:g} s of faults, then calm", flush=True)
-    report = play(options.seed, options.duration, options.silence)
+    with ExitStack() as stack:
+        database = None
+        if options.history == "sqlite":
+            database = f"sqlite:///{stack.enter_context(tempfile.TemporaryDirectory())}/history.db"
+        elif options.history:
+            database = stack.enter_context(run_postgresql()).new_database()
+        timing = (options.seed, options.duration, options.silence)
+        report = play(*timing, database=database, replicas=options.replicas)
+    for queue, (reported, true) in report.usage.items():
+        error = f"{(reported - true) / (true or 1):+.2%}"
+        print(
+            f"Usage of {queue}: {reported / 1000:,.0f} core-seconds of {true / 1000:,.0f}, {error}"
+        )
     for title, counts in (("Faults", report.faults), ("Work", report.work)):
         print(f"{title}:", ", ".join(f"{name} {count:,}" for name, count in counts.most_common()))
     print(f"{len(report.history.changes):,} changes checked, {len(report.violations)} violations")

@@ -11,6 +11,7 @@ import ssl
 import time
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 import aiohttp
 import yaml
@@ -29,6 +30,10 @@ def amounts(quantities):
         digits, unit = re.fullmatch(r"(\d+)(\D*)", str(quantity)).groups()
         found["cpu" if name == "vcore" else name] = int(digits) * _UNITS[unit]
     return found
+
+
+def _unix(timestamp):
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,9 @@ class Pod:
     evicted: bool = False
     cancelled: bool = False
     gone: bool = False
+    started_at: float = 0.0
+    ended_at: float = 0.0
+    """In Unix time: its container's end, or else its deletion."""
 
     @classmethod
     def read(cls, manifest):
@@ -59,6 +67,8 @@ class Pod:
         annotations = metadata.get("annotations", {})
         groups = json.loads(annotations.get(f"{YUNIKORN}task-groups", "[]"))
         (container,) = spec["containers"]
+        [state] = [it["state"] for it in status.get("containerStatuses", ())] or [{}]
+        end = state.get("terminated", {})
         return cls(
             name=metadata["name"],
             request=amounts({**container["resources"]["requests"], "pods": 1}),
@@ -76,6 +86,8 @@ class Pod:
             of_job=any(owner["kind"] == "Job" for owner in metadata.get("ownerReferences", ())),
             evicted=any(it["type"] == "DisruptionTarget" for it in status.get("conditions", ())),
             cancelled=CANCELLED in annotations,
+            started_at=_unix(status.get("startTime")),
+            ended_at=_unix(end.get("finishedAt") or metadata.get("deletionTimestamp")),
         )
 
     @property
@@ -162,7 +174,8 @@ class Recorder:
         listed = {pod.uid: pod for pod in map(Pod.read, reply["items"])}
         for pod in list(self.pods.values()):
             if not pod.gone and pod.uid not in listed:
-                self._note(replace(pod, gone=True, version=self.version, seen_at=time.monotonic()))
+                seen = {"seen_at": time.monotonic(), "ended_at": pod.ended_at or time.time()}
+                self._note(replace(pod, gone=True, version=self.version, **seen))
         for pod in listed.values():
             if pod.uid not in self.pods or self.pods[pod.uid].version != pod.version:
                 self._note(pod)

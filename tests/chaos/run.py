@@ -2,29 +2,35 @@
 
 import asyncio
 import itertools
+import json
 import random
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import uvloop
 
 from corral.kube.client import open_client
+from corral.kube.lease import Timing
 from corral.sandbox.control_plane import open_control_plane
 from corral.sandbox.kubelets import open_kubelets
+from tests.chaos import usage
 from tests.chaos.checker import Violation, check
 from tests.chaos.faults import KINDS, Faults
 from tests.chaos.history import History, open_recorder
 from tests.chaos.workload import Workload, furnish
 from tests.support.cluster import Cluster
 from tests.support.proxy import open_proxy
+from tests.support.replicas import open_replica
 from tests.support.running import running
-from tests.support.scheduler import open_command
+from tests.support.scheduler import fetch, open_command
 from tests.support.waiting import eventually, in_thread
 
 KILL, RESTART, COMPACTION = "SIGKILL", "API server restart", "etcd compaction"
 PATIENCE = 150
 """Seconds for the work to finish after the faults, and for a run to cover everything."""
+BRISK = Timing(duration=5, authority=3, renew_every=0.5, look_every=0.2, request_timeout=1)
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,11 @@ class Report:
     history: History
     log: list
     """What the scheduler printed, over all its lives."""
+    usage: dict
+    """With a database: by queue, the millicore-seconds that were reported, and the true ones."""
 
 
-def play(seed, duration, silence):
+def play(seed, duration, silence, *, database=None, replicas=1):
     """Run on a control plane of its own. The seed fixes the choices, but not their timing."""
 
     async def main():
@@ -50,7 +58,8 @@ def play(seed, duration, silence):
         ):
             cluster = Cluster(control_plane, client, "default")
             await furnish(cluster)
-            return await _Run(cluster, recorder, proxy, seed, silence).play(duration)
+            run = _Run(cluster, recorder, proxy, seed, silence)
+            return await run.play(duration, database, replicas)
 
     with open_control_plane() as control_plane:
         return uvloop.run(main())
@@ -65,35 +74,67 @@ class _Run:
         self._chance = random.Random(seed)
         self._faults = Faults(proxy, seed, silence)
         self._workload = Workload(cluster, recorder.pods, seed)
-        self._scheduler = None
-        self._killed = None
+        self._cluster = cluster
+        self._schedulers = []
+        self._killed = []
         self._log = []
         self._violations = []
 
-    async def play(self, duration):
+    async def play(self, duration, database, replicas):
+        options = ("--history", database) if database else ()
+        if replicas > 1:
+            start = partial(open_replica, self._cluster, BRISK, *options, via=self._proxy)
+        else:
+            start = partial(open_command, "--kubeconfig", self._proxy.kubeconfig, *options)
         async with asyncio.TaskGroup() as tasks:
-            scheduler = tasks.create_task(self._keep_a_scheduler_running())
+            schedulers = [
+                tasks.create_task(self._keep_a_scheduler_running(start)) for _ in range(replicas)
+            ]
             users = tasks.create_task(self._workload.run())
             async with running(self._faults):
                 await self._strike(duration)
             self._workload.close()
             hang_up = tasks.create_task(self._hang_up_on_silent_watches())
             await self._settle(users)
-            for task in (scheduler, users, hang_up):
+            figures = await self._check_usage() if database else {}
+            for task in (*schedulers, users, hang_up):
                 task.cancel()
         history = await self._recorder.history()
         violations = self._violations + check(history)
-        return Report(violations, self._faults.counts, self._work(), history, self._log)
+        return Report(violations, self._faults.counts, self._work(), history, self._log, figures)
 
-    async def _keep_a_scheduler_running(self):
+    async def _check_usage(self):
+        async def report():
+            if leader := self._leader():
+                status, text = await fetch(leader[1], "/api/v1/usage?since=1d")
+                return status == 200 and json.loads(text)
+            return None
+
+        pods = list(self._recorder.pods.values())
+        figures, violations = usage.compare(await eventually(report, PATIENCE), pods)
+        self._violations += violations
+        return figures
+
+    def _leader(self):
+        """Return the command that leads, and its address."""
+        for command in self._schedulers:
+            entries = [json.loads(line) for line in command.lines if line.startswith("{")]
+            if len(self._schedulers) == 1 or any(it["event"] == "leading" for it in entries):
+                return command, next((it["address"] for it in entries if "address" in it), None)
+        return None
+
+    async def _keep_a_scheduler_running(self, start):
         while True:
-            async with open_command("--kubeconfig", self._proxy.kubeconfig, echo=False) as command:
-                self._scheduler = command
+            async with start(echo=False) as command:
+                self._schedulers.append(command)
                 try:
                     status = await command.exit_status(timeout=None)
                 finally:
+                    self._schedulers.remove(command)
                     self._log += command.lines
-            if command is not self._killed:
+            if command not in self._killed and "Lease" in "".join(command.lines[-1:]):
+                self._faults.counts["Lease lost"] += 1
+            elif command not in self._killed:
                 detail = f"with status {status}: {command.output[-1500:]}"
                 self._violations.append(Violation("scheduler exited", detail))
             # No scheduler can allow for a dead predecessor's binding that has yet to land.
@@ -126,10 +167,11 @@ class _Run:
         with suppress(TimeoutError):
             async with asyncio.timeout(3):
                 await self._proxy.next_request(*target)
-        self._killed = self._scheduler
-        with suppress(ProcessLookupError):
-            self._scheduler.process.kill()
-            self._faults.counts[KILL] += 1
+        if leader := self._leader():
+            self._killed.append(leader[0])
+            with suppress(ProcessLookupError):
+                leader[0].process.kill()
+                self._faults.counts[KILL] += 1
 
     async def _restart(self):
         await in_thread(self._control_plane.restart_api_server)

@@ -423,3 +423,25 @@ def test_the_pods_and_containers_can_have_yunikorns_names():
     }
     assert containers == {"yunikorn-scheduler": "yunikorn-scheduler-k8s", webhook: webhook}
     assert "containerName" in helm("template", "corral", values={"containerName": "a.b"}).stderr
+
+
+def test_the_history_is_in_postgresql_or_on_a_volume():
+    container = container_of(render(history={"secretName": "database", "retention": "90d"}))
+    source = {"secretKeyRef": {"name": "database", "key": "url"}}
+    assert {"name": "CORRAL_HISTORY", "valueFrom": source} in container["env"]
+    assert "--history-retention=90d" in container["args"]
+
+    on_volume = {"history": {"volume": {"enabled": True}}}
+    assert "one replica" in helm("template", "corral", values=on_volume).stderr
+    objects = render(replicaCount=1, **on_volume)
+    pod, container = pod_of(objects)["spec"], container_of(objects)
+    assert (
+        f"PersistentVolumeClaim/{pod['volumes'][0]['persistentVolumeClaim']['claimName']}"
+        in objects
+    )
+    assert (
+        f"--history=sqlite:///{container['volumeMounts'][0]['mountPath']}/history.db"
+        in container["args"]
+    )
+    assert pod["securityContext"]["fsGroup"] == 65532
+    assert objects["Deployment/corral-scheduler"]["spec"]["strategy"] == {"type": "Recreate"}

@@ -54,10 +54,10 @@ class Image:
         return result.stdout
 
 
-def pack_wheels(requirements, folder):
+def pack_wheels(requirements, folder, extra=""):
     """Pack the installed distributions that `requirements` lead to."""
     for requirement in map(Requirement, requirements):
-        if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
+        if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
             continue
         found = metadata.distribution(requirement.name)
         tag = re.findall(r"Tag: (\S+)", found.read_text("WHEEL"))[-1]
@@ -67,7 +67,7 @@ def pack_wheels(requirements, folder):
                 for file in found.files:
                     if file.suffix != ".pyc" and ".." not in file.parts:
                         archive.write(file.locate(), file)
-            pack_wheels(found.requires or (), folder)
+            pack_wheels(found.requires or (), folder, *requirement.extras)
 
 
 def copy(source, target):
@@ -84,7 +84,8 @@ def image(tmp_path_factory):
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     pack_wheels(project["build-system"]["requires"], wheels)
     pack_wheels(project["project"]["dependencies"], wheels)
-    pack_wheels(project["project"]["optional-dependencies"]["ldap"], wheels)
+    for extra in ("ldap", "postgres"):
+        pack_wheels(project["project"]["optional-dependencies"][extra], wheels)
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(wheels), "PIP_COMPILE": "0"}
     offline |= {
         "PIP_CONFIG_FILE": os.devnull,
@@ -128,7 +129,7 @@ def test_it_holds_the_program_alone_and_does_not_run_as_root(image):
     assert int(image.settings["USER"].partition(":")[0]) > 0
     listing = "from importlib.metadata import distributions as d; print(*(x.name for x in d()))"
     installed = set(image.run("python", "-c", listing).split())
-    assert {"corral-scheduler", "ldap3"} <= installed
+    assert {"corral-scheduler", "ldap3", "psycopg"} <= installed
     assert installed.isdisjoint({"pip", "hatchling", "pytest", "py-rattler"})
 
 

@@ -11,14 +11,16 @@ from tests.support.waiting import eventually
 LEASE = manifest("coordination.k8s.io/v1", "Lease", NAME)
 
 
-def open_replica(cluster, timing, *arguments, via=None):
+def open_replica(cluster, timing, *arguments, via=None, **options):
     """Run `corral run --leader-elect` with another `Timing` than its own."""
     code = (
         f"from corral.kube import lease; lease.TIMING = lease.Timing(**{asdict(timing)});"
         "from corral.__main__ import main; main()"
     )
     place = ("--kubeconfig", (via or cluster).kubeconfig, "--namespace", cluster.namespace)
-    return open_command(*place, "--leader-elect", *arguments, program=(sys.executable, "-c", code))
+    return open_command(
+        *place, "--leader-elect", *arguments, program=(sys.executable, "-c", code), **options
+    )
 
 
 async def leads(scheduler):

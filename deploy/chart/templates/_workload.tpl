@@ -9,6 +9,7 @@ The Deployment and the disruption budget of either program. It takes a map:
   args             after which come those that both programs take
   port, portName, scheme
   secrets          the name of a Secret to mount, or "", by directory
+  env, claim       optional: more variables, and a claim to mount at /var/lib/corral
 */}}
 {{- define "corral.workload" -}}
 {{- $root := .root }}
@@ -21,6 +22,10 @@ The Deployment and the disruption budget of either program. It takes a map:
 {{- $selector := include "corral.selector" .component }}
 {{- $volumes := $values.extraVolumes | default list }}
 {{- $mounts := $values.extraVolumeMounts | default list }}
+{{- with .claim }}
+{{- $volumes = append $volumes (dict "name" "history" "persistentVolumeClaim" (dict "claimName" .)) }}
+{{- $mounts = append $mounts (dict "name" "history" "mountPath" "/var/lib/corral") }}
+{{- end }}
 {{- range $directory, $secret := .secrets }}
 {{- if $secret }}
 {{- $volumes = append $volumes (dict "name" (base $directory) "secret" (dict "secretName" $secret)) }}
@@ -40,12 +45,16 @@ spec:
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   strategy:
+    {{- if .claim }}
+    type: Recreate
+    {{- else }}
     type: RollingUpdate
     {{- if $values.hostNetwork }}
     {{- /* A new replica may need the port of the one that it replaces. */}}
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
     {{- else }}
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
     {{- end }}
   template:
     metadata:
@@ -104,7 +113,7 @@ spec:
               valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
             - name: POD_IP
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            {{- with $values.extraEnv }}
+            {{- with concat (.env | default list) ($values.extraEnv | default list) }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:

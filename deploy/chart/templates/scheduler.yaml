@@ -8,12 +8,35 @@
 {{- if .Values.tls.secretName }}
 {{- $args = concat $args (list "--tls-cert=/run/secrets/tls/tls.crt" "--tls-key=/run/secrets/tls/tls.key") }}
 {{- end }}
+{{- /* An upgrade with --reuse-values from an older chart has no `history`. */}}
+{{- $history := .Values.history | default dict }}
+{{- $claim := "" }}
+{{- $env := list }}
+{{- $podContexts := list .Values.podSecurityContext }}
+{{- if dig "volume" "enabled" false $history }}
+{{- if $history.secretName }}
+{{- fail "history: give either secretName or volume.enabled, not both" }}
+{{- end }}
+{{- if gt (int .Values.replicaCount) 1 }}
+{{- fail "history.volume: an SQLite file serves one replica. Set replicaCount to 1, or name PostgreSQL in history.secretName" }}
+{{- end }}
+{{- $claim = $history.volume.existingClaim | default "corral-history" }}
+{{- $args = append $args "--history=sqlite:////var/lib/corral/history.db" }}
+{{- $podContexts = prepend $podContexts (dict "fsGroup" 65532) }}
+{{- else if $history.secretName }}
+{{- $env = list (dict "name" "CORRAL_HISTORY" "valueFrom" (dict "secretKeyRef" (dict "name" $history.secretName "key" "url"))) }}
+{{- end }}
+{{- if and (or $claim $env) $history.retention }}
+{{- $args = append $args (print "--history-retention=" $history.retention) }}
+{{- end }}
 {{- include "corral.workload" (dict
   "root" .
   "name" "corral-scheduler"
   "component" "yunikorn-scheduler"
   "values" .Values
-  "podContexts" (list .Values.podSecurityContext)
+  "podContexts" $podContexts
+  "env" $env
+  "claim" $claim
   "containerContexts" (list .Values.schedulerSecurityContext)
   "args" $args
   "port" 9080

@@ -68,6 +68,7 @@ class Database:
         connection = sqlite3.connect(name, uri=True, timeout=5, isolation_level=None)
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA cache_size = -16000")
+        connection.execute("PRAGMA temp_store = MEMORY")  # A container may have no /tmp to write.
         return connection
 
     @contextmanager

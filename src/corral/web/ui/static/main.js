@@ -20,6 +20,7 @@ import { overview } from "./pages/overview.js";
 import { pods } from "./pages/pods.js";
 import { queue, queues } from "./pages/queues.js";
 import { topology } from "./pages/topology.js";
+import { usage } from "./pages/usage.js";
 import { SECTIONS, notFound, shell, showKeys, toggleTheme } from "./parts/shell.js";
 
 // By the path's first segment, with a * for each name after it.
@@ -37,6 +38,7 @@ const PAGES = new Map([
   ["topology", topology],
   ["users", users],
   ["groups", groups],
+  ["usage", usage],
   ["events", events],
   ["configuration", configuration],
 ]);

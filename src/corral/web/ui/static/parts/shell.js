@@ -20,6 +20,7 @@ export const SECTIONS = [
   { title: "Nodes", path: ["nodes"], key: "n", badge: downBadge },
   { title: "Topology", path: ["topology"], key: "t" },
   { title: "Users and groups", path: ["users"], key: "u", also: "groups" },
+  { title: "Usage", path: ["usage"], key: "r" },
   { title: "Events", path: ["events"], key: "e" },
   { title: "Configuration", path: ["configuration"], key: "c", badge: troubleBadge },
 ];
