@@ -49,9 +49,7 @@ def main():
         report = play(*timing, database=database, replicas=options.replicas)
     for queue, (reported, true) in report.usage.items():
         error = f"{(reported - true) / (true or 1):+.2%}"
-        print(
-            f"Usage of {queue}: {reported / 1000:,.0f} core-seconds of {true / 1000:,.0f}, {error}"
-        )
+        print(f"Core-seconds of {queue}: {reported / 1000:,.0f} of {true / 1000:,.0f}, {error}")
     for title, counts in (("Faults", report.faults), ("Work", report.work)):
         print(f"{title}:", ", ".join(f"{name} {count:,}" for name, count in counts.most_common()))
     print(f"{len(report.history.changes):,} changes checked, {len(report.violations)} violations")

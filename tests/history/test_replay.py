@@ -14,6 +14,7 @@ from corral.model.gangs import PodGroup
 from corral.sim.inputs import history
 from corral.sim.inputs.problems import InputError
 from corral.sim.replay import replay
+from tests.engine.hardware import GPU_CLASS, asking, gpus
 from tests.engine.harness import START, gang, queue, selecting, task_group, tree
 from tests.history.rig import recorded
 
@@ -58,7 +59,7 @@ async def a_busy_hour(h):
             h.pod("huge", app="huge", queue="root.b", cpu=100)
         elif number == 40:
             h.delete("huge")
-        await h.wait(chance.randrange(1, 40)).write()
+        await h.wait(chance.uniform(1, 40)).write()
     await h.wait(5000).write()
 
 
@@ -101,3 +102,17 @@ def test_a_file_that_is_no_history_is_left_alone(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         history.load(f"sqlite:///{file}", "30d", "now", None)
     assert [it.read_bytes() for it in tmp_path.iterdir()] == [content] * (content is not None)
+
+
+async def test_claimed_devices_are_billed_and_replayed_by_class(tmp_path):
+    url = f"sqlite:///{tmp_path}/history.db"
+    with recorded(url) as h:
+        h.nodes(1)
+        for each in (GPU_CLASS, gpus("n1", 4)):
+            h.cluster.devices.put(each)
+        h.pods("job", 2, claims=[asking(3)], duration=100)
+        await h.wait(50).write()
+        report = await h.wait(500).report()
+    assert report.total.seconds["deviceclass.resource.kubernetes.io/gpu"] == 600
+    assert sum(report.total.gpu_seconds.values()) == 600
+    assert [life.wait for life in replay(history.load(url, "0", "now", None)).lives] == [0, 100]

@@ -20,7 +20,7 @@ from corral.web.recording import chargeback
 from tests.engine.harness import gang, task_group
 from tests.history.rig import GPU
 from tests.support.scheduler import metrics
-from tests.support.waiting import in_thread
+from tests.support.waiting import eventually, in_thread
 from tests.support.web import WebHarness, open_site
 
 
@@ -176,3 +176,29 @@ def test_periods(since, until, expected):
             parse_window(since, until, 1_800_000_000)
     else:
         assert parse_window(since, until, 1_800_000_000) == expected
+
+
+async def test_finished_jobs_outlive_a_restart_and_their_pods(tmp_path):
+    h = WebHarness(history=f"sqlite:///{tmp_path}/history.db")
+    h.nodes(4)
+    h.pods("train", 12, duration=40, controller="job-uid", owners=("Job/train",))
+    h.pod("broken", app="broken", duration=40, limit=5)
+    h.pod("kept", app="kept", duration=7)
+    async with open_site(h.wait(41)) as site:  # It stops before their applications complete.
+        await site.get("/api/v1/usage")
+    h.delete("broken", *(f"train-{number}" for number in range(1, 12)))
+    h.restart()
+    async with open_site(h.wait(100)) as site:
+
+        async def listed():
+            page = await site.get("/api/v1/applications?state=finished")
+            return page["total"] == 3 and page["items"]
+
+        found = {it["id"]: it for it in await eventually(listed)}
+        detail = await site.get("/api/v1/applications/team/broken")
+    assert {name: (it["outcomes"], it["ended"] - it["started"]) for name, it in found.items()} == {
+        "train": ({"Succeeded": 12}, 40),
+        "broken": ({"Failed": 1}, 5),
+        "kept": ({"Succeeded": 1}, 7),
+    }
+    assert [pod["name"] for pod in detail["pods"]["items"]] == ["broken"]

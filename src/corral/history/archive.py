@@ -52,7 +52,7 @@ STOP_SECONDS = 2.0
 LONGEST_RETRY = 10.0
 MAX_QUESTIONS = 8
 PODS_IN_MEMORY = 50_000
-EARLIER_RUNS = 2000
+EARLIER_RUNS = 1000
 _LAZY_BACKLOG = 5000
 _SWEEP_SECONDS = 3600.0
 _EXPIRE_SECONDS = 60.0
@@ -210,7 +210,7 @@ class Archive:
             await self._sweep()
         left = journal.backlog
         while True:
-            if self.is_durable and self.hindsight and (gap := self.hindsight.take_gap()):
+            while self.is_durable and self.hindsight and (gap := self.hindsight.take_gap()):
                 await self._look_back(gap)
             self._unsent = write = journal.take(self._clock())
             write.version = self._settled_version()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from corral.config.values import Options
 from corral.model.quantity import GPU_MODEL, WHOLE_DEVICE, is_device
 from corral.model.resources import Resources
 from corral.model.values import FrozenMap
@@ -9,7 +10,6 @@ from corral.model.values import FrozenMap
 UNKNOWN_MODEL = "unknown"
 
 _MODEL_LABELS = (
-    "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
     "cloud.google.com/gke-accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
@@ -17,13 +17,19 @@ _MODEL_LABELS = (
 )
 
 
-def with_model(charge: Resources, node_labels: Mapping[str, str]) -> Resources:
-    """Add the model of a device plugin's GPUs, which only their node's labels give."""
-    gpus = sum(amount for name, amount in charge.items() if name.endswith("/gpu"))
-    if not gpus or any(name.startswith(GPU_MODEL) for name in charge):
+def with_model(charge: Resources, node_labels: Mapping[str, str], options: Options) -> Resources:
+    """Give GPUs a model if the engine has not, so that a report's models add up to all GPUs."""
+    # One GPU can be there under two names: its class, and the extended resource for that.
+    counts = (
+        amount if is_device(name) else amount * WHOLE_DEVICE
+        for name, amount in charge.items()
+        if name in options.gpu_resources or name.endswith("/gpu")
+    )
+    if not (gpus := max(counts, default=0)) or any(it.startswith(GPU_MODEL) for it in charge):
         return charge
-    model = next(filter(None, map(node_labels.get, _MODEL_LABELS)), UNKNOWN_MODEL)
-    return FrozenMap({**charge, GPU_MODEL + model: WHOLE_DEVICE * gpus})
+    labels = (options.gpu_model_label, *_MODEL_LABELS)
+    model = next(filter(None, map(node_labels.get, labels)), UNKNOWN_MODEL)
+    return FrozenMap({**charge, GPU_MODEL + model: gpus})
 
 
 def in_whole_devices(amounts: Mapping[str, float]) -> dict[str, float]:

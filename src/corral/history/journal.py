@@ -31,7 +31,7 @@ from corral.history import documents
 from corral.history.gpus import with_model
 from corral.history.meters import PREEMPTED, Counters, HeldRoom, owner_of
 from corral.history.records import Kind, Outcome, Owner, PodRecord, Write
-from corral.history.surroundings import Surroundings
+from corral.history.surroundings import NODE, Surroundings
 from corral.history.times import end_of, start_of
 from corral.model.nodes import Node
 from corral.model.pods import Identity, Phase, Pod
@@ -54,9 +54,12 @@ class _Entry(msgspec.Struct, gc=False):
     owner: Owner | None = None
     """None if it was never admitted."""
     identity: Identity | None = None
+    request: Resources | None = None
+    """As the engine counted it, with the devices that its claims ask for."""
     charge: Resources | None = None
     node_name: str = ""
     node: Node | None = None
+    arrived: float | None = None
     bound_at: float = 0.0
     gone_at: float | None = None
     """None if it still exists, or had already ended when it was first seen."""
@@ -86,6 +89,7 @@ class Journal:
         """Of pods that were preempted or failed by us, and are still there."""
         self._closed: set[str] = set()
         """Ended pods that still exist. The watch may show them again."""
+        self._amendments: dict[str, Pod] = {}
         self._vanished: deque[str] = deque()
         self._held: deque[PodRecord] = deque()
         self._charges: dict[Resources, bool] = {}
@@ -147,6 +151,11 @@ class Journal:
             if pod.state is GONE:
                 self._count_loss(entry, now)
 
+    def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
+        """Unlike the watch's version of a node, the engine's counts its devices."""
+        if self._is_durable and (node := after or before):
+            self.surroundings.note(NODE, node.name, after, now)
+
     def application_requeued(self, app: Application, now: float) -> None:
         for pod in app.pods:
             if self._is_durable and pod.state is WAITING and not pod.virtual:
@@ -165,7 +174,9 @@ class Journal:
         """Take in the last version of a pod that was deleted unseen."""
         if (entry := self._ended.get(last.uid)) is not None:
             entry.spec = last
-        elif last.uid not in self._view.pods and (last.submission or last.node):
+        elif last.uid in self._view.pods:  # The engine has yet to hear that it is gone.
+            self._amendments[last.uid] = last
+        elif last.submission or last.node:
             self._end(_Entry(last, now, gone_at=now))
 
     def stand_by(self, now: float) -> None:
@@ -207,7 +218,7 @@ class Journal:
         return write
 
     def _describe(self, pod: TrackedPod, now: float) -> _Entry:
-        entry = _Entry(pod.spec, now, pod.serial)
+        entry = _Entry(pod.spec, now, pod.serial, arrived=pod.story[0][0] if pod.story else None)
         if (tenant := pod.tenant) is not None:
             entry.owner, entry.identity = owner_of(tenant), tenant.account.identity
         if pod.bound_to and (host := pod.host) is not None:
@@ -219,7 +230,7 @@ class Journal:
         charge = bill if isinstance(bill, FrozenMap) else FrozenMap(bill)
         if self._charges.get(charge):  # It is known to have no GPU.
             return charge
-        full = with_model(charge, node.labels if node else EMPTY)
+        full = with_model(charge, node.labels if node else EMPTY, self._view.options)
         if len(self._charges) >= _MAX_CHARGES:
             self._charges.clear()
         self._charges[charge] = full is charge
@@ -231,7 +242,9 @@ class Journal:
         entry = fate or unwritten or self._describe(pod, now)
         if pod.bound_to and not entry.node_name:
             entry = self._describe(pod, now)
-        entry.spec, entry.seen, entry.gone_at = pod.last or pod.spec, now, now
+        entry.request = entry.request or pod.spec.request
+        entry.spec = self._amendments.pop(uid, None) or pod.last or pod.spec
+        entry.seen = entry.gone_at = now
         entry.charge = self.counters.stop(pod, now) or entry.charge
         if entry.preempted is not None:
             self._count_loss(entry, now)
@@ -263,8 +276,9 @@ class Journal:
             owner=owner._replace(queue="") if entry.is_rejected else owner,
             name=spec.name,
             serial=entry.serial,
-            request=texts.amounts(spec.request),
+            request=texts.amounts(entry.request or spec.request),
             created=spec.created,
+            arrived=entry.arrived,
             reason=entry.reason or spec.end_reason,
             preempted=entry.preempted,
             preempted_by=entry.preempted_by,
@@ -281,6 +295,9 @@ class Journal:
             record.bound = spec.scheduled or min(entry.bound_at or record.started, record.started)
         if has_ended:
             record.finished = end_of(spec, record.started or spec.created, entry.gone_at)
+            record.stayed = (
+                entry.gone_at - entry.bound_at if entry.gone_at and entry.bound_at else None
+            )
             record.outcome = _outcome(entry)
         if self._is_durable and kind is not Kind.PLACEHOLDER:
             record.spec, record.labels = texts.spec(spec, entry.identity), texts.labels(spec)

@@ -1,7 +1,7 @@
 """Running totals of use and of held room, since this replica began to lead."""
 
 import os
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 
 import msgspec
 
@@ -13,8 +13,6 @@ from corral.model.resources import Amounts, Resources, Totals, add
 USED, PLACEHOLDER, HELD, PREEMPTED = "used", "placeholder", "held", "preempted"
 HELD_PERIOD = 60.0
 """Held room changes with every pod that ends, so it is recorded as a mean over this long."""
-_RETIRED_SECONDS = 900.0
-_MOST_RETIRED = 1000
 
 
 def owner_of(tenant: Tenant) -> Owner:
@@ -45,7 +43,6 @@ class Counters:
 
     def __init__(self) -> None:
         self._settled: dict[str, dict[str, Seconds]] = {}
-        self._retired: OrderedDict[str, float] = OrderedDict()
         self._meters: dict[tuple[str, str, Resources], _Meter] = {}
         self._running: dict[TrackedPod, _Meter] = {}
 
@@ -66,20 +63,13 @@ class Counters:
         return meter.key[2]
 
     def add(self, queue: str, kind: str, amounts: Amounts, seconds: float) -> None:
-        self._retired.pop(queue, None)
         accrue(self._settled.setdefault(queue, {}).setdefault(kind, {}), amounts, seconds)
 
-    def retire(self, queue: str, now: float) -> None:
-        """A removed queue's series stay for a while, so that a scrape sees their last rise."""
-        if queue in self._settled:
-            self._retired[queue] = now
-        if len(self._retired) > _MOST_RETIRED:
-            del self._settled[self._retired.popitem(last=False)[0]]
+    def forget(self, queue: str) -> None:
+        self._settled.pop(queue, None)
 
     def read(self, now: float) -> list[tuple[str, str, str, float]]:
         """Return each queue, kind and resource with its total."""
-        while self._retired and next(iter(self._retired.values())) < now - _RETIRED_SECONDS:
-            del self._settled[self._retired.popitem(last=False)[0]]
         for meter in self._meters.values():
             meter.shift(0, now)
             self.add(*meter.key, meter.seconds)

@@ -68,6 +68,9 @@ class PodRecord(msgspec.Struct, array_like=True, gc=False, kw_only=True):
     finished: float | None = None
     """None with an `outcome` means that it ended at an unknown time."""
     outcome: Outcome | None = None
+    arrived: float | None = None
+    stayed: float | None = None
+    """When the scheduler saw it first, and how long on its node. Kubernetes has whole seconds."""
     reason: str = ""
     preempted: float | None = None
     preempted_by: str = ""
@@ -161,6 +164,10 @@ class Run(msgspec.Struct):
     finished: float
     outcomes: dict[Outcome, int]
     """How many of its pods ended in each way."""
+    pods: list[PodRecord]
+    """The last few to end, in order."""
+    spec: str
+    """That of the very last, as JSON."""
 
 
 class Query(Request):

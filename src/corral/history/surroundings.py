@@ -19,8 +19,6 @@ Key = tuple[str, str]
 
 _READERS: dict[type[Event], Callable[[Any], tuple[str, str, object]]] = {
     events.Configured: lambda it: (CONFIGURATION, "", it.configuration.keys),
-    events.NodeChanged: lambda it: (NODE, it.node.name, it.node),
-    events.NodeRemoved: lambda it: (NODE, it.name, None),
     events.NamespaceChanged: lambda it: (NAMESPACE, it.namespace.name, it.namespace),
     events.NamespaceRemoved: lambda it: (NAMESPACE, it.name, None),
     events.PriorityClassChanged: lambda it: (
@@ -48,9 +46,11 @@ class Surroundings:
         if type(event) is events.Synced:  # This replica leads from now on.
             self._is_recording = True
             self.changes.extend((key, now, value) for key, value in self._current.items())
-        if (read := _READERS.get(type(event))) is None:
-            return
-        kind, name, value = read(event)
+        elif read := _READERS.get(type(event)):
+            self.note(*read(event), now)
+
+    def note(self, kind: str, name: str, value: object, now: float) -> None:
+        """A value of None is a removal."""
         key = (kind, name)
         if self._current.get(key) == value:
             return

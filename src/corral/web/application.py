@@ -15,6 +15,7 @@ from aiohttp.typedefs import Middleware
 
 from corral.web.context import CONTEXT, Context
 from corral.web.pacing import Pacer
+from corral.web.recording.recalled import recall
 from corral.web.replies import RequestError, refusal
 from corral.web.uploads import MAX_BODY
 
@@ -57,6 +58,9 @@ async def keep_up(context: Context) -> None:
                 if context.engine.ready:
                     recorder.sample(context.clock())
                     await context.catch_up()
+                    if stored := context.archive.earlier_runs:
+                        context.archive.earlier_runs = []
+                        await recall(recorder.runs, stored, context.clock())
                 pacer = Pacer()
                 for _ in range(len(chargeback.unlogged)):
                     chargeback.log_one()

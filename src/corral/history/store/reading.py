@@ -25,6 +25,8 @@ from corral.history.store.database import fetch, overlapping, read_marks
 from corral.history.store.schema import BEGAN, HORIZON, OPEN, REACHES, VERSION
 from corral.model.resources import add
 
+_PODS_OF_A_RUN = 8
+_LONGEST_SPEC = 4000
 _UIDS_AT_ONCE = 20_000
 _MOST_BILLS = 20_000
 _UNSUMMARISED_WITHIN = 7 * DAY
@@ -63,16 +65,23 @@ def list_open(connection: Connection, after: str) -> Open:
 def list_runs(connection: Connection, request: ListRuns) -> list[Run]:
     runs = schema.runs.c
     query = (
-        sql.select(*_NAMES, runs.submitted, runs.started, runs.latest, runs.outcomes)
+        sql.select(*_NAMES, runs.id, runs.submitted, runs.started, runs.latest, runs.outcomes)
         .join_from(schema.runs, schema.owners, runs.owner == _owners.id)
         .where(runs.open_pods == 0, runs.latest <= request.now)
         .order_by(runs.latest.desc())
         .limit(request.limit)
     )
-    return [
-        Run(Owner(*names), submitted, started, finished, _outcomes(outcomes))
-        for *names, submitted, started, finished, outcomes in connection.execute(query)
-    ]
+    last_pods = _RECORDS.where(_pods.run == sql.bindparam("key"), _pods.finished.is_not(None))
+    last_pods = last_pods.order_by(_pods.finished.desc()).limit(_PODS_OF_A_RUN)
+    body = sql.select(schema.documents.c.body).where(schema.documents.c.id == sql.bindparam("key"))
+    found = []
+    for *names, key, submitted, started, finished, outcomes in connection.execute(query).all():
+        if pods := [_record(row) for row in connection.execute(last_pods, {"key": key})][::-1]:
+            spec = connection.scalar(body, {"key": pods[-1].spec or 0}) or ""
+            times = (submitted, started, finished)
+            kept = spec if len(spec) <= _LONGEST_SPEC else ""
+            found.append(Run(Owner(*names), *times, _outcomes(outcomes), pods, kept))
+    return found
 
 
 def list_unsummarised(

@@ -64,10 +64,11 @@ pods = Table(
     *_columns(BigInteger, "run spec labels", nullable=True),
     *_columns(Integer, "reach"),
     *_columns(Double, "created"),
-    *_columns(Double, "bound started finished preempted", nullable=True),
+    *_columns(Double, "bound started finished preempted arrived stayed", nullable=True),
     *_columns(Text, "kind name request charge node instance_type reason preempted_by"),
     *_columns(Text, "outcome", nullable=True),
     Index("corral_pods_by_end", "reach", "finished"),
+    Index("corral_pods_by_run", "run", "finished"),
 )
 
 owners = Table(

@@ -255,7 +255,7 @@ def _vanish(pod: Row) -> Row:
 
 def _keep_what_is_known(old: Row, new: Row) -> None:
     """A later leader may know less than the one that bound the pod, or have other queues."""
-    new["run"], new["serial"] = old["run"], old["serial"]
+    new |= {name: old[name] for name in ("run", "serial", "arrived")}
     if old["node"]:
         new |= {name: old[name] for name in _FIXED_AT_BINDING}
         if not new["node"]:

@@ -163,14 +163,16 @@ class _Builder:
             spec = documents.Spec(asked if record.kind is Kind.POD else None)
         rules = spec.constraints
         if rules.claims or rules.disks or rules.devices or rules.gpu_shares:
-            self._notes.count("volumes, device claims and GPU shares are not replayed", "pod")
+            self._notes.count(
+                "volumes are not replayed, and devices are only counted, by class", "pod"
+            )
             rules = replace(rules, claims=(), disks=(), devices=(), gpu_shares=())
         return Pod(
             uid=record.uid,
             namespace=record.owner.namespace,
             name=record.name,
             request=self._decode(record.request, Resources) or EMPTY,
-            created=record.created,
+            created=_finer(record.created, record.arrived),
             labels=self._decode(texts.get(record.labels or 0, "{}"), Labels) or EMPTY,
             constraints=rules,
             priority=spec.priority,
@@ -183,11 +185,11 @@ class _Builder:
         pod, bound, finished = self._pod(record), record.bound, record.finished
         duration, grace = None, 0.0
         if bound is not None and finished is not None:
-            duration = finished - bound
+            duration = _finer(finished - bound, record.stayed)
             if record.preempted is not None:
                 duration, grace = duration + _SLACK, max(finished - record.preempted, 0.0)
         elif finished is not None:
-            withdrawn = max(finished, record.created + 1)
+            withdrawn = max(finished, pod.created + 0.001)
             self._scenario.changes.append((withdrawn, events.PodRemoved(record.uid)))
             self._notes.count("a pod that never started is withdrawn when it was", "pod")
         else:
@@ -217,6 +219,11 @@ _OBJECTS: dict[str, tuple[type[Any], Any]] = {
     surroundings.PRIORITY_CLASS: (PriorityClass, events.PriorityClassChanged),
     surroundings.GROUP: (PodGroup, events.PodGroupChanged),
 }
+
+
+def _finer(stated: float, observed: float | None) -> float:
+    """Fractions of a second keep events in their order. But a scheduler may have looked late."""
+    return observed if observed is not None and abs(observed - stated) < 2 else stated
 
 
 def _was_bound(record: PodRecord, before: float) -> bool:

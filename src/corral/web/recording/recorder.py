@@ -255,6 +255,7 @@ class Recorder(Observer):
             self._add(Record(kind, now, queue.path, app.id))
 
     def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
+        self.journal.node_changed(before, after, now)
         nodes = self._view.nodes
         was_cordoned = before is not None and before.cordoned
         self.cordoned_nodes += (after is not None and after.cordoned) - was_cordoned
@@ -311,7 +312,7 @@ class Recorder(Observer):
     def queue_removed(self, queue: Queue, now: float) -> None:
         if (old := self._settings.pop(queue, None)) is not None:
             del self.queues[queue]
-            self.journal.counters.retire(queue.path, now)
+            self.journal.counters.forget(queue.path)
             self._limits_changed(queue.path, old, _Settings(queue.is_leaf), now)
             kind = kinds.QUEUE_REMOVED if queue.config else kinds.DYNAMIC_QUEUE_REMOVED
             self._add(Record(kind, now, queue.path))

@@ -108,6 +108,8 @@ def upgrade() -> None:
         sa.Column("started", sa.Double(), nullable=True),
         sa.Column("finished", sa.Double(), nullable=True),
         sa.Column("preempted", sa.Double(), nullable=True),
+        sa.Column("arrived", sa.Double(), nullable=True),
+        sa.Column("stayed", sa.Double(), nullable=True),
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("request", sa.Text(), nullable=False),
@@ -119,6 +121,7 @@ def upgrade() -> None:
         sa.Column("outcome", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("uid"),
     )
+    op.create_index("corral_pods_by_run", "corral_pods", ["run", "finished"], unique=False)
     op.create_index("corral_pods_by_end", "corral_pods", ["reach", "finished"], unique=False)
     op.create_table(
         "corral_runs",
