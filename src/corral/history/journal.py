@@ -243,7 +243,8 @@ class Journal:
         if pod.bound_to and not entry.node_name:
             entry = self._describe(pod, now)
         entry.request = entry.request or pod.spec.request
-        entry.spec = self._amendments.pop(uid, None) or pod.last or pod.spec
+        amended = self._amendments.pop(uid, None)
+        entry.spec = amended or pod.last or pod.spec
         entry.seen = entry.gone_at = now
         entry.charge = self.counters.stop(pod, now) or entry.charge
         if entry.preempted is not None:
