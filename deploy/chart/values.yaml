@@ -9,6 +9,12 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+shadow:
+  # Install only a shadow, as a release of its own beside YuniKorn's.
+  enabled: false
+  # YuniKorn's REST API, for the shadow to compare with, or "".
+  yunikorn: http://yunikorn-service:9080
+
 # The keys of the ConfigMap yunikorn-defaults.
 yunikornDefaults: {}
 

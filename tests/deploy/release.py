@@ -138,6 +138,7 @@ class Release(Installation):
         }
         account = pod["spec"]["serviceAccountName"]
         assert await self.home.get(manifest("v1", "ServiceAccount", account))
+        env["PYTHONPATH"] = str(CHECKOUT / "src")
         env["KUBECONFIG"] = str(self.cluster.control_plane.kubeconfig_for(account, self.namespace))
         arguments = [it.replace("=0.0.0.0:", f"={host}:") for it in container["args"]]
         assert f"--listen={host}:{container['ports'][0]['containerPort']}" in arguments

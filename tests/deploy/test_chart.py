@@ -445,3 +445,29 @@ def test_the_history_is_in_postgresql_or_on_a_volume():
     )
     assert pod["securityContext"]["fsGroup"] == 65532
     assert objects["Deployment/corral-scheduler"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_a_shadow_has_only_rights_to_read_and_nothing_of_yunikorns(default):
+    wishes = {name: {"enabled": True} for name in ("ingress", "serviceMonitor")}
+    wishes["history"] = {"volume": {"enabled": True}}
+    objects = render(**YUNIKORN_VALUES | wishes, shadow={"enabled": True})
+    assert {name.partition("/")[2] for name in objects} <= {
+        "corral-shadow",
+        "corral-shadow-critical-pods",
+    }
+    granted = rights(objects["ClusterRole/corral-shadow"]) | rights(objects["Role/corral-shadow"])
+    assert {right[2] for right in granted} == {"list", "watch"}
+    assert {
+        it for it in rights(default["ClusterRole/corral-scheduler"]) if it[2] == "watch"
+    } < granted
+    pod = pod_of(objects, "shadow")
+    assert pod["spec"]["serviceAccountName"] == "corral-shadow"
+    assert pod["metadata"]["labels"]["component"] == "corral-shadow"
+    assert container_of(objects, "shadow")["args"][:3] == [
+        *("run", "--shadow", "--yunikorn=http://yunikorn-service:9080")
+    ]
+
+
+def test_a_shadow_cannot_ask_for_tokens():
+    values = {"shadow": {"enabled": True}, "auth": {"mode": "kubernetes"}}
+    assert "cannot check tokens" in helm("template", "corral", values=values).stderr

@@ -5,10 +5,12 @@ import pytest
 from corral.sandbox.control_plane import open_control_plane
 from corral.sandbox.programs import Programs
 
+SHADOWS_USER = "system:serviceaccount:yunikorn:corral-shadow"
+
 
 @pytest.fixture(scope="session")
 def control_plane():
-    with open_control_plane(devices=Programs().has_devices) as running:
+    with open_control_plane(devices=Programs().has_devices, audited=[SHADOWS_USER]) as running:
         yield running
         running.check()
 

@@ -42,6 +42,11 @@ app.kubernetes.io/name: corral
 {{- if eq (dig "spec" "selector" "matchLabels" "app.kubernetes.io/name" "" .) "corral" }}true{{ end }}
 {{- end }}
 
+{{/* The value is absent after an upgrade with --reuse-values from a chart that lacked it. */}}
+{{- define "corral.isShadow" -}}
+{{- if (.Values.shadow | default dict).enabled }}true{{ end }}
+{{- end }}
+
 {{- define "corral.listenHost" -}}
 {{- if contains ":" .Values.listenAddress }}[{{ .Values.listenAddress }}]
 {{- else }}{{ .Values.listenAddress }}

@@ -1,4 +1,4 @@
-{{- if .Values.embedAdmissionController }}
+{{- if and .Values.embedAdmissionController (not (include "corral.isShadow" .)) }}
 {{- $account := .Values.admissionController.serviceAccount }}
 {{- if ne $account .Values.serviceAccount }}
 {{- include "corral.serviceAccount" (list . $account) }}

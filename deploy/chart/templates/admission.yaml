@@ -1,4 +1,4 @@
-{{- if .Values.embedAdmissionController }}
+{{- if and .Values.embedAdmissionController (not (include "corral.isShadow" .)) }}
 {{- $values := .Values.admissionController }}
 {{- /* The controller registers its own webhooks. Kubernetes deletes them with their owner. */}}
 {{- $args := list "admission"

@@ -1,3 +1,4 @@
+{{- if not (include "corral.isShadow" .) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -8,3 +9,4 @@ metadata:
     {{- /* A scheduler that is still stopping must not fall back to queues with no limits. */}}
     helm.sh/resource-policy: keep
 data: {{- include "corral.defaults" . | nindent 2 }}
+{{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.flowSchema.enabled }}
+{{- if and .Values.flowSchema.enabled (not (include "corral.isShadow" .)) }}
 {{- $namespace := quote .Release.Namespace }}
 # A backlog of bindings must not delay the renewal of the Lease.
 apiVersion: flowcontrol.apiserver.k8s.io/v1

@@ -1,5 +1,5 @@
 {{- $volume := dig "volume" dict (.Values.history | default dict) }}
-{{- if and $volume.enabled (not $volume.existingClaim) }}
+{{- if and $volume.enabled (not $volume.existingClaim) (not (include "corral.isShadow" .)) }}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

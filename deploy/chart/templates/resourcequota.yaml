@@ -13,7 +13,7 @@
 apiVersion: v1
 kind: ResourceQuota
 metadata:
-  name: corral-critical-pods
+  name: corral-{{ if include "corral.isShadow" . }}shadow-{{ end }}critical-pods
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "corral.labels" . | nindent 4 }}
 spec:

@@ -1,10 +1,4 @@
-{{- include "corral.serviceAccount" (list . .Values.serviceAccount) }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: corral-scheduler
-  labels: {{- include "corral.labels" . | nindent 4 }}
+{{- define "corral.schedulerRules" }}
 rules:
   - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
@@ -56,6 +50,17 @@ rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
+{{- end }}
+
+{{- if not (include "corral.isShadow" .) }}
+{{- include "corral.serviceAccount" (list . .Values.serviceAccount) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: corral-scheduler
+  labels: {{- include "corral.labels" . | nindent 4 }}
+{{- include "corral.schedulerRules" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -77,3 +82,4 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [corral], verbs: [get, update]}
 {{- include "corral.bindings" (list . "corral-scheduler" .Values.serviceAccount) }}
+{{- end }}

@@ -1,3 +1,4 @@
+{{- if not (include "corral.isShadow" .) }}
 {{- $yunikorn := lookup "apps/v1" "Deployment" .Release.Namespace "yunikorn-scheduler" }}
 {{- if and (dig "spec" "replicas" 0 $yunikorn) (not (include "corral.isOurs" $yunikorn)) }}
 {{- fail (printf "YuniKorn's scheduler is running, and two schedulers would overcommit nodes. Follow docs/switching.md, which stops it with: kubectl -n %s scale deployment yunikorn-scheduler --replicas=0" .Release.Namespace) }}
@@ -64,3 +65,4 @@ spec:
     {{- if and .Values.enableWebService (ne (int .Values.service.portWeb) (int .Values.service.port)) }}
     - {name: yunikorn-service, port: {{ .Values.service.portWeb }}, targetPort: http}
     {{- end }}
+{{- end }}

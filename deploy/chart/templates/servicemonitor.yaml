@@ -1,4 +1,4 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- if and .Values.serviceMonitor.enabled (not (include "corral.isShadow" .)) }}
 {{- /* Each replica answers /metrics for itself. It would pass /ws/v1/metrics on to the leader. */}}
 {{- $scheme := ternary "http" "https" (empty .Values.tls.secretName) }}
 {{- $endpoint := dict "port" "yunikorn-core" "path" "/metrics" "scheme" $scheme }}

@@ -64,7 +64,8 @@ class Client:
         asked = urlencode({name: each for name, each in query.items() if each}, errors="replace")
         target = f"{quote(url.path.rstrip('/'), safe='/:%')}/api/v1/{steps}?{asked}"
         status, body, notices = self._exchange(url, target.removesuffix("?"))
-        if notices and status < 500 and kind is not Status and not query.get("cursor"):
+        is_covered = segments[0] in ("status", "shadow") or query.get("cursor")
+        if notices and status < 500 and not is_covered:
             self._warn()
         if status != 200:
             raise ClientError(self._refusal(status, body))

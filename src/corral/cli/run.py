@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from corral.cli.options import Flag, LogFormat, Repeated
+from corral.cli.options import Flag, LogFormat, Repeated, rest_address
 from corral.history.periods import DEFAULT_RETENTION
 from corral.service.settings import DEFAULT_LISTEN, DEFAULT_SCHEDULER_NAMES, Auth, Settings
 
@@ -27,6 +27,8 @@ def run(
     auth: Auth = "none",
     history: Annotated[str | None, Parameter(env_var="CORRAL_HISTORY")] = None,
     history_retention: str = DEFAULT_RETENTION,
+    shadow: Flag = False,
+    yunikorn: str | None = None,
     log_format: LogFormat = None,
 ) -> None:
     """Schedule a cluster's pods until SIGTERM or SIGINT.
@@ -56,6 +58,10 @@ def run(
         Give a password in the variable, as others can see a command line. Default: in memory.
     history_retention
         How long the history is kept.
+    shadow
+        Write nothing, and judge the scheduler that runs. See corral shadow.
+    yunikorn
+        The URL of YuniKorn's REST API, for a shadow to compare with.
     log_format
         Default: console on a terminal, and json elsewhere.
     """
@@ -73,6 +79,15 @@ def run(
             history=history,
             history_retention=history_retention,
         )
+        writing = {
+            "--leader-elect": leader_elect,
+            f"--auth {auth}": auth != "none",
+            "--history": history,
+        }
+        if shadow and (flag := next(filter(writing.get, writing), None)):
+            raise ValueError(f"--shadow only reads, so it cannot take {flag}")
+        if (yunikorn := rest_address(yunikorn)) and not shadow:
+            raise ValueError("--yunikorn needs --shadow")
     except ValueError as error:
         sys.exit(f"error: {error}")
 
@@ -83,8 +98,14 @@ def run(
     from corral.service.scheduler import Scheduler
 
     logs.configure(log_format)
+    if shadow:
+        from corral.service.shadow import Shadow
+
+        service: Scheduler = Shadow(settings, yunikorn=yunikorn, on_log_levels=logs.set_levels)
+    else:
+        service = Scheduler(settings, on_log_levels=logs.set_levels)
     with exit_on_failure("the configuration is invalid"):
-        run_until_signalled(Scheduler(settings, on_log_levels=logs.set_levels))
+        run_until_signalled(service)
 
 
 def _import_libraries_leanly() -> None:

@@ -16,9 +16,16 @@ class Engine:
     An exception means a bug, and leaves the engine unfit for further use.
     """
 
-    def __init__(self, observer: Observer | None = None, *, reports_waits: bool = True) -> None:
-        """`reports_waits=False` skips pods' conditions, for a simulation that needs none."""
-        self._core = Core(observer or Observer(), reports_waits=reports_waits)
+    def __init__(
+        self, observer: Observer | None = None, *, reports_waits: bool = True, shadow: bool = False
+    ) -> None:
+        """`reports_waits=False` skips pods' conditions, for a simulation that needs none.
+
+        A `shadow` decides nothing, and only follows another scheduler's bindings.
+        """
+        reports_waits = reports_waits and not shadow
+        self._core = Core(observer or Observer(), reports_waits=reports_waits, is_shadow=shadow)
+        self._step = self._core.follow if shadow else self._core.step
         self.view = View(self._core)
         self.ready = False
         """Whether every first list is in and every bound pod has been charged."""
@@ -59,7 +66,7 @@ class Engine:
             core.line.refresh()  # Or the first decision would pay for them all.
             self._has_more = True
         elif self.ready:
-            self._has_more = core.step()
+            self._has_more = self._step()
         return core.outbox.drain()
 
     @property

@@ -10,7 +10,7 @@ from corral.engine.execute.outbox import MAX_IN_FLIGHT
 from corral.engine.execute.statuses import ERROR, UNSCHEDULABLE, cause_of
 from corral.engine.execute.statuses import Cause as StatusCause
 from corral.engine.explain import devices, diagnosis, explanation
-from corral.engine.explain.conditions import no_slots
+from corral.engine.explain.conditions import no_slots, objection
 from corral.engine.explain.devices import DeviceState, DeviceUser
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
@@ -35,10 +35,16 @@ from corral.engine.explain.wording import (
     duration,
     listing,
     quantities,
+    quantity,
     sentence,
+    singular,
 )
 from corral.engine.line.lanes import Wait
+from corral.engine.plan.outcomes import Blocked, Plan, Way
+from corral.engine.rules.domains import Domains
 from corral.engine.rules.fit import Fit
+from corral.engine.rules.maintenance import Maintenance
+from corral.engine.rules.resources import ResourceFit
 from corral.engine.rules.taints import untolerated
 from corral.engine.state.applications import FINAL, Application, AppState, Tenant
 from corral.engine.state.gangs import Gang, GangRequest, Phase, title_of
@@ -59,6 +65,7 @@ from corral.engine.state.pods import (
     TrackedPod,
 )  # fmt: skip
 from corral.engine.state.predictor import Memory, Predictor
+from corral.engine.state.queues.guarantees import staying
 from corral.engine.state.queues.past_use import PastUse, Recollection
 from corral.engine.state.queues.queue import MIN_PRIORITY, RECOVERY_PATH, Queue
 from corral.engine.state.queues.quotas import Account, Quota
@@ -66,6 +73,7 @@ from corral.engine.state.runtimes import Source
 from corral.engine.step.admission import application_id
 from corral.engine.step.core import Core
 from corral.engine.step.invariants import check_application, check_host
+from corral.engine.step.judge import Breach, Judge, Misfit, Outranked, Start, Verdict
 from corral.model.pods import Pod
 from corral.model.policies import Namespace
 
@@ -88,6 +96,8 @@ class View:
         self.past_use: PastUse = core.tree.past_use
         self.unseen_victims: Mapping[TrackedPod, None] = core.protections.unseen
         """Chosen for eviction, and not yet seen to terminate."""
+        self.judge: Judge = core.judge
+        """For a shadow."""
 
     @property
     def synced(self) -> bool:

@@ -16,7 +16,7 @@ import msgspec
 from yarl import URL
 
 from corral.kube.credentials import Borrowed, Credentials, Identity, open_credentials
-from corral.kube.errors import ApiError, KubeError, Unreachable, one_line
+from corral.kube.errors import ApiError, KubeError, Unreachable, WithheldError, one_line
 from corral.kube.kubeconfig import find_access
 from corral.kube.network import open_session
 from corral.kube.pool import Pool, Request, Route, open_pool
@@ -39,12 +39,18 @@ _encode = msgspec.json.Encoder().encode
 
 @asynccontextmanager
 async def open_client(
-    kubeconfig: Path | str | None, *, qps: float = 1000, burst: int = 1000, connections: int = 64
+    kubeconfig: Path | str | None,
+    *,
+    qps: float = 1000,
+    burst: int = 1000,
+    connections: int = 64,
+    read_only: bool = False,
 ) -> AsyncIterator["Client"]:
     """Load credentials and give a client for the block. Nothing of it outlives the block.
 
     Raises `CredentialsError` if there are no usable credentials. The server is not contacted
     until the first request. Watches count against neither the rate nor `connections`.
+    A `read_only` client, and any that is made from it, sends nothing but GET.
     """
     access = find_access(kubeconfig)
     cluster = access.cluster
@@ -52,7 +58,7 @@ async def open_client(
     tls_name = cluster.tls_server_name if server.scheme == "https" else None
     proxy = find_proxy(cluster)
     socks = proxy if proxy and proxy.scheme.startswith("socks") else None
-    route = Route(server, tls_name or None, None if socks else proxy, socks)
+    route = Route(server, tls_name or None, None if socks else proxy, socks, read_only)
     async with (
         open_credentials(access) as credentials,
         open_pool(route, connections) as pool,
@@ -119,6 +125,8 @@ class Client:
         the request. Raises `ApiError` for any status but 2xx, and `Unreachable` if the outcome is
         unknown. Nothing is sent twice, except after a 401 if there are fresh credentials.
         """
+        if self._route.read_only and method != "GET":
+            raise WithheldError(f"{method} {path} was not sent: this client only reads")
         data = b"" if body is None else body if isinstance(body, bytes) else _encode(body)
         target = self._root + _with_query(path, params)
         if not _VISIBLE.fullmatch(target):

@@ -21,7 +21,7 @@ class Unreachable(KubeError):  # noqa: N818 - reads as a fact in `except Unreach
 
 
 class WithheldError(KubeError):
-    """A write was not sent, because this replica is not the leader."""
+    """A write was not sent, because this replica is not the leader, or only reads."""
 
 
 class ApiError(KubeError):

@@ -61,6 +61,7 @@ class Tuning:
     first_backoff: float = 0.25
     longest_backoff: float = 10
     absent_poll: float = 3  # How often to look for an optional collection.
+    outlasts_refusals: bool = False  # Whether a refusal before the first sync is retried too.
 
 
 def key_of(metadata: Metadata) -> str:
@@ -193,9 +194,8 @@ class Informer(Generic[T]):
         status = error.status if isinstance(error, ApiError) else None
         resource = self.path.rpartition("/")[2]
         problem = f"cannot {verb} {resource}: {error}"
-        if not self.synced.is_set() and (
-            status in self._refusals or isinstance(error, CredentialsError)
-        ):
+        is_refusal = status in self._refusals or isinstance(error, CredentialsError)
+        if is_refusal and not (self.synced.is_set() or self._tuning.outlasts_refusals):
             raise KubeError(problem) from error
 
         delay = self._next_backoff()

@@ -30,6 +30,7 @@ class Route(NamedTuple):
     proxy: URL | None
     """One that speaks HTTP."""
     socks: URL | None
+    read_only: bool = False
 
 
 class Request(NamedTuple):
@@ -94,7 +95,7 @@ class Pool:
     async def _connect(self, tls: ssl.SSLContext) -> "_Line":
         if self._connector.closed:
             raise aiohttp.ClientConnectionError("the client is closed")
-        server, tls_name, proxy, _ = self._route
+        server, tls_name, proxy, *_ = self._route
         loop = asyncio.get_running_loop()
         opening = aiohttp.ClientRequest(
             "GET", server, loop=loop, ssl=tls, server_hostname=tls_name, proxy=proxy

@@ -138,6 +138,15 @@ class ClusterWatch:
         """Say why the engine's picture may be out of date, if it may."""
         return _first_trouble(self._informers) or self._devices.trouble()
 
+    def troubles(self) -> list[str]:
+        found = (*(each.trouble for each in self._informers), self._devices.trouble())
+        return [each for each in found if each]
+
+    @property
+    def is_listing_pods(self) -> bool:
+        """Whether changes to pods come from a list at the moment, and so out of order."""
+        return self._informers[0].latest is None
+
     def pod_version(self, pod: Pod) -> str | None:
         """Return a resource version at which a pod of ours was waiting for a node.
 

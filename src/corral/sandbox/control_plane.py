@@ -10,7 +10,7 @@ import shutil
 import signal
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,8 +61,14 @@ class ControlPlane:
     """A running control plane. Its methods block; `open_control_plane` makes one."""
 
     def __init__(
-        self, group: ProcessGroup, programs: Programs, ready_timeout: float, devices: bool
+        self,
+        group: ProcessGroup,
+        programs: Programs,
+        ready_timeout: float,
+        devices: bool,
+        audited: Sequence[str],
     ) -> None:
+        self._audited = audited
         self.has_device_gates = devices
         self._gates = [f"--feature-gates={DEVICE_GATES}"] if devices else []
         self._group = group
@@ -202,9 +208,20 @@ class ControlPlane:
             "--service-cluster-ip-range=127.77.0.0/24",
             # Each of these waits on a controller that is not running.
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            *self._audit_flags(),
         ).wait_until(
             partial(self._serves, "/readyz", "/api/v1/namespaces/default"), self._ready_timeout
         )
+
+    def _audit_flags(self) -> list[str]:
+        if not self._audited:
+            return []
+        rules = [{"level": "Metadata", "users": list(self._audited)}]
+        policy = self.directory / "audit-policy.json"
+        policy.write_text(
+            json.dumps({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules})
+        )
+        return [f"--audit-policy-file={policy}", f"--audit-log-path={self.directory}/audit.log"]
 
     def _start_controller_manager(self, *more_controllers: str) -> None:
         self._start(
@@ -300,10 +317,12 @@ def open_control_plane(
     devices: bool = False,
     saved_state: Path | None = None,
     ready_timeout: float = 120,
+    audited: Sequence[str] = (),
 ) -> Iterator[ControlPlane]:
     """Run a control plane until the block exits, or this process dies. Nothing is left behind.
 
     It starts empty, or from a copy of what `ControlPlane.stop_and_save` left at `saved_state`.
+    Each request of the `audited` users is written to audit.log in its directory.
     With `default_accounts`, each namespace gets its ServiceAccount, which some clients wait for.
     `devices` turns `DEVICE_GATES` on. Raises `SandboxError` if a program is missing, dies or is not
     ready in time.
@@ -317,7 +336,7 @@ def open_control_plane(
     with open_process_group() as group:
         if saved_state:
             shutil.copytree(saved_state, group.directory / "etcd")
-        control_plane = ControlPlane(group, programs, ready_timeout, devices)
+        control_plane = ControlPlane(group, programs, ready_timeout, devices, audited)
         control_plane._start_etcd()
         control_plane._start_api_server()
         if controller_manager:

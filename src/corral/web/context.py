@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 
@@ -14,6 +14,9 @@ from corral.history.journal import Journal
 from corral.history.location import Location
 from corral.web.health import Health
 from corral.web.recording.recorder import Recorder
+
+if TYPE_CHECKING:
+    from corral.shadow.watcher import Watcher
 
 CONTEXT = web.AppKey["Context"]("context")
 
@@ -41,7 +44,9 @@ class Context:
     The engine changes whenever a handler awaits, so never iterate over its state across an await.
     """
 
-    def __init__(self, clock: Callable[[], float], history: Location | None = None) -> None:
+    def __init__(
+        self, clock: Callable[[], float], history: Location | None = None, *, shadow: bool = False
+    ) -> None:
         self.clock = clock
         """Gives the engine's time."""
         self.started = clock()
@@ -49,7 +54,8 @@ class Context:
         """Tells a reader of events that their IDs have started again."""
         history = history or Location()
         self.recorder = Recorder(Journal(is_durable=bool(history.url)))
-        self.engine = Engine(self.recorder)
+        self.engine = Engine(self.recorder, shadow=shadow)
+        self.shadow: Watcher | None = None
         self.view = self.engine.view
         self.recorder.follow(self.view, self.started)
         self.archive = Archive(self.recorder.journal, self.engine, clock, history)

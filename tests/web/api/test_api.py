@@ -7,6 +7,7 @@ from jsonschema import Draft202012Validator
 
 from corral.engine.actions import FailPod
 from corral.model.nodes import Taint
+from corral.shadow.watcher import Watcher
 from corral.web.api import events, paging
 from corral.web.api.routes import ENDPOINTS
 from corral.web.api.unknown import near_matches
@@ -57,6 +58,7 @@ async def test_every_route_conforms_to_the_openapi_document(sim):
             f"/pods/{pod.namespace}/{pod.name}/explanation" for pod in sim.live()
         ],
     }
+    sim.context.shadow = Watcher(sim.context.engine, sim.now)
     async with open_site(sim) as site:
         document = await site.get(f"{API}/openapi.json")
         for name, schema in document["components"]["schemas"].items():

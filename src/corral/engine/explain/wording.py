@@ -8,7 +8,7 @@ from corral.model.resources import Amounts
 
 TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
-_SINGULAR = {"have": "has", "are": "is", "were": "was", "do": "does"}
+_SINGULAR = {"go": "goes", "have": "has", "are": "is", "were": "was", "do": "does"}
 _LAST_MOMENT = 253402300799  # The end of the year 9999.
 _INVARIABLE = ("would", "cannot")
 _BYTES = (("Pi", 2**50), ("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20))

@@ -193,12 +193,12 @@ class Line:
                 if lane in lanes:
                     found.add(lane)
                     yield lane
-        yield from self._sorted([lane for lane in lanes if lane not in found])
+        yield from self.ordered([lane for lane in lanes if lane not in found])
 
     def first_of(self, lanes: Collection[Lane]) -> Lane:
         return next(self.in_order(lanes))
 
-    def _sorted(self, lanes: list[Lane]) -> list[Lane]:
+    def ordered(self, lanes: list[Lane]) -> list[Lane]:
         capacity = self._cluster.nodes.capacity
         paths: dict[Queue, Key] = {}
 

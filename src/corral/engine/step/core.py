@@ -45,10 +45,12 @@ from corral.engine.state.timers import Due, Timers
 from corral.engine.step.admission import Admission
 from corral.engine.step.devices import DeviceIntake
 from corral.engine.step.dispatcher import Dispatcher
+from corral.engine.step.following import ClosedOutbox, Following
 from corral.engine.step.gang_requests import GangRequests
 from corral.engine.step.gangs import Gangs
 from corral.engine.step.intake import Intake
 from corral.engine.step.inventory import Inventory
+from corral.engine.step.judge import Judge
 from corral.engine.step.lending import Lending
 from corral.engine.step.membership import Membership
 from corral.engine.step.nominations import Nominations
@@ -74,7 +76,7 @@ MAX_UNRECORDED = 4000
 class Core:
     """No part knows this class. Each is built from those above it, so none can call in a circle."""
 
-    def __init__(self, observer: Observer, *, reports_waits: bool) -> None:
+    def __init__(self, observer: Observer, *, reports_waits: bool, is_shadow: bool) -> None:
         # What is true.
         self.observer = observer
         self.settings = settings = Settings()
@@ -112,7 +114,7 @@ class Core:
         self.overtaking = Overtaking(nodes, line, parking, holds, timers)
 
         # Carrying decisions out.
-        self.outbox = outbox = Outbox(timers)
+        self.outbox = outbox = ClosedOutbox(timers) if is_shadow else Outbox(timers)
         self.statuses = statuses = Statuses(outbox, timers, observer, enabled=reports_waits)
         evictions = Evictions(
             ledger, roster, protections, settings, signals, timers, outbox, observer
@@ -197,6 +199,7 @@ class Core:
         )  # fmt: skip
         self.forecaster = Forecaster(self.evidence)
         self.reporter = Reporter(self.evidence, parking, statuses, placeholders)
+        self.judge = Judge(self.evidence, protections, self.runtimes, Following(self.gangs))
 
         self.handlers = self._event_handlers()
         self._when_due = self._timer_handlers()
@@ -232,6 +235,16 @@ class Core:
         has_more = has_more or (self.devices.is_used and self.device_intake.is_busy)
         has_more = has_more or bool(self.tree.relimited) or self.line.has_ready
         return has_more or self.reporter.busy or self.parking.busy or self.gangs.busy
+
+    def follow(self) -> bool:
+        """Take a shadow's step, in which the line never moves. Return whether there is more."""
+        is_behind = self.devices.is_used and not self.device_intake.begin_step()
+        self.inventory.settle()
+        self.judge.following.settle()
+        self.line.refresh()
+        self.cluster.peers.tidy()
+        self.cluster.signals.fired.clear()
+        return self.record_victims(is_busy=True) or is_behind
 
     def record_victims(self, *, is_busy: bool) -> bool:
         """Keep the table of victims ready for the first search. Return whether it lags."""

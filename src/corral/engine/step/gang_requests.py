@@ -69,7 +69,7 @@ class GangRequests:
             lead = lacking[0]
         if request.tenant is not lead.tenant or request.spec.priority != lead.spec.priority:
             self.line.remove(request)
-        request.fill(lead, self._batches(lacking))
+        request.fill(lead, self.batches(lacking))
         is_under_way = gang.has_run or any(role.finished for role in gang.all_roles)
         request.claim = gang.seniority if is_under_way else None
         if (hold := request.hold) is not None and hold.strength is SOFT:
@@ -99,7 +99,7 @@ class GangRequests:
             if pod in self.line.cohort_of:
                 self.binder.requeue(pod, "it waits for its gang")
 
-    def _batches(self, pods: list[TrackedPod]) -> list[list[TrackedPod]]:
+    def batches(self, pods: list[TrackedPod]) -> list[list[TrackedPod]]:
         """Group the pods that nothing tells apart: no quota, no filter, and no member's rule."""
         selectors: dict[Selector, None] = {}
         for rules in dict.fromkeys(pod.spec.constraints for pod in pods):

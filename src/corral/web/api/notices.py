@@ -6,15 +6,19 @@ from corral.web.api.replies import Notice, Status
 from corral.web.context import Context
 
 MAX_DETAILS = 5
+_SHADOW = Notice(
+    "shadow", "info", "This is a shadow.", "It watches another scheduler, and writes nothing."
+)
 
 
 async def status(context: Context, _: Nothing) -> Status:
     """Whether the figures are complete and current, and the configuration accepted."""
     now = context.clock()
+    roles = [_SHADOW] if context.shadow else []
     if not context.engine.ready:
         text = sentence(stage(context))
-        return Status(now, None, [Notice("starting", "warning", "Starting.", text)])
-    found = Status(now, now, [])
+        return Status(now, None, [Notice("starting", "warning", "Starting.", text), *roles])
+    found = Status(now, now, roles)
     if outage := await context.outage():
         found.as_of = min(outage.since, now)
         title = "Corral is cut off from the API server."

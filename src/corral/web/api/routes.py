@@ -15,6 +15,7 @@ from corral.web.api import (
     overview,
     pods,
     queues,
+    shadow,
     topology,
     trends,
     usage,
@@ -43,9 +44,11 @@ ENDPOINTS = [
     Endpoint("/api/v1/usage", usage.usage),
     Endpoint("/api/v1/events", events.events),
     Endpoint("/api/v1/config", configuration.config),
+    Endpoint("/api/v1/shadow", shadow.shadow),
+    Endpoint("/api/v1/shadow/books", shadow.shadow_books),
 ]
 _DOCUMENT = "/api/v1/openapi.json"
-_ANSWER_WHILE_STARTING = (notices.status, overview.overview)
+_ANSWER_WHILE_STARTING = (notices.status, overview.overview, shadow.shadow)
 
 
 def _route(endpoint: Endpoint) -> web.RouteDef:

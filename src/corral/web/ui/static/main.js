@@ -19,6 +19,7 @@ import { nodes } from "./pages/nodes.js";
 import { overview } from "./pages/overview.js";
 import { pods } from "./pages/pods.js";
 import { queue, queues } from "./pages/queues.js";
+import { shadow } from "./pages/shadow.js";
 import { topology } from "./pages/topology.js";
 import { usage } from "./pages/usage.js";
 import { SECTIONS, notFound, shell, showKeys, toggleTheme } from "./parts/shell.js";
@@ -41,6 +42,7 @@ const PAGES = new Map([
   ["usage", usage],
   ["events", events],
   ["configuration", configuration],
+  ["shadow", shadow],
 ]);
 
 const root = document.getElementById("app");

@@ -14,6 +14,7 @@ const PATHS = {
   users: `${ring(8, 6.5, 3)}M2.5 17a5.5 5 0 0 1 11 0M13.5 4a3 3 0 0 1 0 5.2M15.5 12.5a5 5 0 0 1 2 4.5`,
   events: "M2 10h3.5L8 4l4 12 2.5-6H18",
   configuration: `M3 6h7M14 6h3M3 14h3M10 14h7${ring(12, 6, 2)}${ring(8, 14, 2)}`,
+  shadow: "M3 3h10v10H3zM16 7h1v10H7v-1",
   search: `${ring(9, 9, 5.5)}M13 13l4 4`,
   theme: "M16.5 12A7 7 0 0 1 8 3.5a7 7 0 1 0 8.5 8.5z",
   keys: "M2 5h16v10H2zM5.5 8.5h.01M8.5 8.5h.01M11.5 8.5h.01M14.5 8.5h.01M6.5 12h7",

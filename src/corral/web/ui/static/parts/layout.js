@@ -7,12 +7,12 @@ import { icon } from "./icons.js";
 const RESOURCE_COLUMN = 190;
 const PHONE = 600;
 const TONES = {
-  good: ["Running", "Bound", "Succeeded", "ready", "promised"],
+  good: ["Running", "Bound", "Succeeded", "ready", "promised", "agrees"],
   warn: [
     ...["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "Gated"],
     ...["Preempted", "Evicted", "draining", "cordoned"],
   ],
-  bad: ["Failing", "Failed", "Rejected", "TimedOut", "notReady", "unreachable", "starved"],
+  bad: ["Failing", "Failed", "Rejected", "TimedOut", "notReady", "unreachable", "starved", "differs"],
   info: ["Nominated", "Binding", "Starting", "Completing", "reserved", "estimated", "preempting"],
 };
 

@@ -23,7 +23,13 @@ export const SECTIONS = [
   { title: "Usage", path: ["usage"], key: "r" },
   { title: "Events", path: ["events"], key: "e" },
   { title: "Configuration", path: ["configuration"], key: "c", badge: troubleBadge },
+  { title: "Shadow", path: ["shadow"], key: "s", onlyWith: "shadow" },
 ];
+
+const offered = (cluster) =>
+  SECTIONS.filter(
+    ({ onlyWith }) => !onlyWith || cluster?.notices.some(({ kind }) => kind === onlyWith),
+  );
 
 export const notFound = {
   title: () => "No such page",
@@ -81,7 +87,7 @@ function sidebar(cluster) {
     h(
       "nav",
       { "aria-label": "Sections" },
-      SECTIONS.map((each) => sectionLink(each, cluster)),
+      offered(cluster).map((each) => sectionLink(each, cluster)),
     ),
     h(
       "div.tools",
@@ -154,7 +160,7 @@ function successor() {
 
 function keysDialog() {
   const rows = [
-    ...SECTIONS.map(({ title, key }) => [title, [h("kbd", "g"), " then ", h("kbd", key)]]),
+    ...offered(feed.cluster).map(({ title, key }) => [title, [h("kbd", "g"), " then ", h("kbd", key)]]),
     ["Search", h("kbd", "/")],
     ["Clear the search", h("kbd", "Esc")],
     ["Pause or resume updates", h("kbd", "p")],

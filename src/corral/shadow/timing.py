@@ -1,0 +1,6 @@
+"""How much of a disagreement is put down to timing."""
+
+LAG = 30.0
+"""A scheduler may take this long to start a pod, or to bind the rest of a gang."""
+RACE = 3.0
+"""Objects of different kinds come on different watches, which can be this far out of step."""

@@ -1,0 +1,114 @@
+"""Noticing the pods that stay waiting although Corral would have started them."""
+
+import math
+
+from corral.engine.views import (
+    WAITING,
+    Plan,
+    Start,
+    TrackedPod,
+    View,
+    Way,
+    duration,
+    staying,
+)
+from corral.shadow import quirks
+from corral.shadow.causes import Cause
+from corral.shadow.report import Kind
+from corral.shadow.tally import Tally, difference
+from corral.shadow.timing import LAG
+
+_LATE = 5.0
+_BACKLOG = 5
+"""A scheduler that binds so many late pods between two surveys is behind, and not unwilling."""
+_SATURATED = 1000
+
+
+class Waits:
+    def __init__(self, view: View, tally: Tally, now: float) -> None:
+        self._view = view
+        self._tally = tally
+        self._waited: dict[TrackedPod, float] = {}
+        """For how long each pod could have started, not counting the time of a backlog."""
+        self._surveyed = self._last_binding = now
+        self._late_bindings = 0
+
+    def note_binding(self, pod: TrackedPod, now: float) -> None:
+        self._last_binding = now
+        if pod in self._waited or len(self._waited) >= _SATURATED:
+            self._late_bindings += now - pod.spec.created > _LATE
+
+    def forget(self) -> None:
+        self._waited.clear()
+
+    def survey(self, now: float) -> None:
+        view, before = self._view, self._waited
+        starts = view.judge.survey(self._last_binding) if view.root.pending else []
+        elapsed = 0.0 if self._late_bindings >= _BACKLOG else now - self._surveyed
+        self._waited = {it.pod: before.get(it.pod, -elapsed) + elapsed for it in starts}
+        self._surveyed, self._late_bindings = now, 0
+        overdue = [it for it in starts if self._waited[it.pod] >= LAG]
+        if fresh := [it for it in overdue if not self._tally.has(it.pod.spec.uid)]:
+            is_crowded = view.root.pending.get("pods", 0) > len(starts)
+            for each in fresh:
+                cause = self._cause(each, is_crowded) or Cause.UNEXPLAINED
+                self._tally.judged.waits += 1
+                self._tally.add(difference(each.pod, Kind.WAITING, cause, _detail(each), now))
+
+    def _cause(self, start: Start, is_crowded: bool) -> Cause | None:
+        view, pod, app = self._view, start.pod, start.pod.owner.app
+        queue, node = app.queue, view.nodes.hosts[start.node].node
+        if pod.spec.labels.get("placeholder") == "true" and not pod.placeholder:
+            return Cause.PLACEHOLDER_LABEL
+        if not queue.is_leaf or any(each.is_leaf for each in queue.lineage[1:]):
+            return Cause.LEAF_TO_PARENT
+        if start.way is Way.EVICT:
+            return self._cause_of_sparing(pod)
+        if node is not None and node.cordoned:
+            return Cause.CORDON
+        if cause := quirks.of_identity(view, app):
+            return cause
+        if start.way is Way.BORROW:
+            return Cause.BACKFILL
+        if queue.properties.backoff_after:
+            return Cause.BACKOFF
+        if is_crowded and self._is_reserved(start):
+            return Cause.RESERVATIONS
+        return None
+
+    def _is_reserved(self, start: Start) -> bool:
+        """Whether a pod waits for which YuniKorn may have reserved the node."""
+        size = self._view.nodes.hosts[start.node].allocatable
+        return any(
+            pod.state is WAITING
+            and pod not in self._waited
+            and all(amount <= size.get(name, 0) for name, amount in pod.spec.request.items())
+            and not (pod.owner.lacks_quota(pod.spec.request) or pod.owner.lacks_slot())
+            for pod in self._view.pods.values()
+        )
+
+    def _cause_of_sparing(self, pod: TrackedPod) -> Cause | None:
+        """Say why YuniKorn does not preempt where Corral would."""
+        if pod.is_daemon:
+            return Cause.DAEMONSET
+        leaf, plan = pod.owner.app.queue, self._view.judge.plan(pod, Way.EVICT)
+        victims = plan.victims if isinstance(plan, Plan) else []
+        if any(each.owner.app.queue is leaf for each in victims):
+            return Cause.OWN_PROPERTIES
+        causes = [
+            *(quirks.of_guarantee(self._view, each) for each in leaf.lineage[:-1]),
+            *(quirks.of_shared_offset(leaf, each.owner.app.queue) for each in victims),
+            quirks.of_inheritance(leaf, "preemption.delay"),
+        ]
+        left = {name: most - staying(leaf, name) for name, most in leaf.guaranteed.items()}
+        if any(n > left.get(it, math.inf) for v in victims for it, n in v.spec.request.items()):
+            causes.append(Cause.LARGE_VICTIM)
+        return next(filter(None, causes), Cause.ENOUGH_VICTIMS)
+
+
+def _detail(start: Start) -> str:
+    how = {
+        Way.BORROW: f"lent it held room on node {start.node}",
+        Way.EVICT: f"preempted for it on node {start.node}",
+    }.get(start.way, f"started it on node {start.node}")
+    return f"It stayed waiting for {duration(LAG)}, while Corral would have {how}."
