@@ -9,6 +9,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager, suppress
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from corral.sandbox.programs import install_packages
+from corral.sandbox.programs import cache_directory
 
 PASSWORD = "open/sesame@1"
 _QUOTED = "open%2Fsesame%401"
@@ -26,7 +27,7 @@ class PostgreSQL:
     def __init__(self, directory):
         # The server refuses to run as root.
         self._as = {"user": "nobody", "cwd": directory} if os.geteuid() == 0 else {}
-        self._programs = _programs(directory, for_another_user=bool(self._as))
+        self._programs = _programs(directory)
         self._data = directory / "data"
         self._names = itertools.count()
         self._process = None
@@ -78,13 +79,14 @@ class PostgreSQL:
         return self.url(name)
 
 
-def _programs(directory, *, for_another_user):
+def _programs(directory):
     if installed := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")):
         return installed[-1].parent
-    programs = install_packages("postgresql 17.*")
-    if for_another_user:  # Who cannot read root's cache.
-        return shutil.copytree(programs.parent, directory / "programs", symlinks=True) / "bin"
-    return programs
+    # These cannot be moved once installed, and the user who runs them may not read the cache.
+    places = (directory / "programs", cache_directory() / "postgresql-downloads")
+    command = [sys.executable, "-m", "corral.sandbox.download", *places, "postgresql 17.*"]
+    subprocess.run(command, check=True, timeout=150)
+    return directory / "programs/bin"
 
 
 @contextmanager

@@ -290,7 +290,7 @@ class Archive:
                     # Not an argument, since anybody on the machine can read those.
                     await self._child.ask(encode([self.location.url, self._began]))
                 reply = msgspec.json.decode(await self._child.ask(encode(request)), type=Reply)
-        except OSError as error:
+        except (OSError, msgspec.DecodeError) as error:
             self._close_child()
             is_late = isinstance(error, TimeoutError)
             cause = f"no answer in {REQUEST_SECONDS:g} seconds" if is_late else str(error)

@@ -4,6 +4,7 @@ Field names are part of the stored format. A field at its default is left out, a
 release does not know is ignored, so adding a field needs no migration. Renaming one does.
 """
 
+import json
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -27,7 +28,12 @@ class Spec(Value, frozen=True):
 
 
 def encode(value: object) -> str:
-    return msgspec.json.encode(_without_defaults(value), order="deterministic").decode()
+    plain = _without_defaults(value)
+    try:
+        return msgspec.json.encode(plain, order="deterministic").decode()
+    except UnicodeEncodeError:  # The system's groups can have names that are not UTF-8.
+        text = json.dumps(msgspec.to_builtins(plain), ensure_ascii=False)
+        return text.encode(errors="replace").decode()
 
 
 def decode(text: str, kind: type[T]) -> T:

@@ -295,7 +295,8 @@ class Journal:
             record.started = start_of(spec, entry.bound_at, now)
             record.bound = spec.scheduled or min(entry.bound_at or record.started, record.started)
         if has_ended:
-            record.finished = end_of(spec, record.started or spec.created, entry.gone_at)
+            start, is_news = record.started or spec.created, entry.gone_at is not None
+            record.finished = end_of(spec, start, entry.gone_at or now, is_news=is_news)
             record.stayed = (
                 entry.gone_at - entry.bound_at if entry.gone_at and entry.bound_at else None
             )

@@ -28,12 +28,14 @@ def parse_retention(text: str) -> float:
     return seconds
 
 
-def parse_window(since: str, until: str, now: float) -> tuple[float, float | None]:
+def parse_window(
+    since: str, until: str, now: float, end_name: str = "until"
+) -> tuple[float, float | None]:
     """Return Unix times. An end of None is the present. Raises `ValueError`."""
     start = _moment("since", since, now)
-    end = None if until.strip().lower() in ("", "now") else _moment("until", until, now)
+    end = None if until.strip().lower() in ("", "now") else _moment(end_name, until, now)
     if start >= (now if end is None else min(end, now)):
-        raise ValueError(f"since must be earlier than {'now' if start >= now else 'until'}")
+        raise ValueError(f"since must be earlier than {'now' if start >= now else end_name}")
     return start, None if end is None or end >= now else end
 
 

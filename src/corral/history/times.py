@@ -16,11 +16,11 @@ def start_of(spec: Pod, bound_at: float, now: float) -> float:
     return spec.scheduled or bound_at or spec.created
 
 
-def end_of(last: Pod, start: float, gone_at: float | None) -> float | None:
-    """`gone_at` is when this replica saw the pod end or go, if it did."""
-    if last.finished is not None and (gone_at is None or last.finished <= gone_at + _MOST_SKEW):
+def end_of(last: Pod, start: float, now: float, *, is_news: bool = True) -> float | None:
+    """`is_news` says that this replica has just seen the pod end or go, and has not found it so."""
+    if last.finished is not None and last.finished <= now + _MOST_SKEW:
         return max(last.finished, start)
-    if gone_at is None:
+    if not is_news:
         return None
     # A pod on a dead node can stay in the API for days after its grace period.
-    return max(min(gone_at, last.deleted_at or gone_at), start)
+    return max(min(now, last.deleted_at or now), start)

@@ -45,7 +45,7 @@ def load(url: str, since: str, until: str, queues: str | None) -> Scenario:
     now = time.time()
     try:
         location = locate(url)
-        start, end = parse_window(since, until, now)
+        start, end = parse_window(since, until, now, "before")
         if not location.url or (location.file and not location.file.exists()):
             raise ValueError(f"there is no file {location.file or ''}".strip())
         end = end or now
