@@ -9,8 +9,9 @@ import asyncio
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -66,9 +67,13 @@ class Hindsight(Protocol):
     @property
     def version(self) -> str | None: ...
 
-    def take_gap(self) -> str | None: ...
+    def take_gap(self) -> tuple[str, float] | None: ...
 
-    async def deleted_since(self, version: str) -> list[Pod]: ...
+    async def deleted_since(self, version: str) -> tuple[list[Pod], bool]: ...
+
+    async def last_versions(
+        self, version: str, pods: Iterable[tuple[str, str, str]]
+    ) -> list[Pod]: ...
 
 
 class Archive:
@@ -86,7 +91,7 @@ class Archive:
         """Those that had finished when this replica began to lead, the latest first."""
         self.on_unsummarised: Callable[[list[tuple[Owner, Bill]]], None] = lambda bills: None
         self.hindsight: Hindsight | None = None
-        self._versions: deque[tuple[float, int]] = deque(maxlen=2)
+        self._has_written = False
         self._journal, self._engine, self._clock = journal, engine, clock
         self._child: Child | None = None
         self._began = clock()
@@ -210,27 +215,42 @@ class Archive:
             await self._sweep()
         left = journal.backlog
         while True:
-            while self.is_durable and self.hindsight and (gap := self.hindsight.take_gap()):
-                await self._look_back(gap)
+            await self._fill_gaps()
             self._unsent = write = journal.take(self._clock())
-            write.version = self._settled_version()
+            is_drained, self._has_written = write.is_all, True
+            if self.hindsight is not None:
+                version = self.hindsight.version
+                write.is_all &= version is not None  # Or pods may have ended, unknown to us.
+                write.version = int(version) if version and version.isdecimal() else None
             await self._send_unsent()
             left -= len(write.pods) + len(write.vanished) + len(write.objects)
-            if write.is_all or (left <= 0 and not self._is_stopping):
+            if is_drained or (left <= 0 and not self._is_stopping):
                 break
         self._written_at = time.monotonic()
 
-    def _settled_version(self) -> int | None:
-        """Return a version from a while ago. What was delivered just now may not be applied yet."""
-        versions, now = self._versions, time.monotonic()
-        latest = self.hindsight and self.hindsight.version
-        if latest and latest.isdecimal() and (not versions or now > versions[-1][0] + TICK_SECONDS):
-            versions.append((now, int(latest)))
-        return versions[0][1] if versions else None
+    async def _fill_gaps(self) -> None:
+        """Before the ends of pods that a list found gone are written, look for their true times."""
+        while self.is_durable and self.hindsight and (gap := self.hindsight.take_gap()):
+            version, since = gap
+            if not await self._look_back(version, partial(self._journal.missed_ends, since)):
+                self._journal.cut_short(since)
 
-    async def _look_back(self, version: str) -> None:
-        pods = await self.hindsight.deleted_since(version) if self.hindsight else []
-        for count, pod in enumerate(pods):
+    async def _look_back(
+        self, version: str, missing: Callable[[], list[tuple[str, str, str]]]
+    ) -> bool:
+        """Return whether the last versions of all deleted pods were found."""
+        if self.hindsight is None:
+            return False
+        pods, is_all = await self.hindsight.deleted_since(version)
+        await self._amend(pods)
+        if not is_all:
+            await self._amend(await self.hindsight.last_versions(version, missing()))
+            if unknown := len(missing()):
+                log.info("pods were deleted unseen, and are billed until last seen", pods=unknown)
+        return is_all
+
+    async def _amend(self, pods: list[Pod]) -> None:
+        for count, pod in enumerate(pods, 1):
             self._journal.amend(pod, self._clock())
             if count % BATCH_SIZE == 0:
                 await asyncio.sleep(0)
@@ -243,16 +263,18 @@ class Archive:
 
     async def _sweep(self) -> None:
         """Find what the database takes to exist, and has gone while nobody was recording."""
-        dropped, after = self._journal.dropped, ""
+        journal, after = self._journal, ""
+        dropped, gone = journal.dropped, []
         while True:
             stored = await self._ask(ListOpen(self._clock(), after), Open)
-            if stored.version and not (after or self._versions):  # It is the last leader's.
-                await self._look_back(str(stored.version))
-            self._journal.reconcile(stored.uids)
-            self._journal.surroundings.reconcile(stored.objects, self._clock())
-            if not stored.uids:
+            gone += journal.unaccounted(stored.pods)
+            journal.surroundings.reconcile(stored.objects, self._clock())
+            if not stored.pods:
                 break
-            after = stored.uids[-1]
+            after = stored.pods[-1][2]
+        if stored.version and not self._has_written:  # It is the last leader's.
+            await self._look_back(str(stored.version), partial(journal.unaccounted, gone))
+        journal.note_vanished(uid for _, _, uid in journal.unaccounted(gone))
         self._swept_at, self._dropped_at_sweep = time.monotonic(), dropped
 
     async def _catch_up(self) -> None:

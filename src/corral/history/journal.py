@@ -8,7 +8,8 @@ end before the takeover may be deleted by then, and only the standby has seen th
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -165,10 +166,25 @@ class Journal:
         if self._is_durable and len(self.summarised) < MAX_ENDED:
             self.summarised[owner] = max(self.summarised.get(owner, 0.0), finished)
 
-    def reconcile(self, stored: Iterable[str]) -> None:
-        """Close those of the database's open pods that no longer exist."""
-        existing = self._view.pods
-        self._vanished += (uid for uid in stored if uid not in existing and uid not in self._ended)
+    def unaccounted(self, stored: Iterable[tuple[str, str, str]]) -> list[tuple[str, str, str]]:
+        """Return those of the database's open pods that no longer exist, and did not end here."""
+        return [it for it in stored if it[2] not in self._view.pods and it[2] not in self._ended]
+
+    def note_vanished(self, uids: Iterable[str]) -> None:
+        self._vanished += uids
+
+    def missed_ends(self, since: float) -> list[tuple[str, str, str]]:
+        """Return the pods that have gone since a time, and were running when they were last seen."""
+        return [(it.spec.namespace, it.spec.name, it.spec.uid) for it in self._missed(since)]
+
+    def cut_short(self, since: float) -> None:
+        """Bill those only until then. Nobody pays for time that cannot be shown."""
+        for entry in self._missed(since):
+            entry.gone_at = since
+
+    def _missed(self, since: float) -> Iterator[_Entry]:
+        latest = takewhile(lambda it: it.seen >= since, reversed(self._ended.values()))
+        return (it for it in latest if it.node_name and it.gone_at and not it.spec.ended)
 
     def amend(self, last: Pod, now: float) -> None:
         """Take in the last version of a pod that was deleted unseen."""

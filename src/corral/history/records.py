@@ -121,8 +121,8 @@ class ListOpen(Request):
 class Open(msgspec.Struct):
     """What the database takes to exist still."""
 
-    uids: list[str]
-    """A page of them, in order. It is empty after the last."""
+    pods: list[tuple[str, str, str]]
+    """The namespace, name and uid of a page of them, by uid. The last page is empty."""
     objects: list[tuple[str, str]]
     version: int | None
 

@@ -1,33 +1,40 @@
 """Finds the last versions of pods that were deleted while no watch of ours was open.
 
-A list shows only that they are gone. The API server keeps the last few minutes of changes, so a
-watch from an earlier version tells when they ended. Only the history needs that.
+A list shows only that they are gone, and the history needs to know when they ended. The API server
+keeps the last few minutes of changes, so a watch from an earlier version tells. After its own
+restart it has none, but etcd still has the old versions, and each pod's last is found by bisection.
 """
 
 import asyncio
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 import msgspec
-import structlog
 
 from corral.kube import decode
 from corral.kube.client import Client
-from corral.kube.errors import KubeError
+from corral.kube.errors import ApiError, KubeError
 from corral.kube.informer import Informer
 from corral.kube.listing import Stub
 from corral.model.pods import Pod
 
-PATIENCE = 20.0
-MOST_PODS = 50_000
+PATIENCE = 15.0
+MOST_WATCHED = 50_000
+MOST_BISECTED = 500
 _ATTEMPT_SECONDS = 3.0
-_ATTEMPTS = 4
-
-log = structlog.get_logger()
+_ATTEMPTS = 5
+_SEARCHERS = 4
+_FAILURES = (KubeError, msgspec.DecodeError, decode.DecodeError)
 
 
 class _Event(msgspec.Struct):
     type: str
     object: msgspec.Raw
+
+
+class _Page(msgspec.Struct):
+    items: list[msgspec.Raw]
 
 
 class Hindsight:
@@ -38,39 +45,55 @@ class Hindsight:
 
     @property
     def version(self) -> str | None:
-        """How far the pods have been delivered, unless something before that was skipped."""
-        return None if self._informer.skipped_from else self._informer.latest
+        """How far the pods have been delivered, unless some changes are known to be missing."""
+        informer = self._informer
+        return None if informer.skipped or informer.trouble else informer.latest
 
-    def take_gap(self) -> str | None:
-        """Return the version after which a list has taken the place of changes, if one has."""
-        gap, self._informer.skipped_from = self._informer.skipped_from, None
+    def take_gap(self) -> tuple[str, float] | None:
+        """Return the version and the time after which a list has taken the place of changes."""
+        gap, self._informer.skipped = self._informer.skipped, None
         return gap
 
-    async def deleted_since(self, version: str) -> list[Pod]:
-        """Return as many as can be found in time."""
+    async def deleted_since(self, version: str) -> tuple[list[Pod], bool]:
+        """Return as many as can be found in time, and whether those are all."""
         found: list[Pod] = []
-        position, failures, cause = [version], 0, "it took too long"
+        position = [version]
         with suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE):
-                while failures < _ATTEMPTS:
-                    try:
-                        await self._read(position, found)
-                        return found
-                    except (KubeError, msgspec.DecodeError) as error:
-                        failures, cause = failures + 1, str(error)
-                        await asyncio.sleep(0.1 * failures)
-        log.info("pods that were deleted unseen will have estimated ends", cause=cause)
+                for attempt in range(_ATTEMPTS):
+                    await asyncio.sleep(0.05 * attempt)
+                    with suppress(*_FAILURES):
+                        await self._watch(position, found)
+                        return found, True
+        return found, False
+
+    async def last_versions(self, version: str, pods: Iterable[tuple[str, str, str]]) -> list[Pod]:
+        """Each is a namespace, a name and a uid, of a pod that still existed at `version`."""
+        found: list[Pod] = []
+        present = self._informer.latest or ""
+
+        async def search(wanted: Iterator[tuple[str, str, str]]) -> None:
+            for each in wanted:
+                with suppress(*_FAILURES):
+                    if last := await self._bisect(int(version), int(present), *each):
+                        found.append(last)
+
+        if version.isdecimal() and present.isdecimal():
+            shared = islice(pods, MOST_BISECTED)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(PATIENCE), asyncio.TaskGroup() as searchers:
+                    for _ in range(_SEARCHERS):
+                        searchers.create_task(search(shared))
         return found
 
-    async def _read(self, position: list[str], found: list[Pod]) -> None:
+    async def _watch(self, position: list[str], found: list[Pod]) -> None:
         """Read up to the informer's version, or until there is no more. `position` moves along."""
-        target = self._informer.latest or ""
-        while len(found) < MOST_PODS and not _has_reached(start := position[0], target):
+        path, target = self._informer.path, self._informer.latest or ""
+        while len(found) < MOST_WATCHED and not _has_reached(start := position[0], target):
             params = {"watch": "true", "resourceVersion": start, "timeoutSeconds": "1"}
-            watch = self._client.stream(
-                self._informer.path, params=params, timeout=_ATTEMPT_SECONDS
-            )
-            async with watch as batches:
+            async with self._client.stream(
+                path, params=params, timeout=_ATTEMPT_SECONDS
+            ) as batches:
                 async for lines in batches:
                     for line in filter(None, lines):
                         event = msgspec.json.decode(line, type=_Event)
@@ -79,13 +102,52 @@ class Hindsight:
                         stub = msgspec.json.decode(event.object, type=Stub)
                         position[0] = stub.metadata.resource_version
                         if event.type == "DELETED":
-                            with suppress(decode.DecodeError):
-                                found.append(self._decoder.decode(bytes(event.object)))
+                            found.append(self._decoder.decode(bytes(event.object)))
                     if _has_reached(position[0], target):
                         return
                     await asyncio.sleep(0)
             if position[0] == start:
                 return
+
+    async def _bisect(
+        self, there: int, gone: int, namespace: str, name: str, uid: str
+    ) -> Pod | None:
+        while gone - there > 1:
+            middle = (there + gone) // 2
+            try:
+                pod = await self._pod_at(middle, namespace, name)
+            except ApiError as error:
+                if error.status != 410:
+                    raise
+                there = middle  # It has been compacted, so only a later version can be of use.
+                continue
+            if pod is None or pod.uid != uid:
+                gone = middle
+            elif pod.ended:
+                return pod
+            else:
+                there = middle
+        return None
+
+    async def _pod_at(self, version: int, namespace: str, name: str) -> Pod | None:
+        path = f"/api/v1/namespaces/{namespace}/pods"
+        params = {
+            "fieldSelector": f"metadata.name={name}",
+            "resourceVersion": str(version),
+            "resourceVersionMatch": "Exact",
+        }
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                body = await self._client.request(
+                    "GET", path, params=params, timeout=_ATTEMPT_SECONDS
+                )
+                items = msgspec.json.decode(body, type=_Page).items
+                return self._decoder.decode(bytes(items[0])) if items else None
+            except _FAILURES as error:
+                if attempt == _ATTEMPTS or (isinstance(error, ApiError) and error.status == 410):
+                    raise
+                await asyncio.sleep(0.05 * attempt)
+        return None
 
 
 def _has_reached(version: str, target: str) -> bool:

@@ -103,8 +103,8 @@ class Informer(Generic[T]):
         """Whether an optional collection was missing or forbidden at the last attempt."""
         self.latest: str | None = None
         """The version of the last change or whole list. Bookmarks differ between watches."""
-        self.skipped_from: str | None = None
-        """The version after which a list took the place of a watch. Whoever cares resets it."""
+        self.skipped: tuple[str, float] | None = None
+        """The version and time after which a list took a watch's place. Its reader resets it."""
 
         self._client = client
         self._reader = Reader(path, kind)
@@ -115,7 +115,7 @@ class Informer(Generic[T]):
         self._tuning = tuning or Tuning()
         self._known: dict[str, tuple[str, str]] = {}
         self._version: str | None = None  # Where a watch can resume; None calls for a list.
-        self._left_at: str | None = None  # The latest version before a list that is under way.
+        self._heard: tuple[str, float] | None = None  # `latest`, when it was last known to be so.
         self._backoff = 0.0
         self._handling = asyncio.Lock()  # Held for a whole list, or for a batch of a watch.
         self._lists = 0  # A watch ends once a list has begun after it.
@@ -226,7 +226,6 @@ class Informer(Generic[T]):
     async def _list(self) -> None:
         async with self._handling:
             self._lists += 1
-            self._left_at = self.latest or self._left_at
             self._version = self.latest = None
             unseen = set(self._known)
             try:
@@ -234,9 +233,10 @@ class Informer(Generic[T]):
                     version = await self._list_pages(ahead, unseen)
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from failures.exceptions[0].__cause__
-            self.skipped_from = self.skipped_from or self._left_at
+            self.skipped = self.skipped or self._heard
             await self._forget(unseen)
             self._version = self.latest = version
+            self._heard = (version, time.time())
 
     async def _list_pages(self, ahead: asyncio.TaskGroup, unseen: set[str]) -> str:
         """Have the server work on each page while the handler works on the one before."""
@@ -307,6 +307,7 @@ class Informer(Generic[T]):
 
     async def _apply(self, lines: list[bytes]) -> None:
         changes: list[T | Undecodable | Deleted] = []
+        now = time.time()
         try:
             for line in filter(None, lines):
                 event = self._reader.event(line)
@@ -319,6 +320,8 @@ class Informer(Generic[T]):
                 self._version = metadata.resource_version or None
                 if not isinstance(event, Bookmark):
                     self.latest = self._version
+                if self.latest:
+                    self._heard = (self.latest, now)
         except (ApiError, BrokenWatchError) as error:
             if not (isinstance(error, ApiError) and error.status == 429):
                 self._version = None

@@ -27,7 +27,7 @@ from corral.model.resources import add
 
 _PODS_OF_A_RUN = 8
 _LONGEST_SPEC = 4000
-_UIDS_AT_ONCE = 20_000
+_UIDS_AT_ONCE = 10_000
 _MOST_BILLS = 20_000
 _UNSUMMARISED_WITHIN = 7 * DAY
 
@@ -50,13 +50,15 @@ class Past(NamedTuple):
 
 
 def list_open(connection: Connection, after: str) -> Open:
-    uids = sql.select(_pods.uid).where(_pods.reach == OPEN, _pods.finished.is_(None))
+    uids = sql.select(_owners.namespace, _pods.name, _pods.uid).where(
+        _pods.reach == OPEN, _pods.finished.is_(None), _pods.owner == _owners.id
+    )
     # The concatenation keeps a planner from walking the index of all uids.
     page = uids.where(_pods.uid + "" > after).order_by(_pods.uid + "").limit(_UIDS_AT_ONCE)
     objects = schema.objects.c
     current = sql.select(objects.kind, objects.name).where(objects.until.is_(None))
     return Open(
-        list(connection.scalars(page)),
+        [(namespace, name, uid) for namespace, name, uid in connection.execute(page)],
         [] if after else [(kind, name) for kind, name in connection.execute(current)],
         int(read_marks(connection).get(VERSION, 0)) or None,
     )
