@@ -174,7 +174,7 @@ class Journal:
         self._vanished += uids
 
     def missed_ends(self, since: float) -> list[tuple[str, str, str]]:
-        """Return the pods that have gone since a time, and were running when they were last seen."""
+        """Return the pods that have gone since a time, and were running when last seen."""
         return [(it.spec.namespace, it.spec.name, it.spec.uid) for it in self._missed(since)]
 
     def cut_short(self, since: float) -> None:
@@ -189,7 +189,7 @@ class Journal:
     def amend(self, last: Pod, now: float) -> None:
         """Take in the last version of a pod that was deleted unseen."""
         if (entry := self._ended.get(last.uid)) is not None:
-            entry.spec = last
+            entry.spec = entry.spec if entry.spec.ended else last
         elif last.uid in self._view.pods:  # The engine has yet to hear that it is gone.
             self._amendments[last.uid] = last
         elif last.submission or last.node:
