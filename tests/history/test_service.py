@@ -45,7 +45,7 @@ async def test_the_command_prints_a_table_json_and_csv(capsys, monkeypatch):
             ["bob", "0.50", "-", "2.00", "2.00", "1", "1h", "1h", "0"],
             ["total", "2.50", "1.00", "8.00", "8.00", "2", "30m", "1h", "0"],
         ]
-        assert "in memory, and whole only since 1970-01-12 13:46:40 UTC" in table
+        assert "in memory, and complete only since 1970-01-12 13:46:40 UTC" in table
         _, text, _ = await usage("--by", "user", "--since", "90m", "--json")
         seconds = {row["user"]: row["seconds"][GPU] for row in json.loads(text)["rows"]}
         assert seconds == {"ada": 6 * 1800, "bob": 4 * 1800}

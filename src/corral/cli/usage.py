@@ -89,9 +89,9 @@ def usage(
 def _caveats(report: Report) -> Iterator[str]:
     since = format_moment(report.recorded_since)
     if not report.durable:
-        yield f"The history is in memory, and whole only since {since}. See corral run --history."
+        yield f"The history is in memory, and complete only since {since}. See run --history."
     elif report.recorded_since >= report.since:
-        yield f"The history is whole only since {since}."
+        yield f"The history is complete only since {since}."
     if report.dropped:
         yield f"{counted(report.dropped, 'record')} went missing while the database was away."
     if report.is_cut:

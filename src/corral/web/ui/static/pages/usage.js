@@ -16,10 +16,10 @@ import { card, empty, heading, table, twoLines } from "../parts/layout.js";
 import { periodChart } from "../parts/period-chart.js";
 
 const PERIODS = [
-  ["30d", "30 days"],
-  ["7d", "7 days"],
-  ["24h", "24 hours"],
-  ["1h", "1 hour"],
+  ["30d", "30 days", 30 * 86400],
+  ["7d", "7 days", 7 * 86400],
+  ["24h", "24 hours", 86400],
+  ["1h", "1 hour", 3600],
 ];
 const DIMENSIONS = ["queue", "user", "namespace", "application"];
 const FILTERS = ["queue", "user", "namespace"];
@@ -35,27 +35,35 @@ export const usage = {
   title: () => "Usage",
   async load(get, previous) {
     if (previous && performance.now() < previous.freshUntil) return previous;
-    const ask = (chart) =>
+    const ask = (since, chart) =>
       get(["usage"], {
         ...passed("until", ...FILTERS),
-        since: route.query.since || PERIODS[0][0],
+        since,
         by: chosen("by", DIMENSIONS),
         limit: ROWS,
         chart,
       });
+    let since = route.query.since || previous?.since || PERIODS[0][0];
     let resource = route.query.resource || previous?.resource || "cpu";
-    let report = await ask(resource);
-    const gpu = resourcesOf(report.total.seconds).find((name) => /\/gpu$|^gpu\./.test(name));
-    if (gpu && !route.query.resource && !previous) report = await ask((resource = gpu));
+    let report = await ask(since, resource);
+    if (!previous) {
+      // Unless told otherwise, show GPUs if there are any, and no longer a period than is recorded.
+      const asked = `${since} ${resource}`;
+      const age = report.until - report.recordedSince;
+      const gpu = resourcesOf(report.total.seconds).find((name) => /\/gpu$|^gpu\./.test(name));
+      since = route.query.since || (PERIODS.findLast(([, , span]) => span >= age) ?? PERIODS[0])[0];
+      resource = route.query.resource || gpu || resource;
+      if (`${since} ${resource}` !== asked) report = await ask(since, resource);
+    }
     const fresh = (report.until - report.since) * SHARE_OF_PERIOD_THAT_IS_FRESH;
     const freshUntil = performance.now() + 1000 * Math.min(fresh, LONGEST_FRESH_SECONDS);
-    return { report, resource, freshUntil };
+    return { report, since, resource, freshUntil };
   },
-  view: ({ report, resource }) => [
+  view: ({ report, since, resource }) => [
     heading("Usage", { below: provenance(report) }),
     h(
       "div.controls",
-      choice("Period", "since", PERIODS, route.query.since || PERIODS[0][0]),
+      choice("Period", "since", PERIODS, since),
       choice(
         "Rows",
         "by",
@@ -70,11 +78,11 @@ export const usage = {
 };
 
 function provenance({ since, recordedSince, durable, dropped }) {
-  const whole = `whole since ${dateAndTime(recordedSince)}`;
+  const complete = `complete since ${dateAndTime(recordedSince)}`;
   return [
     `From ${dateAndTime(since)}.`,
-    !durable && `The history is in memory, and ${whole}.`,
-    durable && recordedSince >= since && `The history is ${whole}.`,
+    !durable && `The history is in memory, and ${complete}.`,
+    durable && recordedSince >= since && `The history is ${complete}.`,
     dropped > 0 && `${count(dropped, "record")} went missing while the database was away.`,
   ]
     .filter(Boolean)
@@ -87,7 +95,8 @@ const unitOf = (name) => `${isBytes(name) ? "GiB" : titleOf(name)}-hours`;
 const nameOf = (row) => row.application ?? row.queue ?? row.user ?? row.namespace;
 
 function hours(resource, seconds) {
-  const value = (seconds ?? 0) / 3600 / (isBytes(resource) ? 2 ** 30 : resource === "cpu" ? 1000 : 1);
+  const unit = isBytes(resource) ? 2 ** 30 : resource === "cpu" ? 1000 : 1;
+  const value = (seconds ?? 0) / 3600 / unit;
   return value ? (value < 100 ? figure.format(value) : number(value)) : "–";
 }
 
@@ -123,7 +132,7 @@ function rows(report, resource) {
   const waits = (row) =>
     row.pods ? twoLines(duration(row.meanWait), `up to ${duration(row.longestWait)}`) : "–";
   const columns = [
-    [capitalised(by), who, "names"],
+    [capitalised(by), who, "prose"],
     [
       "Used",
       (row) => [hours(resource, row.seconds[resource]), resource.endsWith("/gpu") && models(row)],
@@ -142,7 +151,8 @@ function rows(report, resource) {
     table(columns, [...report.rows, total], keyOf),
     h(
       "p.muted",
-      "Preempted is the part of Used that was lost. Placeholders and room that was held idle are not in Used.",
+      "Preempted is the part of Used that was lost. ",
+      "Placeholders and room that was held idle are not in Used.",
     ),
   );
 }

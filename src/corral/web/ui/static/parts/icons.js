@@ -12,6 +12,7 @@ const PATHS = {
   nodes: "M3 3h5.5v5.5H3zM11.5 3H17v5.5h-5.5zM3 11.5h5.5V17H3zM11.5 11.5H17V17h-5.5z",
   topology: "M7.5 3h5v4h-5zM2.5 13h5v4h-5zM12.5 13h5v4h-5zM10 7v3M5 13v-3h10v3",
   users: `${ring(8, 6.5, 3)}M2.5 17a5.5 5 0 0 1 11 0M13.5 4a3 3 0 0 1 0 5.2M15.5 12.5a5 5 0 0 1 2 4.5`,
+  usage: "M3 17h14M5.5 14V9M10 14V3.5M14.5 14V7",
   events: "M2 10h3.5L8 4l4 12 2.5-6H18",
   configuration: `M3 6h7M14 6h3M3 14h3M10 14h7${ring(12, 6, 2)}${ring(8, 14, 2)}`,
   shadow: "M3 3h10v10H3zM16 7h1v10H7v-1",
