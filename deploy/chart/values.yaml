@@ -57,6 +57,8 @@ schedulerSecurityContext: {}
 auth:
   mode: none
   viewers: []
+# Who may hold, boost, move and pause, such as {kind: Group, name: platform}.
+operators: []
 # A Secret with tls.crt and tls.key, for HTTPS on both ports.
 tls:
   secretName: ""

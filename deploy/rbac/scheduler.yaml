@@ -61,7 +61,12 @@ rules:
     resources: [configmaps]
     resourceNames: [yunikorn-defaults, yunikorn-configs]
     verbs: [list, watch]
-  # Past run times, for backfill.
+  # The operators' orders.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [corral-controls]
+    verbs: [list, watch, patch]
+  # Past run times and remembered use.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [corral-runtimes]

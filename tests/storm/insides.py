@@ -73,3 +73,8 @@ def leftovers(engine):
         "victims": core.protections.unseen or core.binder.evictions.of_hold,
     }
     return {name: each for name, each in kept.items() if each}
+
+
+def application_id(engine, uid):
+    pod = engine._core.lifecycle.pods.get(uid)
+    return pod.tenant.app.id if pod and pod.tenant else None

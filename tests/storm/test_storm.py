@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.storm import racked
+from tests.storm import racked, ruled
 from tests.storm.timed import play
 
 
@@ -15,6 +15,11 @@ def test_the_engine_weathers_a_storm_and_then_makes_progress(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_required_levels_hold_through_a_storm(seed):
     assert not racked.play(seed).live()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_orders_shields_and_remembered_use_hold_through_a_storm(seed):
+    assert not ruled.play(seed).live()
 
 
 def test_a_seed_gives_the_same_actions_every_time():

@@ -19,7 +19,17 @@ _COMMANDS = {
     "usage": "Report resource-hours, waits and preempted work for a period.",
     "validate": "Check a queues.yaml, ConfigMaps or Helm values. Exits 1 if it is not valid.",
 }
+_CONTROLS = {
+    "boost": "Move an application's waiting pods up the line.",
+    "hold": "Keep an application's waiting pods from starting.",
+    "move": "Move a waiting application to another queue.",
+    "pause": "Start no more pods in a queue.",
+    "release": "Let a held application start.",
+    "resume": "Let a paused queue start pods again.",
+}
 
 app = App(name="corral", help="A batch scheduler for Kubernetes.", version=__version__)
 for _name, _summary in _COMMANDS.items():
     app.command(f"corral.cli.{_name}:{_name}", name=_name, help=_summary)
+for _name, _summary in _CONTROLS.items():
+    app.command(f"corral.cli.controls:{_name}", name=_name, help=_summary)

@@ -4,6 +4,7 @@ from enum import Enum, auto
 
 from corral.config.values import Configuration
 from corral.model.devices import DeviceObject
+from corral.model.controls import Control
 from corral.model.dialects import Dialect
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
@@ -117,6 +118,12 @@ class RunsRecalled(Event, frozen=True):
     """What an earlier scheduler's predictor had learnt."""
 
     memory: dict[str, tuple[float, ...]]
+
+
+class ControlsChanged(Event, frozen=True):
+    """All the operators' orders that are stored, the oldest first."""
+
+    controls: tuple[Control, ...]
 
 
 class UseRecalled(Event, frozen=True):

@@ -5,6 +5,7 @@ A `limit` is the title of a quota, as in `queue root.a`.
 
 from enum import Enum, auto
 
+from corral.model.controls import Control
 from corral.model.values import Value
 
 
@@ -34,6 +35,10 @@ class DeviceProblem(Reason, frozen=True):
 
 class Undecided(Reason, frozen=True):
     """This step had no time left for the pod's selectors. A later one goes on with them."""
+class Stopped(Reason, frozen=True):
+    """An operator holds its application, or has paused its queue."""
+
+    control: Control
 
 
 class NoSlot(Reason, frozen=True):

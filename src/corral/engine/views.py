@@ -9,8 +9,11 @@ from corral.engine.allocators.devices.gpus import GpuFigures
 from corral.engine.execute.outbox import MAX_IN_FLIGHT
 from corral.engine.execute.statuses import ERROR, UNSCHEDULABLE, cause_of
 from corral.engine.execute.statuses import Cause as StatusCause
-from corral.engine.explain import devices, diagnosis, explanation
 from corral.engine.explain.conditions import no_slots, objection
+from corral.engine.explain import controls, devices, diagnosis, explanation
+from corral.engine.explain.controls import REASONS as CONTROL_REASONS
+from corral.engine.explain.controls import state as control_state
+from corral.engine.explain.controls import subject as control_subject
 from corral.engine.explain.devices import DeviceState, DeviceUser
 from corral.engine.explain.diagnosis import unstarted_gang
 from corral.engine.explain.finding import Finding
@@ -74,6 +77,7 @@ from corral.engine.step.admission import application_id
 from corral.engine.step.core import Core
 from corral.engine.step.invariants import check_application, check_host
 from corral.engine.step.judge import Breach, Judge, Misfit, Outranked, Start, Verdict
+from corral.model.controls import Control, Verb
 from corral.model.pods import Pod
 from corral.model.policies import Namespace
 
@@ -112,6 +116,26 @@ class View:
     def version(self) -> int:
         """Changes whenever a pod's charge does."""
         return self._core.ledger.version
+
+    @property
+    def controls(self) -> Collection[Control]:
+        """The operators' orders that are in force."""
+        return self._core.tree.controls.in_force.values()
+
+    def revised_controls(self, stored: tuple[Control, ...]) -> tuple[Control, ...] | None:
+        """Return a list of orders as it should be stored, if that is the latest to be taken in."""
+        controlling = self._core.controlling
+        return tuple(controlling.revised) if controlling.stored == stored else None
+
+    def controls_of(self, app: Application) -> list[Control]:
+        """Return the orders in force on an application: a hold, a boost, a move, and a pause."""
+        if app.state in FINAL:
+            return []
+        move = self._core.tree.controls.get(Verb.MOVE, app.namespace, app.id)
+        is_moved = move is not None and app.placed_by == controls.moved_by(move)
+        is_boosted = app.boost is not None and app.submitted <= app.boost.newest
+        found = (app.held, app.boost if is_boosted else None, move if is_moved else None)
+        return [each for each in (*found, app.queue.pause) if each]
 
     @property
     def configuration(self) -> Configuration:

@@ -11,6 +11,7 @@ from corral.kube.watches import ClusterWatch
 from corral.kube.writer import Writer
 from corral.service.checkpoint import Checkpoint
 from corral.service.configuration import ConfigKeeper
+from corral.service.controls import ControlKeeper
 from corral.service.groups import GroupResolver
 from corral.service.guarantees import GuaranteeCheck
 from corral.service.lifecycle import Scope
@@ -26,6 +27,7 @@ class Kubernetes:
         settings: Settings,
         loop: Loop,
         checkpoint: Checkpoint,
+        controls: ControlKeeper,
         on_log_levels: Callable[[Mapping[str, int]], None],
     ) -> None:
         names = frozenset(settings.scheduler_names)
@@ -33,6 +35,7 @@ class Kubernetes:
         self._groups = groups
         self._loop = loop
         self._checkpoint = checkpoint
+        self._controls = controls
         self._on_log_levels = on_log_levels
         self._configuration = Configuration()
         self.guarantees = GuaranteeCheck()
@@ -53,7 +56,9 @@ class Kubernetes:
         """Start to deliver events, and return once every first list is among them."""
         scope.spawn(self.config.watch.run(), name="watch the ConfigMaps")
         scope.spawn(self._cluster.run(), name="watch the cluster")
+        scope.spawn(self._controls.watch.run(), name="watch the operators' orders")
         await self.config.watch.synced()
+        await self._controls.watch.synced.wait()
         await self._cluster.synced()
 
     async def catch_up(self, footprint: str | None) -> None:
@@ -70,12 +75,14 @@ class Kubernetes:
         scope.spawn(self._poster.run(), name="post events")
         await self._checkpoint.start(scope)
         scope.spawn(self._cluster.group_statuses.run(), name="write the PodGroups' statuses")
+        scope.spawn(self._controls.answer(self._poster), name="answer the operators' orders")
         self._loop.act_on(self)
         await self._deliver([Synced()])
 
     def troubles(self) -> list[str]:
         """Say why events may be missing at the moment."""
-        return list(filter(None, [self._cluster.trouble(), self.config.watch.trouble()]))
+        watches = [self._cluster.trouble(), self.config.watch.trouble()]
+        return list(filter(None, [*watches, self._controls.watch.trouble]))
 
     async def write(self, write: Write) -> WriteFinished:
         answer = await self._writer.perform(write)

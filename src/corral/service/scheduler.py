@@ -15,6 +15,7 @@ from corral.kube.network import open_session
 from corral.service.access import Doorkeeper
 from corral.service.checkpoint import Checkpoint
 from corral.service.contact import Contact
+from corral.service.controls import ControlKeeper
 from corral.service.groups import open_group_resolver
 from corral.service.kubernetes import Kubernetes
 from corral.service.leadership import Leadership, card
@@ -89,8 +90,10 @@ class Scheduler(Service):
         checkpoint = Checkpoint(
             unfenced, settings.namespace, context.engine.view, loop.deliver, context.clock
         )
+        controls = ControlKeeper(client, settings.namespace, context.view, loop.deliver)
+        context.unread_controls = lambda: controls.flaw
         self._kubernetes = Kubernetes(
-            client, groups, settings, loop, checkpoint, self._on_log_levels
+            client, groups, settings, loop, checkpoint, controls, self._on_log_levels
         )
         keeper, prober = self._kubernetes.config, await scope.enter(client.apart(connections=1))
         contact = Contact(client, prober, self._kubernetes.troubles)

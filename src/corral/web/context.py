@@ -73,6 +73,8 @@ class Context:
         """Gives what the ConfigMaps say, if that can differ from what the engine has."""
         self.obstacles: Callable[[], Sequence[str]] = list
         """Gives what a start is waiting for."""
+        self.unread_controls: Callable[[], str] = str
+        """Gives why the operators' orders cannot be read, if so."""
         self.outage: Callable[[], Awaitable[Outage | None]] = _no_outage
 
     async def catch_up(self) -> None:

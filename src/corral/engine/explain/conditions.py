@@ -1,6 +1,7 @@
 """Reasons as the clauses that pods' conditions and explanations share."""
 
 from corral.engine import reasons
+from corral.engine.explain import controls
 from corral.engine.explain.wording import moment
 from corral.engine.reasons import Law, NoVictims, Objection, Reason
 from corral.engine.rules.fit import Fit
@@ -58,6 +59,8 @@ def no_victims(it: NoVictims) -> str:
 def gang_obstacle(reason: Reason) -> str:
     """Finish a sentence that starts with a gang's title."""
     match reason:
+        case reasons.Stopped(control):
+            return f"waits, as {controls.state(control)}"
         case reasons.GroupAbsent(is_readable=True):
             return "does not exist"
         case reasons.GroupAbsent():

@@ -1,6 +1,6 @@
 """From a pod's state to what is in its way, by asking what the dispatcher would ask."""
 
-from corral.engine.explain import wording
+from corral.engine.explain import controls, wording
 from corral.engine.explain.domains import unusable
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import CHECK_CLAIMS, Finding, obstructed
@@ -18,6 +18,7 @@ from corral.engine.reasons import (
     Unsupported,
     VolumeProblem,
 )
+from corral.engine.reasons import Stopped
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import Gang, Phase
 from corral.engine.state.pods import (
@@ -28,9 +29,11 @@ from corral.engine.state.pods import (
     HELD,
     NEW,
     NOMINATED,
+    WAITING,
     TrackedPod,
 )
 from corral.engine.state.timers import Due
+from corral.model.controls import Control
 from corral.model.gangs import TIMEOUT_MESSAGE
 
 
@@ -48,6 +51,8 @@ def diagnose(evidence: Evidence, pod: TrackedPod) -> Finding:
         attempts = wording.counted(tries, "attempt")
         trouble = f" The API server has failed {attempts}." if tries else ""
         return Finding(Cause.BINDING, f"It is being bound to node {pod.place.name}.{trouble}")
+    if control := stop_of(pod):
+        return controls.stopped(control)
     is_backing_off = evidence.timers.is_set(Due.POD_RETRIED, pod)
     if not is_backing_off and (gang := unstarted_gang(pod)):
         return held_back(evidence, gang)
@@ -61,6 +66,14 @@ def diagnose(evidence: Evidence, pod: TrackedPod) -> Finding:
         remedy = "Fix that error. The pod is tried again after a pause that doubles each time."
         return Finding(Cause.BACKING_OFF, f"{summary}{_last_cause(pod)}.", [remedy])
     return _in_line(evidence, pod)
+
+
+def stop_of(pod: TrackedPod) -> Control | None:
+    """Return the operator's order that a pod waits for."""
+    if pod.state is not WAITING:
+        return None
+    obstacle = gang.obstacle if (gang := unstarted_gang(pod)) else None
+    return obstacle.control if isinstance(obstacle, Stopped) else pod.owner.app.stop
 
 
 def unstarted_gang(pod: TrackedPod) -> Gang | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from corral.engine.explain import wording
+from corral.engine.explain import controls, wording
 from corral.engine.explain.diagnosis import diagnose, unstarted_gang
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.finding import Finding
@@ -26,6 +26,7 @@ from corral.engine.state.pods import (
 from corral.engine.state.queues.queue import RECOVERY_PATH
 
 _HOPELESS = "It would not help: even with every other pod gone, there would be no place."
+_OUT_OF_TURN = (Cause.NOMINATED, Cause.ON_HOLD, Cause.PAUSED)
 _NO_USE = {
     Cause.SLOT: "It cannot preempt: that frees room and quota, but never an application's slot.",
     Cause.GANG: "It cannot preempt while it is another gang's turn.",
@@ -42,7 +43,7 @@ def explain(evidence: Evidence, pod: TrackedPod, now: float | None = None) -> Ex
     finding = diagnose(evidence, pod)
     gang = unstarted_gang(pod)
     asker = (gang and gang.request) or pod
-    is_in_line = asker in evidence.line.cohort_of and finding.cause != Cause.NOMINATED
+    is_in_line = asker in evidence.line.cohort_of and finding.cause not in _OUT_OF_TURN
     in_line = PlaceInLine(evidence, asker) if is_in_line else None
     notes = list(_notes(pod, now))
     if in_line and finding.cause in (Cause.NODES, Cause.GANG):
@@ -124,6 +125,8 @@ def _notes(pod: TrackedPod, now: float) -> Iterator[str]:
     if pod.notice:
         yield wording.sentence(pod.notice)
     app, gang = pod.tenant.app, unstarted_gang(pod)
+    if app.boost and pod.priority != pod.spec.priority and pod.state is not BOUND:
+        yield wording.sentence(controls.state(app.boost))
     if app.queue.path == RECOVERY_PATH:
         yield "Its application was running already, and no queue would take it."
     elif app.queue.draining:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import accumulate, islice, takewhile
 
 from corral.config.values import Backfill
-from corral.engine.explain import wording
-from corral.engine.explain.diagnosis import unstarted_gang
+from corral.engine.explain import controls, wording
+from corral.engine.explain.diagnosis import stop_of, unstarted_gang
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.report import Certainty, Forecast
 from corral.engine.line.lanes import Lane
@@ -50,6 +50,8 @@ class Forecaster:
         evidence, gang = self._evidence, unstarted_gang(pod)
         if pod.state not in (WAITING, NOMINATED):
             return None
+        if control := stop_of(pod):
+            return Forecast(unknown_because=controls.state(control))
         request = gang.request if gang else pod
         if request is None or (lane := evidence.line.lane_of(request)) is None:
             why = (

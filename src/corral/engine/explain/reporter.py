@@ -15,7 +15,7 @@ from heapq import heapify, heappop
 from corral.engine import reasons
 from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.statuses import SKIPPED, UNSCHEDULABLE, Statuses, cause_of
-from corral.engine.explain import conditions
+from corral.engine.explain import conditions, controls
 from corral.engine.explain.domains import no_domain
 from corral.engine.explain.evidence import Evidence
 from corral.engine.explain.gangs import (
@@ -310,6 +310,8 @@ def _without_nodes(head: Request, reason: reasons.Reason, lane: Lane) -> Conditi
     match reason:
         case reasons.Unsupported(detail):
             return Condition(SKIPPED, detail)
+        case reasons.Stopped(control):
+            return Condition(SKIPPED, controls.state(control))
         case reasons.MinResources(limit):
             message = f"the minResources of {title_of(head)} exceed what {limit} has left"
             return Condition(SKIPPED, message)

@@ -6,6 +6,7 @@ Each arrow is a `Ranking`, which makes a decision O(log n) at every level.
 """
 
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 
 from corral.engine.line.lanes import Branch, Cohort, Lane, Wait
@@ -94,7 +95,7 @@ class Line:
                 self._resort(*siblings.values())  # See `remove`.
             cohort = siblings[lane] = Cohort(app, lane, siblings)
         self.cohort_of[request] = cohort
-        cohort.requests.set(request, (-spec.priority, spec.created, request.serial))
+        cohort.requests.set(request, (-request.priority, spec.created, request.serial))
         if lane.wait or cohort.requests.first() is request:
             self._resort(cohort)
         else:
@@ -130,6 +131,16 @@ class Line:
                 self._parking.thwarted[lane] = needs_of(request)[lane.queue]
         return lane
 
+    @contextmanager
+    def without(self, app: Application) -> Iterator[None]:
+        """Take an application's requests out for a block that changes where they belong."""
+        requests = [each for it in self.cohorts.get(app, {}).values() for each in it.requests]
+        for request in requests:
+            self.remove(request)
+        yield
+        for request in requests:
+            self.add(request)
+
     def key(self, request: Request) -> Hashable:
         if request.hold is not None or not isinstance(request, TrackedPod) or request.virtual:
             return request, request.urgent
@@ -142,6 +153,7 @@ class Line:
             spec.request,
             spec.constraints,
             spec.priority,
+            tenant.app.held or (tenant.app.boost and request.priority),
             submission.may_preempt,
             submission.required_node,
             needs_slot,
@@ -172,7 +184,8 @@ class Line:
                 break
             rank = queue.rank(capacity)
             if any(
-                it.pending and it.rank(capacity) < rank for it in queue.parent.children.values()
+                it.priority is not None and it.rank(capacity) < rank
+                for it in queue.parent.children.values()
             ):
                 return False
         rankings = (lane.branch.ready_lanes, lane.branch.parked_lanes)
@@ -253,6 +266,12 @@ class Line:
         """Have a request tried again, and its pods told afresh."""
         self.cohort_of[request].told = None
         self.wake([request])
+
+    def note_all(self, queue: Queue) -> None:
+        """Like `note_change`, for every request of a queue."""
+        for cohort in (each for lane in self.lanes_in(queue) for each in lane.cohorts):
+            cohort.told = None
+        self._parking.wake(self.lanes_in(queue))
 
     def wake(self, requests: Iterable[Request]) -> None:
         self._parking.wake(filter(None, map(self.lane_of, requests)))
@@ -361,7 +380,7 @@ class Line:
         if queue.properties.fair:
             merit = sorted(queue.shares(app.used, self._cluster.nodes.capacity), reverse=True)
         keys = (urgency, merit) if queue.properties.sort_by_priority else (merit, urgency)
-        return app.backed_off_until > 0, *keys, app.submitted, app.serial
+        return app.backed_off_until > 0 or app.held is not None, *keys, app.submitted, app.serial
 
     def _resort(self, cohort: Cohort) -> None:
         lane = cohort.lane

@@ -1,7 +1,7 @@
 """What stops a request before any node is looked at."""
 
 from corral.engine.plan.outcomes import Blocked
-from corral.engine.reasons import ExceedsLimit, HeldQuota, NoQuota, NoSlot, Unsupported
+from corral.engine.reasons import ExceedsLimit, HeldQuota, NoQuota, NoSlot, Stopped, Unsupported
 from corral.engine.rules.fit import Fit
 from corral.engine.state.applications import Application
 from corral.engine.state.gangs import needs_of, title_of
@@ -9,6 +9,11 @@ from corral.engine.state.holds import Holds, Lends
 from corral.engine.state.pods import Request
 from corral.engine.state.queues.quotas import Quota
 from corral.model.resources import Amounts
+
+
+def stopped(request: Request) -> Blocked | None:
+    """Whoever lifts the order wakes the request."""
+    return Blocked(Stopped(control)) if (control := request.owner.app.stop) else None
 
 
 def obstacle(fit: Fit) -> Blocked | None:

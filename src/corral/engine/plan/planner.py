@@ -147,6 +147,8 @@ class Planner:
 
         `behind_holds=False` is for one that takes the place of a placeholder, and so of its quota.
         """
+        if blocked := limits.stopped(request):
+            return blocked
         for batch in request.batches:
             rules = batch[0].spec.constraints
             is_tied = batch[0].spec.uid in self._cluster.ties
@@ -189,7 +191,7 @@ class Planner:
         """Nearly every decision is this one, and it needs no trial: the first move is the plan."""
         spec, tenant = pod.spec, pod.owner
         account, fit = tenant.account, fit or Fit(self._cluster, spec)
-        may_be_barred = account.limited or account.capped or fit.others
+        may_be_barred = account.limited or account.capped or fit.others or tenant.app.stop
         if (may_be_barred or spec.constraints.unsupported) and (
             blocked := self._barred(pod, fit, behind_holds)
         ):
@@ -216,6 +218,8 @@ class Planner:
     def _barred(self, pod: TrackedPod, fit: Fit, behind_holds: bool) -> Blocked | None:
         """`barred`, with the short cuts that a lone pod allows."""
         tenant, request = pod.owner, pod.spec.request
+        if blocked := limits.stopped(pod):
+            return blocked
         if blocked := limits.obstacle(fit) or (tenant.lacks_slot() and limits.no_slot(pod)):
             return blocked
         if quota := tenant.lacks_quota(request):

@@ -7,6 +7,7 @@ from corral.engine.state.pods import TrackedPod
 from corral.engine.state.queues.queue import Priorities, Queue
 from corral.engine.state.queues.quotas import Account, Quota
 from corral.engine.state.ranking import Key
+from corral.model.controls import Control
 from corral.model.pods import Identity
 from corral.model.resources import Amounts, Totals
 
@@ -47,7 +48,9 @@ class Application:
 
     __slots__ = (
         "backed_off_until",
+        "boost",
         "gang",
+        "held",
         "id",
         "identity",
         "log",
@@ -98,10 +101,18 @@ class Application:
         """Without placeholders."""
         self.pending: Totals = {}
         self.priorities = Priorities()
+        """Those of its waiting pods, unless it is held."""
+        self.held: Control | None = None
+        self.boost: Control | None = None
 
         self.rank: Key = ()
         self.misses = 0
         self.backed_off_until = 0.0
+
+    @property
+    def stop(self) -> Control | None:
+        """The order that keeps its pods from starting."""
+        return self.held or self.queue.pause
 
     def __repr__(self) -> str:
         return f"<application {self.namespace}/{self.id} {self.state}>"

@@ -11,6 +11,7 @@ from corral.engine.state.nodes.table import Host
 from corral.engine.state.pods import HELD, SEATED, Batches, Request, Seniority, TrackedPod
 from corral.engine.state.queues.quotas import Quota
 from corral.engine.state.signals import Signals
+from corral.model.controls import Control
 from corral.model.dialects import Dialect, Membership
 from corral.model.gangs import (
     DEFAULT_POD_GROUP_TIMEOUT,
@@ -195,6 +196,13 @@ class Gang:
     @property
     def is_broken(self) -> bool:
         return any(role.is_broken for role in self.all_roles)
+
+    @property
+    def stop(self) -> Control | None:
+        """The order that keeps it from starting. Its members can be of several applications."""
+        if self.membership is None or not (members := self.members()):
+            return self.app.stop
+        return next(filter(None, (pod.owner.app.stop for pod in members)), None)
 
     @property
     def all_roles(self) -> list[Role]:

@@ -19,10 +19,12 @@ from corral.engine.state.pods import (
     PodState,
     TrackedPod,
 )
+from corral.engine.state.queues.queue import Priorities
 from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.runtimes import Runtimes
 from corral.engine.state.signals import Change, Signals
 from corral.engine.state.timers import Due, Timers
+from corral.model.controls import Verb
 from corral.model.pods import Pod
 from corral.model.resources import shift_all
 
@@ -123,7 +125,20 @@ class Lifecycle:
     def open(self, app: Application) -> None:
         self.active.setdefault((app.namespace, app.id), []).append(app)
         app.queue.applications[app] = None
+        if self.tree.controls.in_force:
+            self.follow_controls(app)
         self.move_app(app, AppState.ACCEPTED, app.placed_by)
+
+    def follow_controls(self, app: Application) -> None:
+        """Take on an operator's hold or boost. None of its requests may be in the line."""
+        app.held = self.tree.controls.get(Verb.HOLD, app.namespace, app.id)
+        app.boost = self.tree.controls.get(Verb.BOOST, app.namespace, app.id)
+        before, app.priorities = app.priorities.highest, Priorities()
+        for pod in () if app.held else app.pods:
+            if pod.state is WAITING:
+                app.priorities.swap(None, pod.priority)
+        app.queue.swap_priority(before, app.priorities.highest)
+        self.ledger.billed[app] = None
 
     def enrol(self, pod: TrackedPod, tenant: Tenant) -> None:
         app = tenant.app
@@ -204,10 +219,8 @@ class Lifecycle:
         shift_all((app.pending, *app.queue.pending_sums), spec.request, sign)
         priorities = app.priorities
         before = priorities.highest
-        if sign > 0:
-            priorities.swap(None, spec.priority)
-        else:
-            priorities.swap(spec.priority, None)
+        if app.held is None:
+            priorities.swap(*((None, pod.priority) if sign > 0 else (pod.priority, None)))
         if priorities.highest != before:
             app.queue.swap_priority(before, priorities.highest)
             self.reranked[app] = None

@@ -39,7 +39,7 @@ class Observer:
         """The last entry of `app.log` is new."""
 
     def application_requeued(self, app: Application, before: Queue, now: float) -> None:
-        """It has left the recovery queue, with all its pods."""
+        """It has left the recovery queue, or an operator has moved it, with all its pods."""
 
     def node_changed(self, before: Node | None, after: Node | None, now: float) -> None:
         pass

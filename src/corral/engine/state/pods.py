@@ -87,6 +87,14 @@ class Request:
         return sum(map(len, self.batches))
 
     @property
+    def priority(self) -> int:
+        """Its place in line. A boost lifts only the pods that existed when it was given."""
+        spec, boost = self.spec, self.tenant and self.tenant.app.boost
+        if boost is None or spec.created > boost.newest:
+            return spec.priority
+        return max(-(2**31), min(spec.priority + boost.by, 2**31 - 1))
+
+    @property
     def is_daemon(self) -> bool:
         """Whether it can run on one node only, as a DaemonSet's pod does."""
         return False

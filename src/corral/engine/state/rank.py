@@ -29,7 +29,7 @@ class Precedence(NamedTuple):
 
 
 def precedence(request: Request) -> Precedence:
-    priority, fenced, lineage = request.spec.priority, [], request.owner.app.queue.lineage
+    priority, fenced, lineage = request.priority, [], request.owner.app.queue.lineage
     for queue in lineage[:-1]:
         if queue.properties.priority_fence:
             fenced.append((queue, priority))

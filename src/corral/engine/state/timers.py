@@ -32,6 +32,8 @@ class Due(IntEnum):
     REFUSAL_FORGOTTEN = auto()
     SHIELD_ENDS = auto()
     QUOTA_ENFORCED = auto()
+    CONTROL_ANSWERED = auto()
+    CONTROLS_REVIEWED = auto()
     GANG_REVIEWED = auto()
     GANG_RETRIED = auto()
     LEVEL_RELAXED = auto()

@@ -19,6 +19,9 @@ from corral.engine.execute.binder import Binder
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.outbox import Outbox
 from corral.engine.execute.placeholders import Placeholders
+from corral.engine.explain.controls import moved_by
+from corral.engine.state.controls import is_of_run
+from corral.model.controls import Verb
 from corral.engine.state.applications import Application, Tenant
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import BOUND, NEW, WAITING, TrackedPod
@@ -222,6 +225,7 @@ class Admission:
         spec, app_id = pod.spec, self._application_id(pod)
         if pod.submission.groups and not (app_id := self._id_in_group(pod, app_id)):
             return
+        app_id = self.tree.controls.held_as(spec) or app_id
         namesakes = self.lifecycle.active.get((spec.namespace, app_id), [])
         if tenant := self._known_tenant(pod, namesakes):
             self._join(pod, tenant)
@@ -318,6 +322,9 @@ class Admission:
                 return
         requested = self.membership.declarations.queue_of(pod)
         path, cause, passed_over = self._place(pod, identity, requested)
+        move = self.tree.controls.get(Verb.MOVE, pod.spec.namespace, app_id)
+        if move and is_of_run(move, pod.spec) and self.tree.can_take(move):
+            path, cause, passed_over = move.queue, moved_by(move), ""
         if path is None and pod.state is not BOUND:
             self._reject(pod, app_id, identity, cause)
             return

@@ -44,6 +44,7 @@ from corral.engine.state.timeline import Timeline
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.admission import Admission
 from corral.engine.step.devices import DeviceIntake
+from corral.engine.step.controlling import Controlling
 from corral.engine.step.dispatcher import Dispatcher
 from corral.engine.step.following import ClosedOutbox, Following
 from corral.engine.step.gang_requests import GangRequests
@@ -192,6 +193,8 @@ class Core:
             devices, cluster, ledger, lifecycle, timers, binder, self.intake, self.inventory
         )
 
+        self.controlling = Controlling(tree, lifecycle, timers, line, binder, self.inventory)
+
         # Saying why.
         self.evidence = Evidence(
             cluster, tree, ledger, holds, settings, timers,
@@ -218,6 +221,7 @@ class Core:
         outbox = self.outbox
         if self.devices.is_used and not self.device_intake.begin_step():
             return True
+        self.controlling.settle()
         self.inventory.settle()
         self.binder.settle()
         has_more = self.dispatcher.run()
@@ -287,6 +291,7 @@ class Core:
             events.DevicesRemoved: self.devices.apply,
             events.GroupsResolved: self.admission.note_groups,
             events.RunsRecalled: lambda it: self.runtimes.predictor.recall(it.memory),
+            events.ControlsChanged: lambda it: self.controlling.take(it.controls),
             events.UseRecalled: self._recall_use,
             events.WriteFinished: self.outbox.answer,
         }
@@ -317,6 +322,8 @@ class Core:
             Due.REFUSAL_FORGOTTEN: self.protections.forgive,
             Due.SHIELD_ENDS: self.protections.end_shield,
             Due.QUOTA_ENFORCED: lambda _: None,  # The enforcer looks at every step.
+            Due.CONTROL_ANSWERED: lambda _: None,  # Each step answers what it can.
+            Due.CONTROLS_REVIEWED: lambda _: self.controlling.review(),
             Due.GANG_REVIEWED: self.roster.mark,
             Due.GANG_RETRIED: lambda gang: self.line.wake([gang.request]),
             Due.LEVEL_RELAXED: self.roster.mark,

@@ -20,7 +20,7 @@ from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.statuses import SKIPPED
 from corral.engine.explain.conditions import gang_obstacle
 from corral.engine.plan.outcomes import Blocked
-from corral.engine.reasons import MembersAbsent, Reason
+from corral.engine.reasons import MembersAbsent, Reason, Stopped
 from corral.engine.state.applications import AppState
 from corral.engine.state.gangs import Gang, GangRequest, Phase, Roster
 from corral.engine.state.holds import SOFT
@@ -161,6 +161,11 @@ class Gangs:
         if gang.phase is Phase.ENDED:
             return
         self.pod_groups.update(gang)
+        if stop := self._stop(gang):
+            self.turns.stop_clock(gang)
+            self.vacancies.trim(gang, keep=False)
+            for each in gang.placeholders():
+                self.disposal.discard(each, "an operator has stopped its gang")
         if not any(role.members for role in gang.all_roles):
             self._wind_down(gang)
             return
@@ -178,7 +183,7 @@ class Gangs:
         gang.has_run |= is_bound
         self.runs.count(gang)
         self.requests.deal(gang)
-        if is_found_running:
+        if is_found_running and not stop:
             self.vacancies.recover(gang)
         for message in self.pod_groups.declarations.ignored(gang.originator):
             self._warn(gang, message)
@@ -187,7 +192,7 @@ class Gangs:
         is_short = gang.returns_together and (gang.is_short or self.requests.lacking(gang))
         if is_bound and gang.phase is not Phase.STARTING and not is_short:
             self._resume(gang)
-        elif not self._gathers(gang, members):
+        elif not self._gathers(gang, members, stop):
             self.placeholders.provide(gang)
             if gang.phase is Phase.STARTING and not self.requests.lacking(gang):
                 self._prepare(gang)
@@ -196,10 +201,15 @@ class Gangs:
                 self.requests.submit(gang)
                 self.vacancies.trim(gang, keep=False)
 
-    def _gathers(self, gang: Gang, members: list[TrackedPod]) -> bool:
-        """Whether the gang must stay out of the line: members are absent, or are backing off."""
+    def _stop(self, gang: Gang) -> Stopped | None:
+        if not self.lifecycle.tree.controls.in_force:
+            return None
+        return Stopped(control) if (control := gang.stop) else None
+
+    def _gathers(self, gang: Gang, members: list[TrackedPod], stop: Stopped | None) -> bool:
+        """Whether the gang stays out of the line: it is stopped, or lacks a ready member."""
         now = self.timers.now
-        absence = self.pod_groups.absence(gang, members)
+        absence = stop or self.pod_groups.absence(gang, members)
         is_backing_off = any(
             pod.refusals and self.timers.is_set(Due.POD_RETRIED, pod) for pod in members
         )
@@ -235,7 +245,7 @@ class Gangs:
         for pod in members:
             if pod.state is WAITING:
                 self.binder.statuses.tell(pod, condition)
-                if not isinstance(absence, MembersAbsent):
+                if not isinstance(absence, MembersAbsent | Stopped):
                     self._warn(gang, condition.message)
 
     def _warn(self, gang: Gang, message: str) -> None:

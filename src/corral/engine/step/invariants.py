@@ -89,7 +89,7 @@ def check_application(app: Application) -> None:
     assert app.real_pods == sum(not pod.placeholder for pod in app.pods), app
     assert app.used == total(p.bill for p in app.pods if _is_billed(p) and not p.placeholder)
     assert app.pending == total(pod.spec.request for pod in waiting), app
-    assert app.priorities.counts == Counter(pod.spec.priority for pod in waiting), app
+    assert app.priorities.counts == Counter(pod.priority for pod in waiting if not app.held), app
     for tenant in app.tenants.values():
         assert tenant.placed == sum(p.tenant is tenant and p.state in PLACED for p in app.pods)
         assert tenant.has_slot or not tenant.placed, app
@@ -160,6 +160,8 @@ def _check_holds(core: Core, pods: list[TrackedPod]) -> None:
     assert {pod.hold for pod in pods} - {None} <= holds.keys()
     for hold in holds:
         assert hold.owner.hold is hold, hold
+        is_stopped = hold.owner.tenant is not None and hold.owner.owner.app.stop is not None
+        assert not is_stopped or core.gangs.busy, hold
         for pod, host in hold.members.items():
             assert (pod.hold, pod.host) == (hold, host), pod
             assert pod.state is (NOMINATED if hold.strength is PROMISED else WAITING), pod

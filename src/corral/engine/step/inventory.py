@@ -10,12 +10,14 @@ from corral.engine.execute.binder import Binder
 from corral.engine.line.line import Line
 from corral.engine.line.parking import Parking
 from corral.engine.rules.static import static_mask
+from corral.engine.state.applications import Application
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.gangs import GangRequest
 from corral.engine.state.holds import Holds
 from corral.engine.state.nodes.table import Host
 from corral.engine.state.observer import Observer
 from corral.engine.state.pods import BINDING, BOUND
+from corral.engine.state.queues.queue import Queue
 from corral.engine.state.queues.tree import QueueTree
 from corral.engine.state.settings import Settings
 from corral.engine.state.signals import Change, node_label
@@ -66,6 +68,14 @@ class Inventory:
         """Follow a change to the devices that a node has."""
         if (host := self.cluster.nodes.hosts.get(name)) and host.node:
             self.set_node(name, self.devices.as_watched.get(name, host.node))
+    def move(self, app: Application, queue: Queue) -> None:
+        jobs_were_gangs = app.queue.properties.jobs_are_gangs
+        self.recovery.move(app, queue, self.holds.now)
+        if queue.properties.jobs_are_gangs != jobs_were_gangs:
+            self.admission.regroup(list(app.pods))
+        self.settings.version += 1
+        self.line.rerank_all()
+        self._try_all_again()
 
     def set_node(self, name: str, node: Node | None) -> None:
         nodes, limits = self.cluster.nodes, self.cluster.limits

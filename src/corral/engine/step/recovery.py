@@ -1,4 +1,4 @@
-"""Moving an application out of the recovery queue, once the rules have a queue for it again."""
+"""Moving an application: out of the recovery queue once the rules can, or for an operator."""
 
 from dataclasses import dataclass
 
@@ -26,17 +26,21 @@ class Recovery:
         for app in list(recovery.applications) if recovery else ():
             if (placement := self.admission.place_again(app)) and placement.path:
                 app.placed_by, app.passed_over = placement.cause, placement.passed_over
-                self._move(app, self.tree.ensure(placement.path), now)
+                self.move(app, self.tree.ensure(placement.path), now)
                 has_moved = True
         return has_moved
 
-    def _move(self, app: Application, queue: Queue, now: float) -> None:
+    def move(self, app: Application, queue: Queue, now: float) -> None:
         """Its running pods are charged to the new queue whatever its maximum, as at a restart."""
-        old, cohorts = app.queue, self.line.cohorts.get(app, {})
-        in_line = [request for cohort in cohorts.values() for request in cohort.requests]
-        payers = {pod: pod.owner for pod in app.pods}
-        for request in in_line:
-            self.line.remove(request)
+        old = app.queue
+        with self.line.without(app):
+            self._rebill(app, queue)
+        self.ledger.has_surprises = True
+        self.observer.application_requeued(app, old, now)
+        self.tree.lend_namespace(old, app.namespace, -1)
+
+    def _rebill(self, app: Application, queue: Queue) -> None:
+        old, payers = app.queue, {pod: pod.owner for pod in app.pods}
         for pod in payers:
             self.ledger.assign(pod, None)
 
@@ -53,11 +57,6 @@ class Recovery:
         for pod, tenant in payers.items():
             self.ledger.assign(pod, tenant)
             self.tree.past_use.count(pod)
-        for request in in_line:
-            self.line.add(request)
-        self.ledger.has_surprises = True
-        self.observer.application_requeued(app, old, now)
-        self.tree.lend_namespace(old, app.namespace, -1)
 
     def _change_account(self, tenant: Tenant) -> None:
         app, old = tenant.app, tenant.account

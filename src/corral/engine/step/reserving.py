@@ -1,4 +1,4 @@
-"""When a lone pod holds a node: once it is overtaken, or at once if its running gang needs it."""
+"""When a lone pod holds a node: once overtaken or boosted, or if its running gang needs it."""
 
 import math
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Reserving:
             return None
         elif pod.hold is not None:
             self._improve(lane, pod, pod.hold)
-        elif is_overtaken and lacks_node:
+        elif lacks_node and (is_overtaken or pod.priority > pod.spec.priority):
             self._reserve(lane, pod)
         return blocked
 

@@ -18,6 +18,7 @@ from corral.engine.reasons import (
     NoRoom,
     NoSlot,
     Undecided,
+    Stopped,
     Unsupported,
     VolumeProblem,
 )
@@ -66,7 +67,7 @@ class Waiting:
                     quota = self._quota_for_one(lane, request, blocked, want.request)
                     topics += [it for it in request.needs if it.max and it is not quota]
         if isinstance(
-            reason, Unsupported | VolumeProblem | DeviceProblem | Undecided | MinResources
+            reason, Unsupported | VolumeProblem | DeviceProblem | Undecided | MinResources | Stopped
         ):
             quota = None
         elif quota is None:

@@ -1,6 +1,6 @@
 """What whoever reads any figure should know first. Every page and every command shows these."""
 
-from corral.engine.views import counted, sentence
+from corral.engine.views import control_state, counted, sentence
 from corral.web.api.parameters import Nothing
 from corral.web.api.replies import Notice, Status
 from corral.web.context import Context
@@ -35,6 +35,14 @@ async def status(context: Context, _: Nothing) -> Status:
         found.notices.append(
             Notice("history", "warning", "The history is not being written.", text)
         )
+    if flaw := context.unread_controls():
+        title = "The operators' orders cannot be read."
+        text = f"{sentence(flaw)} Those that were read before stay in force until a restart."
+        found.notices.append(Notice("controls", "error", title, text))
+    if paused := [each for each in context.view.controls if each.is_about_queue]:
+        title = f"{counted(len(paused), 'queue')} {'are' if paused[1:] else 'is'} paused."
+        details = [sentence(control_state(each)) for each in paused[:MAX_DETAILS]]
+        found.notices.append(Notice("paused", "info", title, "No pods start there.", details))
     return found
 
 

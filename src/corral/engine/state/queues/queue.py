@@ -9,6 +9,7 @@ from corral.config.values import Limit, QueueConfig, Template
 from corral.engine.state.queues.past_use import PastUse
 from corral.engine.state.queues.quotas import Account, Quota
 from corral.engine.state.ranking import Key
+from corral.model.controls import Control
 from corral.model.pods import Identity
 from corral.model.resources import Amounts, Totals
 from corral.model.values import EMPTY
@@ -65,6 +66,8 @@ class Queue(Quota):
         """None for a dynamic queue. A draining one keeps its last."""
         self.is_leaf = True
         self.draining = False
+        self.pause: Control | None = None
+        """The nearest from here up."""
         self.guaranteed: Amounts = EMPTY
         self.fair_max: Amounts = EMPTY
         """For each resource, the nearest maximum from here up."""
@@ -86,7 +89,7 @@ class Queue(Quota):
         self.pending_sums: list[Totals] = [each.pending for each in self.lineage]
         self.priorities = Priorities()
         self.priority: int | None = None
-        """As its parent sees it. None if nothing is pending."""
+        """As its parent sees it. None if nothing waits that may start."""
 
         self.top_limit: Queue | None = None
         """The highest queue from here up that limits anything."""
@@ -114,7 +117,7 @@ class Queue(Quota):
 
     def update_priority(self) -> None:
         highest = self.priorities.highest
-        self.priority = None if highest is None else self.shown(highest)
+        self.priority = None if highest is None or self.pause else self.shown(highest)
 
     def swap_priority(self, old: int | None, new: int | None) -> None:
         """Note that the priority of one of this queue's applications changed."""

@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 from corral.config.properties import QueueProperties, inherit, interpret
 from corral.config.values import QueueConfig, Template
+from corral.engine.state.controls import Controls
 from corral.engine.state.queues.limits import link_quotas
 from corral.engine.state.queues.past_use import PastUse
 from corral.engine.state.queues.queue import RECOVERY_PATH, Priorities, Queue
 from corral.engine.state.queues.quotas import Account
+from corral.model.controls import Control, Verb
 from corral.model.pods import Identity
 from corral.model.policies import Namespace
 from corral.model.resources import Amounts, add
@@ -28,6 +30,7 @@ class QueueTree:
         removed: Callable[[Queue], None],
     ) -> None:
         self.past_use = past_use
+        self.controls = Controls()
         self.root = Queue("root", None, past_use)
         self.queues: dict[str, Queue] = {"root": self.root}
         self._namespaces = namespaces
@@ -78,6 +81,19 @@ class QueueTree:
         return interpret(
             inherit(parent.raw_properties, (parent.template or _NO_TEMPLATE).properties)
         )
+
+    def can_take(self, move: Control) -> bool:
+        """Whether a move's queue is a leaf, or is dynamic and can be created again."""
+        path = move.queue
+        if queue := self.queues.get(path):
+            return queue.is_leaf
+        while path and path not in self.queues:
+            path = path.rpartition(".")[0]
+        return move.creates and bool(path) and not self.queues[path].is_leaf
+
+    def follow_pause(self, queue: Queue) -> None:
+        above = queue.parent.pause if queue.parent else None
+        queue.pause = self.controls.get(Verb.PAUSE, "", queue.path) or above
 
     def account(self, queue: Queue, identity: Identity) -> Account:
         account = queue.accounts.get(identity)
@@ -164,6 +180,7 @@ class QueueTree:
         queue.group_limits = {group: limit for limit in limits for group in limit.groups}
         is_limit = queue.max or queue.max_apps or limits
         queue.top_limit = (parent and parent.top_limit) or (queue if is_limit else None)
+        self.follow_pause(queue)
         self._changed(queue)
 
     def _dynamic_limits(self, queue: Queue) -> tuple[Amounts, Amounts, int]:
