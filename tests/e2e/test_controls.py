@@ -115,6 +115,16 @@ async def test_orders_are_guarded_leave_events_and_outlast_a_failover(control_pl
             found = await api(second, f"pods/{tenants}/held/explanation")
             assert (found["cause"], signature in found["summary"]) == ("onHold", True)
             await cluster.condition(pods["moved"], "PodScheduled", message="root.b is paused")
+            listed = {
+                it["id"]: it["controls"] for it in (await api(second, "applications"))["items"]
+            }
+            assert [it["verb"] for it in (*listed["held"], *listed["moved"])] == [
+                "hold",
+                "move",
+                "pause",
+            ]
+            tree = (await api(second, "queues"))["items"]
+            assert [it["path"] for it in tree if it["paused"]] == ["root.b"]
             assert [it["kind"] for it in (await api(second, "status"))["notices"]] == ["paused"]
 
             for name, order in ("held", ("release", f"{tenants}/held")), ("moved", ("resume", "b")):
@@ -123,7 +133,9 @@ async def test_orders_are_guarded_leave_events_and_outlast_a_failover(control_pl
             await cluster.event(STORED, "Resumed", message="root.b")
 
 
-async def test_an_order_waits_for_a_scheduler_and_a_damaged_list_is_left_alone(control_plane, corral):
+async def test_an_order_waits_for_a_scheduler_and_a_damaged_list_is_left_alone(
+    control_plane, corral
+):
     async with open_cluster(control_plane) as cluster:
         admin, target = cluster.kubeconfig, f"{cluster.namespace}/job"
         await cluster.create_all([node("n1"), pod("job", app="job")])

@@ -114,7 +114,9 @@ def test_a_stopped_pod_gives_up_its_promise_and_preempts_nobody(stop, go, name):
 
 
 def test_a_held_application_lends_its_queue_no_priority():
-    sim = Site().submit(priority=9).submit("low", cpu=4).submit("mid", 1, "root.b", cpu=4, priority=5)
+    sim = (
+        Site().submit(priority=9).submit("low", cpu=4).submit("mid", 1, "root.b", cpu=4, priority=5)
+    )
     sim.command("hold", "job")
     assert sim.free().running() == {"mid": 1}
 
@@ -244,7 +246,10 @@ def test_a_move_frees_an_application_from_a_full_queue(dialect, restarts):
 
 
 def test_a_move_outlasts_its_old_queue_and_creates_its_dynamic_one_again():
-    rules = [{"name": "provided", "create": True, "filter": {"users": ["bo"]}}, {"name": "provided"}]
+    rules = [
+        {"name": "provided", "create": True, "filter": {"users": ["bo"]}},
+        {"name": "provided"},
+    ]
     sim = Site(partition={"rules": rules}).submit().submit("bos", queue="root.new", user="bo")
     sim.command("move", "job", queue="root.new")
     sim.delete("bos-0")
@@ -279,7 +284,10 @@ def test_a_move_is_refused_with_the_cause_and_changes_nothing(target, refusal):
 
 @pytest.mark.parametrize(
     ("limit", "refusal"),
-    [({"max": cores(4)}, "queue root.b 2 CPUs past its maximum"), ({"maxapplications": 1}, "limit of 1")],
+    [
+        ({"max": cores(4)}, "queue root.b 2 CPUs past its maximum"),
+        ({"maxapplications": 1}, "limit of 1"),
+    ],
 )
 def test_running_pods_move_only_if_they_fit(limit, refusal):
     sim = Site(queue("a", max=cores(2)), queue("b", **limit), nodes=2).submit(count=3)

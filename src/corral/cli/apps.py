@@ -81,5 +81,7 @@ def _row(app: AppInfo, now: float) -> tuple[str, ...]:
         amounts(app.held) if app.held else "",
         amounts(app.pending) if app.pending else "-",
         expected_start(app.forecast, now) if app.forecast else "-",
-        app.message or (app.forecast.unknown_because if app.forecast else ""),
+        app.message
+        or " ".join(each.text for each in app.controls)
+        or (app.forecast.unknown_because if app.forecast else ""),
     )

@@ -60,7 +60,8 @@ def _share_lacking(queue: QueueInfo) -> float:
 def _rows(queue: QueueInfo, depth: int) -> Iterator[tuple[str, ...]]:
     """A row for each resource. `pods` has its own columns, unless it is limited."""
     name = f"{'  ' * depth}{queue.name}" if depth else queue.path
-    name += " (draining)" * queue.draining + " (starved)" * bool(queue.shortfall)
+    name += " (draining)" * queue.draining + " (paused)" * bool(queue.paused)
+    name += " (starved)" * bool(queue.shortfall)
     apps = f"{queue.applications}"
     if slots := queue.effective_max_applications:
         apps += f" ({queue.running_applications}/{slots} running)"

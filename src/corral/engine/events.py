@@ -3,8 +3,8 @@
 from enum import Enum, auto
 
 from corral.config.values import Configuration
-from corral.model.devices import DeviceObject
 from corral.model.controls import Control
+from corral.model.devices import DeviceObject
 from corral.model.dialects import Dialect
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node

@@ -35,6 +35,8 @@ class DeviceProblem(Reason, frozen=True):
 
 class Undecided(Reason, frozen=True):
     """This step had no time left for the pod's selectors. A later one goes on with them."""
+
+
 class Stopped(Reason, frozen=True):
     """An operator holds its application, or has paused its queue."""
 

@@ -72,7 +72,10 @@ async def write(client: Client, basis: ControlMap, controls: Sequence[Control]) 
     await client.request(
         "PATCH",
         f"{collection(basis.metadata.namespace)}/{NAME}",
-        body={"metadata": {"resourceVersion": basis.metadata.resource_version}, "data": {KEY: text}},
+        body={
+            "metadata": {"resourceVersion": basis.metadata.resource_version},
+            "data": {KEY: text},
+        },
         params={"fieldManager": "corral"},
         content_type="application/merge-patch+json",
         timeout=TIMEOUT,

@@ -113,5 +113,8 @@ class ControlKeeper:
 
 def _verdict(order: Control) -> tuple[str, str]:
     if order.refused:
-        return "Refused", f"Refused, as {order.answer}. The {order.verb} was asked for {order.signature}"
+        return (
+            "Refused",
+            f"Refused, as {order.answer}. The {order.verb} was asked for {order.signature}",
+        )
     return CONTROL_REASONS[order.verb], order.answer

@@ -41,6 +41,8 @@ def moved_by(order: Control) -> str:
 def stopped(order: Control) -> Finding:
     summary = f"{wording.sentence(state(order))} That was at {wording.moment(order.time)}."
     if order.is_about_queue:
-        return Finding(Cause.PAUSED, summary, [f"Ask an operator to run corral resume {order.name}."])
+        return Finding(
+            Cause.PAUSED, summary, [f"Ask an operator to run corral resume {order.name}."]
+        )
     remedy = f"Ask an operator to run corral release {order.namespace}/{order.name}."
     return Finding(Cause.ON_HOLD, summary, [remedy])

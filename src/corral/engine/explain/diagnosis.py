@@ -14,11 +14,11 @@ from corral.engine.reasons import (
     HeldQuota,
     NoDeviceQuota,
     NoSlot,
+    Stopped,
     Undecided,
     Unsupported,
     VolumeProblem,
 )
-from corral.engine.reasons import Stopped
 from corral.engine.rules.fit import Fit
 from corral.engine.state.gangs import Gang, Phase
 from corral.engine.state.pods import (

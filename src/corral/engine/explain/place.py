@@ -92,7 +92,9 @@ class PlaceInLine:
         for queue in reversed(self._queue.lineage):
             if queue.parent is not None:
                 siblings = queue.parent.children.values()
-                ranks = {each: each.rank(capacity) for each in siblings if each.priority is not None}
+                ranks = {
+                    each: each.rank(capacity) for each in siblings if each.priority is not None
+                }
                 own = queue.rank(capacity)
                 yield from sorted(
                     (each for each in ranks if ranks[each] < own), key=ranks.__getitem__

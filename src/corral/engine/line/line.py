@@ -290,6 +290,8 @@ class Line:
             app, _ = self._lifecycle.regrouped.popitem()
             self.regroup(app)
             self._parking.wake(self.cohorts.get(app, ()))
+        while self._ledger.repriced:
+            self._root.queue.past_use.count(self._ledger.repriced.popitem()[0])
         for app in billed:
             stale[app.queue] = None
             if app.queue.properties.fair:

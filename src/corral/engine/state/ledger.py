@@ -27,6 +27,8 @@ class Ledger:
         """Changes whenever a change is kept."""
         self.billed: dict[Application, None] = {}
         """Applications whose usage may have changed. The line empties it."""
+        self.repriced: dict[TrackedPod, None] = {}
+        """Likewise the pods whose bill may have changed while they stayed where they are."""
         self.touched: dict[TrackedPod, None] | None = None
         """Pods whose charge may have changed, while the planner keeps a table of them."""
         self.leaving = NodeSums()
@@ -103,6 +105,8 @@ class Ledger:
                 self._bill(pod, -1)
                 pod.bill = bill
                 self._bill(pod, 1)
+                if pod.tenant is not None:
+                    self.repriced[pod] = None
 
     def _follow_payers(self) -> None:
         self.bill_again(self._cluster.rebilled)

@@ -20,9 +20,8 @@ from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.outbox import Outbox
 from corral.engine.execute.placeholders import Placeholders
 from corral.engine.explain.controls import moved_by
-from corral.engine.state.controls import is_of_run
-from corral.model.controls import Verb
 from corral.engine.state.applications import Application, Tenant
+from corral.engine.state.controls import is_of_run
 from corral.engine.state.lifecycle import Lifecycle
 from corral.engine.state.pods import BOUND, NEW, WAITING, TrackedPod
 from corral.engine.state.queues.placement import Applicant, Placement, place
@@ -32,6 +31,7 @@ from corral.engine.state.settings import Settings
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.membership import Membership
 from corral.engine.step.rejections import Rejections
+from corral.model.controls import Verb
 from corral.model.pods import NOBODY, Identity, Pod
 from corral.model.policies import Namespace
 

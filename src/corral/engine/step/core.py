@@ -43,8 +43,8 @@ from corral.engine.state.settings import Settings
 from corral.engine.state.timeline import Timeline
 from corral.engine.state.timers import Due, Timers
 from corral.engine.step.admission import Admission
-from corral.engine.step.devices import DeviceIntake
 from corral.engine.step.controlling import Controlling
+from corral.engine.step.devices import DeviceIntake
 from corral.engine.step.dispatcher import Dispatcher
 from corral.engine.step.following import ClosedOutbox, Following
 from corral.engine.step.gang_requests import GangRequests

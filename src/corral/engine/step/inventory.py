@@ -68,6 +68,7 @@ class Inventory:
         """Follow a change to the devices that a node has."""
         if (host := self.cluster.nodes.hosts.get(name)) and host.node:
             self.set_node(name, self.devices.as_watched.get(name, host.node))
+
     def move(self, app: Application, queue: Queue) -> None:
         jobs_were_gangs = app.queue.properties.jobs_are_gangs
         self.recovery.move(app, queue, self.holds.now)

@@ -38,7 +38,9 @@ def _beyond_limits(app: Application, queue: Queue) -> str:
     for quota, pods in payers.items():
         running = total(pod.bill for pod in pods if pod.state in SEATED)
         for name, gap in quota.shortfall(running).items():
-            return f"its running pods would take {quota.title} {quantity(name, gap)} past its maximum"
+            return (
+                f"its running pods would take {quota.title} {quantity(name, gap)} past its maximum"
+            )
         if running and 0 < quota.max_apps <= len(quota.apps):
             return f"{quota.title} is at its limit of {quota.max_apps} running applications"
         for who, need in _requests(pods):

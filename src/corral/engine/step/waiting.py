@@ -17,8 +17,8 @@ from corral.engine.reasons import (
     MinResources,
     NoRoom,
     NoSlot,
-    Undecided,
     Stopped,
+    Undecided,
     Unsupported,
     VolumeProblem,
 )

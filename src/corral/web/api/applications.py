@@ -20,7 +20,7 @@ from corral.web.api.paging import Sieve, select
 from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
 from corral.web.api.pods import pods
 from corral.web.api.queues import subtree_prefix
-from corral.web.api.replies import AppDetail, AppInfo, AppPage
+from corral.web.api.replies import AppDetail, AppInfo, AppPage, ControlInfo
 from corral.web.api.topology import whereabouts
 from corral.web.context import Context
 from corral.web.pacing import Pacer
@@ -61,7 +61,7 @@ async def applications(context: Context, query: AppsQuery) -> AppPage:
         began = process_time()
         forecast = _forecast(context, run.app, is_affordable=spent < FORECAST_SECONDS)
         spent += process_time() - began
-        items.append(_info(run, tally, unadmitted, forecast))
+        items.append(_info(context, run, tally, unadmitted, forecast))
         await pacer.breathe()
     return AppPage(context.clock(), page.total, page.next, items[::-1])
 
@@ -72,7 +72,7 @@ async def application(context: Context, query: AppQuery) -> AppDetail:
     span = (await whereabouts(run.app)).span(view) if run.app and view.options.levels else {}
     own = await pods(context, PodsQuery(namespace=run.namespace, application=run.id, key=run.key))
     unadmitted, tally = await unadmitted_pods(context), context.recorder.set_aside.tally(view)
-    info = _info(run, tally, unadmitted, _forecast(context, run.app, advise=True))
+    info = _info(context, run, tally, unadmitted, _forecast(context, run.app, advise=True))
     return AppDetail(
         time=context.clock(),
         application=info,
@@ -143,7 +143,9 @@ def _forecast(
     return context.view.forecast(first, context.clock(), advise=advise)
 
 
-def _info(run: Run, tally: Tally, unadmitted: _Unadmitted, forecast: Forecast | None) -> AppInfo:
+def _info(
+    context: Context, run: Run, tally: Tally, unadmitted: _Unadmitted, forecast: Forecast | None
+) -> AppInfo:
     app, outcome = run.app, run.outcome
     gang, used = app and _gang_of(app), tally.in_use(app) if app else {}
     starts = (started_at(pod) for pod in (app.pods if app else ()) if not pod.placeholder)
@@ -173,6 +175,7 @@ def _info(run: Run, tally: Tally, unadmitted: _Unadmitted, forecast: Forecast | 
         pending=dict(app.pending) if app else {},
         gang=gang_progress(gang) if gang else None,
         forecast=forecast,
+        controls=[ControlInfo.of(each) for each in context.view.controls_of(app)] if app else [],
     )
 
 

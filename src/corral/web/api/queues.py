@@ -3,7 +3,7 @@
 from corral.engine.views import Figures, Queue, View
 from corral.web.api.paging import select
 from corral.web.api.parameters import QueuesQuery
-from corral.web.api.replies import QueueInfo, QueuePage
+from corral.web.api.replies import ControlInfo, QueueInfo, QueuePage
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
 from corral.web.pacing import Pacer
@@ -94,4 +94,5 @@ def queue_info(context: Context, tally: Tally, queue: Queue) -> QueueInfo:
         running_applications=len(queue.apps),
         max_applications=queue.max_apps,
         properties=dict(queue.raw_properties),
+        paused=ControlInfo.of(queue.pause) if queue.pause else None,
     )

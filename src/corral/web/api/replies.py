@@ -3,7 +3,18 @@
 Times are Unix seconds. `cpu` and devices are in thousandths, and other resources in their units.
 """
 
-from corral.engine.views import Cause, Figures, Forecast, GangProgress, Moment, Record, Source
+from corral.engine.views import (
+    Cause,
+    Figures,
+    Forecast,
+    GangProgress,
+    Moment,
+    Record,
+    Source,
+    control_state,
+    sentence,
+)
+from corral.model.controls import Control
 from corral.web.recording.outcomes import Outcome
 
 Series = dict[str, list[int]]
@@ -49,6 +60,20 @@ class Status(Record):
     notices: list[Notice]
 
 
+class ControlInfo(Record):
+    """An operator's order. `verb` is hold, boost, move or pause, and `text` says it all."""
+
+    verb: str
+    who: str
+    reason: str
+    time: float
+    text: str
+
+    @classmethod
+    def of(cls, order: Control) -> "ControlInfo":
+        return cls(order.verb, order.who, order.reason, order.time, sentence(control_state(order)))
+
+
 class QueueInfo(Record, kw_only=True):
     """Figures include the queues below. A resource that `maximum` leaves out is unlimited.
 
@@ -84,6 +109,7 @@ class QueueInfo(Record, kw_only=True):
     running_applications: int
     max_applications: int
     properties: dict[str, str]
+    paused: ControlInfo | None = None
 
 
 class QueuePage(Page):
@@ -213,7 +239,8 @@ class AppInfo(Record, kw_only=True):
 
     `used` is what its placed pods have. `held` is room set aside, placeholders' included, and
     `heldPods` are the waiting pods that have some. `message` is the cause of its state or outcome,
-    if there is one. `forecast` is that of its first waiting pod.
+    if there is one. `forecast` is that of its first waiting pod. `controls` are the operators'
+    orders that are in force on it, or on its queue.
     """
 
     namespace: str
@@ -239,6 +266,7 @@ class AppInfo(Record, kw_only=True):
     pending: Figures
     gang: GangProgress | None
     forecast: Forecast | None = None
+    controls: list[ControlInfo] = []  # noqa: RUF012 - msgspec copies it
 
 
 class AppPage(Page):
