@@ -1,3 +1,4 @@
+{{- if not (include "corral.isShadow" .) }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -16,4 +17,5 @@ metadata:
   labels: {{- include "corral.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: corral-operator}
 subjects: {{- toYaml . | nindent 2 }}
+{{- end }}
 {{- end }}

@@ -9,9 +9,8 @@ from corral.engine.allocators.devices.gpus import GpuFigures
 from corral.engine.execute.outbox import MAX_IN_FLIGHT
 from corral.engine.execute.statuses import ERROR, UNSCHEDULABLE, cause_of
 from corral.engine.execute.statuses import Cause as StatusCause
-from corral.engine.explain.conditions import no_slots, objection
 from corral.engine.explain import controls, devices, diagnosis, explanation
-from corral.engine.explain.conditions import no_slots
+from corral.engine.explain.conditions import no_slots, objection
 from corral.engine.explain.controls import REASONS as CONTROL_REASONS
 from corral.engine.explain.controls import state as control_state
 from corral.engine.explain.controls import subject as control_subject

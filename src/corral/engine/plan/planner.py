@@ -218,8 +218,8 @@ class Planner:
     def _barred(self, pod: TrackedPod, fit: Fit, behind_holds: bool) -> Blocked | None:
         """`barred`, with the short cuts that a lone pod allows."""
         tenant, request = pod.owner, pod.spec.request
-        if blocked := limits.stopped(pod):
-            return blocked
+        if stopped := limits.stopped(pod):
+            return stopped
         if blocked := limits.obstacle(fit) or (tenant.lacks_slot() and limits.no_slot(pod)):
             return blocked
         if quota := tenant.lacks_quota(request):

@@ -89,7 +89,7 @@ class Request:
     @property
     def priority(self) -> int:
         """Its place in line. A boost lifts only the pods that existed when it was given."""
-        spec, boost = self.spec, self.tenant and self.tenant.app.boost
+        spec, boost = self.spec, self.tenant.app.boost if self.tenant else None
         if boost is None or spec.created > boost.newest:
             return spec.priority
         return max(-(2**31), min(spec.priority + boost.by, 2**31 - 1))
