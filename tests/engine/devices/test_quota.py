@@ -174,3 +174,11 @@ def test_claims_count_under_the_model_of_their_node():
     sim.pods("a", 2, claims=[asking(2)], constraints=selecting(host="n1"), **TEAM)
     assert sim.wait(5).running() == {"a": 1}
     assert f"may use 3 {H100} and uses 2" in sim.explain("a-1").summary
+
+
+def test_a_gang_of_shares_holds_only_its_part_of_a_models_quota():
+    sim = capped({H100: 2}, gpu_resources=(GPUS,)).machines(1, memory=80)
+    sim.node("n1", cpu=4, labels={MODEL_LABEL: "H100"})
+    sim.pod("first", cpu=2, queue="root.other")
+    sim.settle().job("a", 2, cpu=2, claims=[asking(memory=20)], **TEAM).wait(5)
+    assert sim.view.queues["root.team"].held[H100] == 500

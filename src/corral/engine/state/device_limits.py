@@ -69,9 +69,9 @@ class DeviceLimits:
             return needs_of(request)
         needs = {quota: dict(need) for quota, need in needs_of(request).items()}
         for pod, host in hosts.items():
-            if extra := excess(
-                self.bill(pod.spec.request, EMPTY, self.model(host)), pod.spec.request
-            ):
+            asked = pod.spec.request
+            bill = pod.bill if pod.host is host else self.bill(asked, EMPTY, self.model(host))
+            if extra := excess(bill, asked):
                 for quota in pod.owner.account.quotas:
                     add(needs.setdefault(quota, {}), extra)
         return needs

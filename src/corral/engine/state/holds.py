@@ -196,6 +196,9 @@ class Holds:
             if pod not in hold.members:
                 pod.hold, hold.members[pod] = hold, host
                 self._announce(pod, host, hold, True)
+        if self._limits.are_set:  # Only now is it known what its members' devices cost.
+            self._unfile(hold)
+            self._file(hold, hosts)
         return hold
 
     def drop(self, pod: TrackedPod, *, keep_charge: bool = False) -> None:
