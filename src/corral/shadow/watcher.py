@@ -13,7 +13,16 @@ from corral.engine import events
 from corral.engine.actions import Action
 from corral.engine.engine import Engine
 from corral.engine.events import Event
-from corral.engine.views import BOUND, DISMISSED, NEW, TrackedPod, amount, counted, quantity
+from corral.engine.views import (
+    BOUND,
+    DISMISSED,
+    NEW,
+    TrackedPod,
+    amount,
+    counted,
+    quantity,
+    sentence,
+)
 from corral.model.pods import Pod
 from corral.shadow import quirks
 from corral.shadow.bindings import Bindings
@@ -284,7 +293,7 @@ class Watcher:
             text = f"Queue {queue.path} {used}, above its maximum of {amount(name, most)}."
             yield _finding(text, quirks.of_maximum(view, queue, name))
         for warning in view.configuration.warnings[:_MAX_FINDINGS]:
-            yield Finding(text=f"{warning}.")
+            yield Finding(text=sentence(str(warning)))
 
 
 def _finding(text: str, cause: Cause | None) -> Finding:

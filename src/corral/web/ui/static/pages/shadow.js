@@ -60,7 +60,7 @@ function groupCard(group, { differences, mismatches, time }) {
   return card(
     group.link ? group.title : "Unexplained",
     sizes.filter(Boolean).join(" and "),
-    pairs(pointers(group), "facts"),
+    pointers(group),
     table(
       [
         ["What", (each) => h("span.name", { title: each.subject }, each.subject)],
@@ -76,10 +76,9 @@ function groupCard(group, { differences, mismatches, time }) {
 
 const podName = ({ namespace, name }) => `pod ${namespace}/${name}`;
 
-const pointers = ({ link, setting }) => [
-  ["In the manual", link && h("code", link)],
-  ["For YuniKorn's way", setting && h("code", setting)],
-];
+const pointers = ({ link, setting }) =>
+  link &&
+  h("p.muted", "See ", h("code", link), setting && [". For YuniKorn's way: ", h("code", setting)]);
 
 const finding = (each) =>
-  h("li", each.blocks ? h("strong", each.text) : each.text, each.link && pairs(pointers(each)));
+  h("li", each.blocks ? h("strong", each.text) : each.text, pointers(each));
