@@ -39,12 +39,20 @@ partitions:
 """
 
 
+def _template() -> str:
+    pod = manifests.pod("p%(number)d", namespace="team", app="job%(job)d", queue="%(queue)s")
+    pod["metadata"] |= {"uid": "u%(number)d", "creationTimestamp": "%(created)s"}
+    pod["spec"]["nodeName"], pod["status"] = "%(node)s", {"phase": "%(phase)s"}
+    return json.dumps({"type": "%(kind)s", "object": pod})
+
+
+_TEMPLATE = _template()
+
+
 def _line(kind: str, number: int, queue: str, node: str = "", phase: str = "Pending") -> bytes:
-    pod = manifests.pod(f"p{number}", namespace="team", app=f"job{number // _JOB}", queue=queue)
     created = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(_START + number // RATE))
-    pod["metadata"] |= {"uid": f"u{number}", "creationTimestamp": created}
-    pod["spec"]["nodeName"], pod["status"] = node, {"phase": phase}
-    return json.dumps({"type": kind, "object": pod}).encode()
+    fields = {"number": number, "job": number // _JOB, "queue": queue, "created": created}
+    return (_TEMPLATE % (fields | {"kind": kind, "node": node, "phase": phase})).encode()
 
 
 def _watch(step: int, queue: str) -> Iterator[bytes]:
