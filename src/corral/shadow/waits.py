@@ -12,6 +12,7 @@ from corral.engine.views import (
     duration,
     staying,
 )
+from corral.model.resources import excess
 from corral.shadow import quirks
 from corral.shadow.causes import Cause
 from corral.shadow.report import Kind
@@ -103,7 +104,10 @@ class Waits:
         left = {name: most - staying(leaf, name) for name, most in leaf.guaranteed.items()}
         if any(n > left.get(it, math.inf) for v in victims for it, n in v.spec.request.items()):
             causes.append(Cause.LARGE_VICTIM)
-        return next(filter(None, causes), Cause.ENOUGH_VICTIMS)
+        # YuniKorn stops at two victims, and does not count a node's free room towards them.
+        if any(excess(pod.spec.request, each.spec.request) for each in victims):
+            causes.append(Cause.ENOUGH_VICTIMS)
+        return next(filter(None, causes), None)
 
 
 def _detail(start: Start) -> str:
