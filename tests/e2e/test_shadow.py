@@ -7,6 +7,7 @@ import pytest
 from corral import Settings
 from corral.kube.client import open_client
 from corral.kube.errors import WithheldError
+from corral.sandbox.credentials import write_kubeconfig
 from corral.service.shadow import Shadow
 from tests.deploy.release import BATCH, CHART, QUEUES, open_release
 from tests.support.cluster import open_cluster
@@ -104,6 +105,15 @@ async def test_missing_rights_and_a_refused_configuration_are_findings(control_p
             await cluster.patch(broken, {"data": {"queues.yaml": "# nothing"}})
             report = await report_when(shadow.address, says("Corral refuses the configuration"))
             assert report["verdict"] == "unknown"
+
+
+async def test_a_token_that_the_server_does_not_know_is_a_finding(control_plane, tmp_path):
+    access = {"server": control_plane.server, "ca_file": control_plane.ca_file, "token": "expired"}
+    kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", **access)
+    async with Shadow(Settings(kubeconfig=kubeconfig, listen=ANY_PORT)) as shadow:
+        for kind in ("pods", "configmaps", "nodes"):
+            report = await report_when(shadow.address, says(f"Cannot list {kind}"))
+        assert (report["verdict"], "401 Unauthorized" in report["summary"]) == ("unknown", True)
 
 
 async def test_a_client_that_only_reads_sends_nothing_else(control_plane):

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from corral.engine.events import PodChanged
+from corral.engine.events import ControlsChanged, PodChanged
 from corral.model.constraints import Constraints, Spread
+from corral.model.controls import Control, Verb
 from corral.model.nodes import Taint
 from corral.model.selectors import Selector
 from corral.shadow import tally
@@ -212,6 +213,15 @@ def test_differences_beyond_the_cap_are_counted_and_not_kept(monkeypatch):
 @pytest.mark.parametrize("seed", [*range(25), 123, 160, 261, 266, 509, 566])
 def test_no_difference_beside_corral_in_a_random_cluster(seed):
     assert calm.play(seed).report().differing == 0
+
+
+def test_a_pod_that_an_operator_holds_is_not_overdue():
+    sim = cluster()
+    sim.pod("held", app="held")
+    sim.pod("free", app="free")
+    order = Control(id="1", verb=Verb.HOLD, namespace="team", name="held", who="olga", time=sim.now)
+    sim.settle().cluster.put(Control, ControlsChanged((order,)))
+    assert list(sim.wait(OVERDUE).found()) == ["free"]
 
 
 def test_no_difference_beside_corral_as_it_preempts_and_holds_room():

@@ -58,7 +58,7 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [yunikorn-defaults, yunikorn-configs]
+    resourceNames: [yunikorn-defaults, yunikorn-configs, corral-controls]
     verbs: [list, watch]
 {{- include "corral.bindings" (list . "corral-shadow" "corral-shadow") }}
 {{- end }}

@@ -112,6 +112,7 @@ class Informer(Generic[T]):
         self._selector = {"fieldSelector": field_selector} if field_selector else {}
         self._optional = optional
         self._refusals = (401, 403, 404) if may_lack else (401, 403)
+        self._outlasts_refusals = bool(tuning and tuning.outlasts_refusals) and not may_lack
         self._tuning = tuning or Tuning()
         self._known: dict[str, tuple[str, str]] = {}
         self._version: str | None = None  # Where a watch can resume; None calls for a list.
@@ -195,7 +196,7 @@ class Informer(Generic[T]):
         resource = self.path.rpartition("/")[2]
         problem = f"cannot {verb} {resource}: {error}"
         is_refusal = status in self._refusals or isinstance(error, CredentialsError)
-        if is_refusal and not (self.synced.is_set() or self._tuning.outlasts_refusals):
+        if is_refusal and not (self.synced.is_set() or self._outlasts_refusals):
             raise KubeError(problem) from error
 
         delay = self._next_backoff()

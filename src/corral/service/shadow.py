@@ -31,6 +31,7 @@ from corral.kube.watches import ClusterWatch
 from corral.service.access import Doorkeeper
 from corral.service.configuration import ConfigKeeper
 from corral.service.contact import Contact
+from corral.service.controls import ControlKeeper
 from corral.service.groups import GroupResolver, open_group_resolver
 from corral.service.lifecycle import Scope
 from corral.service.loop import Clock, Loop
@@ -86,7 +87,8 @@ class Shadow(Scheduler):
         scope.spawn(contact.run(), name="note contact with the API server")
         scope.spawn(keep_up(context), name="keep records")
         scope.spawn(loop.run(), name="judge")
-        scope.spawn(sight.run(), name="watch")
+        controls = ControlKeeper(client, settings.namespace, context.view, loop.deliver)
+        scope.spawn(sight.run(controls), name="watch")
         if self._yunikorn:
             watcher.comparison = Comparison(self._yunikorn)
             scope.spawn(_compare(context, watcher.comparison, loop), name="compare")
@@ -133,13 +135,15 @@ class _Sight:
         self._configured = asyncio.Event()
         self._failure: ConfigError | KubeError | None = None
 
-    async def run(self) -> None:
+    async def run(self, controls: ControlKeeper) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.cluster.run())
             tasks.create_task(self._preemptions.run())
             tasks.create_task(self._follow_configuration())
             await self._configured.wait()
             await self.cluster.synced()
+            tasks.create_task(controls.watch.run())  # Only now, as bad credentials would end it.
+            await controls.watch.synced.wait()
             self.loop.act_on(self)
             await self.loop.deliver([Synced()])
             await self.loop.ready.wait()

@@ -150,7 +150,7 @@ class Watcher:
     def _subject_of(self, event: Event) -> object:
         """Name what an event changes, unless it only repeats what is known."""
         match event:
-            case events.Configured():
+            case events.Configured() | events.ControlsChanged():
                 return QUEUES
             case events.NamespaceChanged(namespace):
                 before = self._view.namespaces.get(namespace.name)

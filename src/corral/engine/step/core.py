@@ -243,6 +243,7 @@ class Core:
     def follow(self) -> bool:
         """Take a shadow's step, in which the line never moves. Return whether there is more."""
         is_behind = self.devices.is_used and not self.device_intake.begin_step()
+        self.controlling.settle()
         self.inventory.settle()
         self.judge.following.settle()
         self.line.refresh()
