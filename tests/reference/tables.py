@@ -86,13 +86,14 @@ def causes():
 
 def commands():
     """A flag that three commands or more describe alike is described once, at the end."""
-    rows = {name: list(flags(cli.app[name])) for name in cli._COMMANDS}
+    apps = {name: cli.app[name] for name in sorted(cli.app) if not name.startswith("-")}
+    rows = {name: list(flags(app)) for name, app in apps.items()}
     counts = Counter(row for each in rows.values() for row in each)
     shared = [row for row, count in counts.items() if count >= 3]
     head, parts = ("Argument", "Meaning"), []
-    for name, text in cli._COMMANDS.items():
+    for name, app in apps.items():
         also = [row[0].split()[0] for row in rows[name] if row in shared]
-        parts += [f"### corral {name}", text + f" It takes {', '.join(also)}." * bool(also)]
+        parts += [f"### corral {name}", app.help + f" It takes {', '.join(also)}." * bool(also)]
         if own := [row for row in rows[name] if row not in shared]:
             parts.append(table(head, own))
     return "\n\n".join([*parts, "### Shared flags", table(head, shared)])
@@ -104,8 +105,9 @@ def flags(command):
             continue
         default, parameter = argument.field_info.default, argument.parameter
         names = [name for name in argument.names if name.startswith("--")] or argument.names
-        # A flag that is on by default is of use only as its negative.
-        name = code(names[-1] if default is True else names[0])
+        is_switch = names[-1].startswith("--no-")
+        # A switch that is not off by default is of use only as its negative.
+        name = code(names[-1] if default is not False and is_switch else names[0])
         if default and type(default) in (str, int, float):
             name += f" (`{default}`)"
         notes = [parameter.help]
