@@ -34,7 +34,7 @@ partitions:
       - name: root
         submitacl: "*"
         queues:
-          - {name: open, resources: {max: {vcore: 50000}}}
+          - {name: open, resources: {max: {vcore: 50000}, guaranteed: {vcore: 40000}}}
           - {name: shut, resources: {max: {cpu: 1}}}
 """
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from benchmarks.shadow import beside_corral
 from corral import Settings
 from corral.kube.client import open_client
 from corral.kube.errors import WithheldError
@@ -75,6 +76,12 @@ async def test_the_charts_shadow_agrees_with_corral_and_makes_only_reads(control
     assert [
         it["requestURI"] for it in requests if it.get("responseStatus", {}).get("code") == 403
     ] == []
+
+
+async def test_no_difference_beside_corral_on_a_full_cluster(control_plane):
+    report, _ = await beside_corral.play(control_plane, pods=200)
+    assert (report.verdict, report.differences) == ("agrees", [])
+    assert report.judged.bindings >= 200
 
 
 async def test_missing_rights_and_a_refused_configuration_are_findings(control_plane):

@@ -54,7 +54,9 @@ class ByHand(WebHarness):
 
     def found(self):
         """The cause of each pod's difference, by its name."""
-        return {each.name: each.cause for each in self.report().differences}
+        differences = self.report().differences
+        assert all(each.link == each.cause.link for each in differences)
+        return {each.name: each.cause for each in differences}
 
 
 class Shadowed:

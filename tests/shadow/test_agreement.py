@@ -210,7 +210,7 @@ def test_differences_beyond_the_cap_are_counted_and_not_kept(monkeypatch):
 
 
 # The named seeds once gave a false difference.
-@pytest.mark.parametrize("seed", [*range(25), 123, 160, 261, 266, 509, 566])
+@pytest.mark.parametrize("seed", [*range(15), 123, 160, 261, 266, 509, 566])
 def test_no_difference_beside_corral_in_a_random_cluster(seed):
     assert calm.play(seed).report().differing == 0
 

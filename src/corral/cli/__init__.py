@@ -14,7 +14,7 @@ _COMMANDS = {
     "queues": "Show what each queue uses, is guaranteed, may use and waits for.",
     "run": "Schedule a cluster's pods until SIGTERM or SIGINT.",
     "sandbox": "Try Corral on a real local control plane with simulated nodes.",
-    "shadow": "Report where a shadow differs from the scheduler that it watches.",
+    "shadow": "Report a shadow's verdict. Exits 1 at a difference, and 2 if it cannot tell.",
     "simulate": "Run the scheduler on a virtual clock, and show what would happen.",
     "usage": "Report resource-hours, waits and preempted work for a period.",
     "validate": "Check a queues.yaml, ConfigMaps or Helm values. Exits 1 if it is not valid.",

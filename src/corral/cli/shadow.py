@@ -21,9 +21,7 @@ _LOOK_EVERY = 3.0
 
 
 def shadow(*, yunikorn: str | None = None, json: Flag = False, client: Client | None = None) -> int:
-    """Report where a shadow differs from the scheduler that it watches.
-
-    Exits 0 if there is no difference, 1 if there is, and 2 if it cannot tell.
+    """Report a shadow's verdict. Exits 1 at a difference, and 2 if it cannot tell.
 
     Parameters
     ----------

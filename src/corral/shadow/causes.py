@@ -7,17 +7,15 @@ MANUAL = "docs/migrating.md"
 
 class Cause(StrEnum):
     title: str  # type: ignore[assignment]
+    link: str | None
     setting: str
     """What makes Corral do as YuniKorn does, if anything."""
 
     def __new__(cls, anchor: str, title: str = "", setting: str = "") -> "Cause":
         self = str.__new__(cls, anchor)
         self._value_, self.title, self.setting = anchor, title, setting
+        self.link = None if anchor == "unexplained" else f"{MANUAL}#{anchor}"
         return self
-
-    @property
-    def link(self) -> str | None:
-        return None if self is Cause.UNEXPLAINED else f"{MANUAL}#{self}"
 
     UNEXPLAINED = "unexplained", "No known difference explains this"
     PREFERENCES = (

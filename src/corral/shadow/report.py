@@ -33,6 +33,8 @@ class Difference(Record, kw_only=True):
     time: float
     kind: Kind
     cause: Cause
+    link: str | None
+    setting: str | None
     detail: str
     application: str | None
     queue: str | None

@@ -23,6 +23,8 @@ def difference(
         time=now,
         kind=kind,
         cause=cause,
+        link=cause.link,
+        setting=cause.setting or None,
         detail=detail[:_LONGEST_DETAIL],
         application=app.id if app else pod.submission.application,
         queue=app.queue.path if app else None,

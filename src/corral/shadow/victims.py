@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from corral.engine.reasons import BudgetsOverlap, BudgetSpent, Law, Objection, TooYoung, Unlawful
 from corral.engine.views import (
     BOUND,
@@ -36,6 +38,8 @@ _MAX_REMEMBERED = 10_000
 _MAX_ASKERS = 2000
 _MAX_KINDS = 32
 _SEARCHES_PER_SECOND = 20
+_PLEAS_PER_SECOND = 2000
+"""Beyond this, as when large jobs are deleted, a preemption goes unjudged."""
 _YUNIKORNS_CONDITION = "request is waiting for cluster resources become available"
 _INFERRED = (Cause.BUDGETS, Cause.VICTIM_GUARANTEE, Cause.VICTIM_ORDER, Cause.DYNAMIC_PROPERTIES)
 
@@ -71,7 +75,7 @@ class Victims:
         self._askers: list[TrackedPod] = []
         self._kinds: dict[Hashable, list[TrackedPod]] = {}
         self._listed_at = -math.inf
-        self._searches = 0
+        self._searches = self._pleas = 0
 
     def note_daemon(self) -> None:
         """A DaemonSet's pod preempts without delay."""
@@ -81,6 +85,9 @@ class Victims:
         """Call this before the engine hears of it."""
         self._list_askers(now)
         if not self._kinds or self._changes.latest(QUEUES) > now - RACE:
+            return
+        self._pleas += len(self._kinds)
+        if self._pleas > _PLEAS_PER_SECOND:
             return
         pleas = {
             kind: self._plead(pod, alike, is_evicted, now)
@@ -130,10 +137,9 @@ class Victims:
         self._forget(found.uid)
         self._tally.judged.preemptions += 1
         if plea := deletion.pleas[_kind(asker)]:
-            found.cause, found.detail = (
-                plea.cause,
-                f"{fact}. Corral would have spared it: {plea.why}.",
-            )
+            detail = f"{fact}. Corral would have spared it: {plea.why}."
+            link, setting = plea.cause.link, plea.cause.setting or None
+            found = replace(found, cause=plea.cause, link=link, setting=setting, detail=detail)
             if plea.cheaper:
                 self.convictions.append((found, plea))
             else:
@@ -148,13 +154,13 @@ class Victims:
     def _list_askers(self, now: float) -> None:
         if now < self._listed_at + 1:
             return
-        self._listed_at, self._searches, self._kinds = now, 0, {}
+        self._listed_at, self._searches, self._pleas, self._kinds = now, 0, 0, {}
         pods = filter(None, map(self._view.pods.get, self._unbound))
         askers = (pod for pod in pods if pod.state is WAITING and _is_entitled(pod))
         self._askers = list(islice(askers, _MAX_ASKERS))
         for pod in self._askers:
-            if _kind(pod) in self._kinds or len(self._kinds) < _MAX_KINDS:
-                self._kinds.setdefault(_kind(pod), []).append(pod)
+            if (kind := _kind(pod)) in self._kinds or len(self._kinds) < _MAX_KINDS:
+                self._kinds.setdefault(kind, []).append(pod)
 
     def _drop_started(self, alike: list[TrackedPod]) -> bool:
         """Return whether any still waits."""
