@@ -6,6 +6,7 @@ from corral.model.constraints import Constraints, HostPort, Spread
 from corral.model.nodes import Taint
 from corral.model.selectors import Selector
 from corral.model.volumes import StorageClass, VolumeClaim
+from tests.engine.hardware import GPU_CLASS, asking, gpus
 from tests.engine.harness import gang, queue, selecting, task_group, term, tree
 from tests.engine.volumes.rig import mounting
 from tests.support.web import WebHarness, open_site
@@ -96,6 +97,17 @@ async def test_the_allocation_log_has_kube_schedulers_words(node, neighbour, pod
     assert await filter_texts(h) == [texts, texts]
 
 
+@pytest.mark.parametrize("wanted", [1, 2], ids=["taken", "too few"])
+async def test_a_pod_without_devices_has_them_too(wanted):
+    h = WebHarness()
+    h.node("n1")
+    h.cluster.devices.put(GPU_CLASS)
+    h.cluster.devices.put(gpus("n1", 1))
+    h.pod("old", claims=[asking()])
+    h.settle().pod("new", app="job", claims=[asking(wanted)])
+    assert await filter_texts(h) == [["cannot allocate all claims"]]
+
+
 async def test_each_pod_of_an_application_has_the_words_of_its_own_filters():
     h = WebHarness()
     h.node("closed", cordoned=True)
@@ -149,3 +161,21 @@ async def test_a_completed_application_keeps_its_placeholder_data():
     async with open_site(h.wait(120)) as site:
         [app] = await site.get(f"{P}/applications/completed")
     assert placeholder_counts(app) == {"executors": (3, 2, 1)}
+
+
+@pytest.mark.parametrize(
+    ("cores", "policy", "counts"),
+    [
+        (8, {}, (3, 3, 0)),
+        (2, {}, (3, 0, 0)),
+        (2, {"timeout": 20}, (3, 0, 3)),
+        (2, {"timeout": 20, "hard": True}, (3, 0, 3)),
+    ],
+    ids=["runs", "waits", "soft", "hard"],
+)
+async def test_members_that_needed_no_placeholder_count_as_in_yunikorn(cores, policy, counts):
+    h = WebHarness()
+    h.nodes(1, cpu=cores)
+    h.pods("job", 6, gang=gang(task_group("all", 3), **policy), task_group="all")
+    async with open_site(h.wait(60)) as site:
+        assert placeholder_counts(await site.get(f"{P}/application/job")) == {"all": counts}

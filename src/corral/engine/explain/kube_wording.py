@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from corral.engine.allocators.volumes.catalog import claim_key
-from corral.engine.rules import pod_affinity, spread, taints
+from corral.engine.rules import devices, pod_affinity, spread, taints
 from corral.engine.rules.base import Filter
 from corral.engine.rules.devices import DeviceMatch, FreeDevices
 from corral.engine.rules.fit import Fit
@@ -20,8 +20,17 @@ from corral.engine.rules.volume_drivers import RequiredDrivers
 from corral.engine.rules.volume_exclusive import ExclusiveClaims
 from corral.engine.rules.volume_limits import AttachLimits
 from corral.engine.rules.volume_zone import VolumeZone
+from corral.model.quantity import is_device
 
+_CLAIMS = "cannot allocate all claims"
 _SPREAD = "node(s) didn't match pod topology spread constraints"
+
+
+def _lacking(resource: str) -> str:
+    if is_device(resource):
+        return _CLAIMS
+    return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
+
 
 # In kube-scheduler's order. A function takes the filter's cause.
 _WORDS: dict[type[Filter], str | Callable[[Any], str]] = {
@@ -29,7 +38,7 @@ _WORDS: dict[type[Filter], str | Callable[[Any], str]] = {
     taints.Taints: "node(s) had untolerated taint(s)",
     NodeAffinity: "node(s) didn't match Pod's node affinity/selector",
     HostPorts: "node(s) didn't have free ports for the requested pod ports",
-    ResourceFit: lambda name: "Too many pods" if name == "pods" else f"Insufficient {name}",
+    ResourceFit: _lacking,
     DiskConflicts: "node(s) had no available disk",
     ExclusiveClaims: "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod "
     "access mode already in-use by another pod",
@@ -52,6 +61,8 @@ _WORDS: dict[type[Filter], str | Callable[[Any], str]] = {
     ),
     DeviceMatch: "cannot allocate all claims",
     FreeDevices: "cannot allocate all claims",
+    devices.DeviceMatch: _CLAIMS,
+    devices.FreeDevices: _CLAIMS,
     NodeFeatures: "node declared features check failed - unsatisfied requirements: {}".format,
 }
 

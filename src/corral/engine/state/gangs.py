@@ -52,7 +52,7 @@ class Phase(StrEnum):
 
 
 class GroupTally(NamedTuple):
-    """How many placeholders a task group has, and how its earlier ones ended."""
+    """A task group's placeholders, by their fate. A member that needed none stands for its own."""
 
     name: str
     group: TaskGroup | None
@@ -118,6 +118,17 @@ class Role:
         self.placed += change
         if change > 0 and self.surplus >= 0:
             self.is_broken = False
+
+    def tally(self) -> GroupTally:
+        present, replaced, timed_out = len(self.placeholders), self.replaced, self.timed_out
+        unmade = max(0, self.group.min_member - present - replaced - timed_out) if self.group else 0
+        if self.minimum and self.gang.has_run:
+            replaced += unmade
+        elif self.minimum and self.gang.phase is not Phase.ENDED:
+            present += unmade
+        else:  # A Soft gang that times out loses its minimum.
+            timed_out += unmade
+        return GroupTally(self.name, self.group, present, replaced, timed_out)
 
     def open_placeholders(self) -> Iterator[TrackedPod]:
         """Yield those whose room a member could take now."""
@@ -209,10 +220,7 @@ class Gang:
         return [*self.roles.values(), self.others]
 
     def tallies(self) -> tuple[GroupTally, ...]:
-        return tuple(
-            GroupTally(name, role.group, len(role.placeholders), role.replaced, role.timed_out)
-            for name, role in self.roles.items()
-        )
+        return tuple(role.tally() for role in self.roles.values())
 
     def part_of(self, pod: TrackedPod) -> Membership:
         """Return what a pod says of this gang, which is not one of task groups."""
