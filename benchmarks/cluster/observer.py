@@ -22,9 +22,9 @@ _EVENT_POLL = 0.1
 _UNBOUND = "spec.nodeName="
 
 
-async def warm_up(client: Client) -> None:
+async def warm_up(client: Client, *other_paths: str) -> None:
     """Wait for the API server to load its caches, so that no contender does."""
-    for path in (NODES, PODS):
+    for path in (NODES, PODS, *other_paths):
         while True:
             try:
                 params = {"resourceVersion": "0", "labelSelector": "no-such-label"}

@@ -9,9 +9,9 @@ import uvloop
 
 from benchmarks.cluster import observer
 from benchmarks.cluster.shapes import Workload, name_of
-from benchmarks.cluster.state import PODS
+from benchmarks.cluster.state import CLAIMS, PODS
 from benchmarks.cluster.subject import launch
-from benchmarks.cluster.verify import count_victims, find_faults
+from benchmarks.cluster.verify import count_victims, find_device_faults, find_faults
 from corral.kube.client import Client, open_client
 from corral.sandbox.control_plane import ControlPlane, open_control_plane
 from corral.sandbox.errors import SandboxError
@@ -54,7 +54,7 @@ async def measure(
 ) -> Result:
     names = [name_of(pod) for pod in workload.pending]
     async with open_client(control_plane.kubeconfig, qps=0) as client:
-        await observer.warm_up(client)
+        await observer.warm_up(client, *[CLAIMS] * bool(workload.claims))
         with launch(contender, control_plane, workload) as subject:
             own_cpu = time.process_time()
 
@@ -71,8 +71,9 @@ async def measure(
                 )
             peak_rss = subject.memory(peak=True)
         pods = (await client.json("GET", PODS, params={"resourceVersion": "0"}))["items"]
+        claims = (await client.json("GET", CLAIMS))["items"] if workload.claims else []
 
-    if faults := find_faults(workload, pods):
+    if faults := find_faults(workload, pods) + find_device_faults(pods, claims):
         raise SandboxError(f"{contender} made {len(faults)} faults, such as: {faults[0]}")
     event_count = max(events, default=0)
     return Result(

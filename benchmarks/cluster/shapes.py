@@ -16,6 +16,7 @@ AMPLE_RATE = 100_000
 QUEUES = 20
 ZONES = 10
 NODES_PER_RACK = 20
+DEVICES_PER_NODE = 8
 
 ZONE = "topology.kubernetes.io/zone"
 RACK = "example.com/rack"
@@ -47,6 +48,9 @@ class Workload:
     pending: list[Manifest]
     running: list[Manifest] = field(default_factory=list)
     priority_classes: list[Manifest] = field(default_factory=list)
+    device_classes: list[Manifest] = field(default_factory=list)
+    slices: list[Manifest] = field(default_factory=list)
+    claims: list[Manifest] = field(default_factory=list)
     first_queue: Manifest = field(default_factory=dict)
     """Settings of queue 0. The other queues have none."""
     contenders: tuple[str, ...] = ("corral", "kube-scheduler", "yunikorn", "limit")
@@ -201,8 +205,49 @@ def steady(size: Size) -> Workload:
     )
 
 
+def claims(size: Size) -> Workload:
+    """A fifth of the nodes, with 8 devices each, and for each device a pod with its own claim."""
+    driver, nodes = "gpu.example.com", _nodes(size.nodes // 5)
+
+    def selecting(expression: str) -> Manifest:
+        return {"selectors": [{"cel": {"expression": expression}}]}
+
+    def publish(node: str) -> Manifest:
+        devices = [
+            {
+                "name": f"gpu-{n}",
+                "attributes": {"uuid": {"string": f"{node}-{n}"}, "model": {"string": "H100"}},
+                "capacity": {"memory": {"value": "80Gi"}},
+            }
+            for n in range(DEVICES_PER_NODE)
+        ]
+        pool = {"name": node, "resourceSliceCount": 1}
+        spec = {"driver": driver, "nodeName": node, "pool": pool, "devices": devices}
+        return {"metadata": {"name": node}, "spec": spec}
+
+    large = selecting(f"device.capacity['{driver}'].memory.isGreaterThan(quantity('40Gi'))")
+    wanted = {"requests": [{"name": "gpu", "exactly": {"deviceClassName": "gpu", **large}}]}
+    pending = [
+        _pod(f"app-{index // 100}", index, queue=index // 100 % QUEUES)
+        for index in range(DEVICES_PER_NODE * len(nodes))
+    ]
+    for pod in pending:
+        pod["spec"]["resourceClaims"] = [{"name": "gpu", "resourceClaimName": name_of(pod)}]
+    return Workload(
+        nodes=nodes,
+        pending=pending,
+        device_classes=[
+            {"metadata": {"name": "gpu"}, "spec": selecting(f"device.driver == '{driver}'")}
+        ],
+        slices=[publish(name_of(node)) for node in nodes],
+        claims=[{"metadata": {"name": name_of(it)}, "spec": {"devices": wanted}} for it in pending],
+        contenders=("corral", "kube-scheduler"),
+    )
+
+
 SHAPES = {
-    shape.__name__: shape for shape in (plain, spread, anti, unique, gang, preempt, evict, steady)
+    shape.__name__: shape
+    for shape in (plain, spread, anti, unique, gang, preempt, evict, steady, claims)
 }
 
 

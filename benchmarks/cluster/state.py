@@ -14,6 +14,8 @@ from corral.sandbox.control_plane import open_control_plane
 
 NODES = "/api/v1/nodes"
 PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+_DEVICES = "/apis/resource.k8s.io/v1"
+CLAIMS = f"{_DEVICES}/namespaces/{NAMESPACE}/resourceclaims"
 _WRITERS = 32
 
 
@@ -40,7 +42,13 @@ async def populate(kubeconfig: Path, workload: Workload) -> None:
 
 
 def _collections(workload: Workload) -> dict[str, list[Manifest]]:
+    devices = {
+        f"{_DEVICES}/deviceclasses": workload.device_classes,
+        f"{_DEVICES}/resourceslices": workload.slices,
+        CLAIMS: workload.claims,
+    }
     return {
+        **(devices if workload.claims else {}),
         "/apis/scheduling.k8s.io/v1/priorityclasses": workload.priority_classes,
         f"/api/v1/namespaces/{NAMESPACE}/configmaps": [workload.config_map()],
         NODES: workload.nodes,

@@ -19,6 +19,24 @@ def find_faults(workload: Workload, pods: list[Manifest]) -> list[str]:
     ]
 
 
+def find_device_faults(pods: list[Manifest], claims: list[Manifest]) -> list[str]:
+    """A claim has its pod's name, and a pool its node's."""
+    by_name, faults = {name_of(pod): pod for pod in pods}, []
+    users: dict[tuple[str, str], str] = {}
+    for claim in claims:
+        name, status = name_of(claim), claim.get("status", {})
+        results = status.get("allocation", {}).get("devices", {}).get("results", ())
+        consumers = [each["name"] for each in status.get("reservedFor", ())]
+        if [it["pool"] for it in results] != [
+            by_name[name]["spec"].get("nodeName")
+        ] or consumers != [name]:
+            faults.append(f"{name} has not reserved one device of its node")
+        for each in results:
+            if (first := users.setdefault((each["pool"], each["device"]), name)) != name:
+                faults.append(f"{name} has the device of {first}")
+    return faults
+
+
 def count_victims(workload: Workload, pods: list[Manifest]) -> int:
     return len(set(map(name_of, workload.running)) - set(map(name_of, pods)))
 

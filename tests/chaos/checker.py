@@ -10,6 +10,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tests.chaos import devices
+from tests.chaos.history import CARD_MEMORY, LANES
+
 LATEST_EVICTION = 30
 """Seconds for which an eviction can still be on its way once its asker has stopped waiting."""
 
@@ -21,7 +24,7 @@ class Violation(NamedTuple):
 
 def check(history):
     """Return the violations, with only the first of a kind for each node, queue, gang or pod."""
-    rules = (_limits_hold, _gangs_are_whole, _evictions_are_needed, _all_ends_well)
+    rules = (_limits_hold, _gangs_are_whole, _evictions_are_needed, _all_ends_well, _devices_hold)
     found = {}
     for rule in rules:
         for kind, subject, detail in rule(history):
@@ -76,6 +79,12 @@ def _limits_hold(history):
                 if used[name][resource] > most:
                     figures = f"{resource} {used[name][resource] / 1000:g} of {most / 1000:g}"
                     yield kind, name, f"holds {figures} with {pod.name}, at revision {pod.version}"
+
+
+def _devices_hold(history):
+    yield from devices.overcommitted_devices(history.claim_changes, LANES)
+    yield from devices.bindings_without_devices(history.changes, history.claim_changes)
+    yield from devices.overcommitted_cards(history.changes, CARD_MEMORY)
 
 
 def _gangs_are_whole(history):

@@ -10,8 +10,8 @@ import re
 import ssl
 import time
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
 from datetime import datetime
+from dataclasses import dataclass, field, replace
 
 import aiohttp
 import yaml
@@ -19,6 +19,10 @@ import yaml
 YUNIKORN = "yunikorn.apache.org/"
 CANCELLED = "chaos.example/cancelled"
 """An owner sets this annotation before it deletes a pod."""
+DEVICES = "chaos.example/devices"
+"""How many devices a pod's claims ask for."""
+LANES, CARD_MEMORY = 4, 16000
+"""What a shareable device has, and each of HAMi's cards."""
 PODS = "/api/v1/pods"
 _UNITS = {"m": 1, "": 1000, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
 
@@ -60,6 +64,8 @@ class Pod:
     started_at: float = 0.0
     ended_at: float = 0.0
     """In Unix time: its container's end, or else its deletion."""
+    devices: int = 0
+    cards: str = ""
 
     @classmethod
     def read(cls, manifest):
@@ -88,6 +94,8 @@ class Pod:
             cancelled=CANCELLED in annotations,
             started_at=_unix(status.get("startTime")),
             ended_at=_unix(end.get("finishedAt") or metadata.get("deletionTimestamp")),
+            devices=int(annotations.get(DEVICES, 0)),
+            cards=annotations.get("hami.io/vgpu-devices-allocated", ""),
         )
 
     @property
@@ -109,10 +117,15 @@ class History:
     unfinished_jobs: list
     notices: dict
     """The message of each `Preempted` event, by the uid of its pod. Faults lose some."""
+    claim_changes: list = field(default_factory=list)
 
 
 class Recorder:
-    def __init__(self, session):
+    """Given another `path` and `kind`, it records those objects in place of pods."""
+
+    def __init__(self, session, path, kind):
+        self._path = path
+        self._read = kind.read
         self.changes = []
         self.pods = {}
         """The last version of each pod that there ever was, by uid."""
@@ -120,19 +133,19 @@ class Recorder:
         self._session = session
 
     async def start(self):
-        self._take_list(await self._get(PODS))
+        self._take_list(await self._get(self._path))
 
     async def run(self):
         while True:
             with suppress(aiohttp.ClientError, TimeoutError):  # The server is restarting.
                 if not await self._watch():
                     exactly = {"resourceVersion": self.version + 1, "resourceVersionMatch": "Exact"}
-                    self._take_list(await self._get(PODS, exactly))
+                    self._take_list(await self._get(self._path, exactly))
                     continue
             await asyncio.sleep(0.1)
 
     async def is_up_to_date(self):
-        listed = map(Pod.read, (await self._get(PODS))["items"])
+        listed = map(self._read, (await self._get(self._path))["items"])
         known = {pod.uid: pod.version for pod in self.pods.values() if not pod.gone}
         return known == {pod.uid: pod.version for pod in listed}
 
@@ -157,7 +170,7 @@ class Recorder:
     async def _watch(self):
         """Follow one watch. Return False if the server cannot go back as far as is needed."""
         params = {"watch": "true", "resourceVersion": self.version, "allowWatchBookmarks": "true"}
-        async with self._session.get(PODS, params=params) as reply, _dropping(reply):
+        async with self._session.get(self._path, params=params) as reply, _dropping(reply):
             async for line in reply.content:
                 if not line.endswith(b"\n"):
                     break
@@ -165,13 +178,15 @@ class Recorder:
                 if event["type"] == "ERROR":
                     return event["object"]["code"] != 410
                 if event["type"] != "BOOKMARK":
-                    self._note(replace(Pod.read(event["object"]), gone=event["type"] == "DELETED"))
+                    self._note(
+                        replace(self._read(event["object"]), gone=event["type"] == "DELETED")
+                    )
                 self.version = int(event["object"]["metadata"]["resourceVersion"])
         return True
 
     def _take_list(self, reply):
         self.version = int(reply["metadata"]["resourceVersion"])
-        listed = {pod.uid: pod for pod in map(Pod.read, reply["items"])}
+        listed = {pod.uid: pod for pod in map(self._read, reply["items"])}
         for pod in list(self.pods.values()):
             if not pod.gone and pod.uid not in listed:
                 seen = {"seen_at": time.monotonic(), "ended_at": pod.ended_at or time.time()}
@@ -207,7 +222,7 @@ async def _dropping(reply):
 
 
 @asynccontextmanager
-async def open_recorder(control_plane):
+async def open_recorder(control_plane, path=PODS, kind=Pod):
     """Give a `Recorder` that holds the present. Its `run()` adds the future."""
     tls = ssl.create_default_context(cafile=control_plane.ca_file)
     async with aiohttp.ClientSession(
@@ -216,6 +231,6 @@ async def open_recorder(control_plane):
         headers={"Authorization": f"Bearer {control_plane.token}"},
         raise_for_status=True,
     ) as session:
-        recorder = Recorder(session)
+        recorder = Recorder(session, path, kind)
         await recorder.start()
         yield recorder

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from tests.chaos.checker import LATEST_EVICTION, check
+from tests.chaos.devices import Claim
 from tests.chaos.history import History, Pod, amounts
 from tests.support.checkout import CHECKOUT
 
@@ -16,7 +17,12 @@ class Story:
 
     def __init__(self):
         self.changes, self.pods, self.now, self.unfinished_jobs = [], {}, 0, []
-        self.notices = {}
+        self.notices, self.claim_changes = {}, []
+
+    def claim(self, name, *devices, consumers=(), gone=False):
+        """It comes just before the next change of a pod."""
+        version = len(self.changes) + 0.5
+        self.claim_changes.append(Claim(name, name, version, 0, 0, devices, consumers, gone))
 
     def add(self, name, cpu=1, queue="root.lab.batch", *, memory="1Gi", app=None, **fields):
         request = amounts({"cpu": cpu, "memory": memory, "pods": 1})
@@ -47,6 +53,7 @@ class Story:
             guarantees={"root.urgent": amounts({"cpu": 4}), "root.steady": amounts({"cpu": 2})},
             unfinished_jobs=self.unfinished_jobs,
             notices=self.notices,
+            claim_changes=self.claim_changes,
         )
         return [f"{it.kind}: {it.detail}" for it in check(history)]
 
@@ -59,6 +66,40 @@ def story():
 def test_the_checker_imports_nothing_of_corral():
     program = "import sys, tests.chaos.checker, tests.chaos.history; print('corral' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], cwd=CHECKOUT) == b"False\n"
+
+
+# Devices.
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "fits"),
+    [(None, None, False), (None, 1, False), (3, 2, False), (3, 1, True)],
+)
+def test_a_device_that_two_claims_have_for_one_revision(story, first, second, fits):
+    story.claim("earlier", ("n1", "gpu", None))
+    story.claim("earlier", ("n1", "gpu", None), gone=True)
+    story.claim("a", ("n1", "gpu", first))
+    story.claim("b", ("n1", "gpu", second), ("n2", "gpu", None))
+    story.claim("a")
+    found = [it.partition(", at")[0] for it in story.violations()]
+    assert found == ([] if fits else ["device overcommitted: n1/gpu is with a and b"])
+
+
+def test_a_pod_that_is_bound_without_its_devices(story):
+    story.claim("near", ("n1", "a", None), consumers=("served",))
+    story.claim("far", ("n2", "a", None), consumers=("astray",))
+    for name in ("served", "astray", "early"):
+        story.add(name, node="n1", devices=1)
+    story.claim("late", ("n1", "b", None), consumers=("early",))
+    found = [it.partition(" is")[0] for it in story.finish().violations()]
+    assert found == ["devices missing: astray", "devices missing: early"]
+
+
+def test_a_card_with_too_many_sharers(story):
+    for name, node in (("a", "n1"), ("b", "n2"), ("c", "n1")):
+        story.add(name, node=node, cards="GPU-0,NVIDIA,9000,0:;")
+    (violation,) = story.finish().violations()
+    assert violation.startswith("card overcommitted: n1/GPU-0 holds 18000 MiB with c")
 
 
 # Nodes and quotas.

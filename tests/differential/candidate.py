@@ -2,12 +2,14 @@
 
 import asyncio
 import random
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from corral.engine.engine import Engine
 from corral.engine.events import PodChanged, Synced
 from corral.engine.explain.conditions import no_nodes
 from corral.engine.plan import limits
+from corral.engine.reasons import Undecided
 from corral.engine.rules.fit import Fit
 from corral.engine.rules.static import static_filters
 from corral.kube.watches import ClusterWatch
@@ -49,10 +51,31 @@ def ask_corral(events, seed):
     engine.decide(now=0)
     # Judging half a cluster first leaves caches and counts that the other half must update.
     for pod in waiting[::2]:
-        Fit(engine._core.cluster, pod).feasible()
+        with _known(engine._core, pod) as spec:
+            Fit(engine._core.cluster, spec).feasible()
     engine.apply(facts[1::2], now=0)
+    while not engine._core.device_intake.begin_step() or engine._core.devices.matchers.behind:
+        pass
     engine.check_invariants()
-    return {pod.name: _judge(engine._core, pod) for pod in waiting}
+    verdicts = {}
+    for pod in waiting:
+        with _known(engine._core, pod) as spec:
+            verdicts[pod.name] = _judge(engine._core, spec)
+    return verdicts
+
+
+@contextmanager
+def _known(core, pod):
+    """Have the allocator of devices know a pod, and take the steps that its selectors need."""
+    spec = core.devices.follow(pod, None)
+    while True:
+        core.devices.matchers.work()
+        obstacle = limits.obstacle(Fit(core.cluster, spec))
+        if not (obstacle and isinstance(obstacle.reason, Undecided)):
+            break
+    core.devices.matchers.work()
+    yield spec
+    core.devices.claims.forget(pod.uid)
 
 
 def _is_waiting(event):

@@ -51,6 +51,9 @@ class Report:
         self.totals["clusters"] += 1
         for name, pod in scenario.waiting.items():
             expected = theirs[name].nodes
+            if expected is None:
+                self.totals["pods left out, as kube-scheduler gave up on an incomplete pool"] += 1
+                continue
             if twin := scenario.twins.get(name):
                 expected = theirs[twin].nodes
                 self.totals["cases held to the verdict on a twin"] += 1
@@ -63,6 +66,7 @@ class Report:
                     f"  kube-scheduler: {theirs[name].message}\n"
                     f"  Corral: {ours[name].message}\n"
                     f"  {json.dumps(pod)}"
+                    + "".join(f"\n  {json.dumps(it)}" for it in scenario.claims_of(pod))
                 )
             if name not in scenario.twins.values():
                 self.totals["cases"] += 1

@@ -14,16 +14,19 @@ from typing import NamedTuple
 
 from aiohttp import web
 
+from corral.sandbox.control_plane import DEVICE_GATES
 from corral.sandbox.processes import open_process_group
 from corral.web.address import Address
 from corral.web.server import open_server
 from tests.differential.scenario import SCHEDULER
 
 _OFFERED = "were offered"
+_POOL_ERROR = "is currently being updated"
 
 
 class Verdict(NamedTuple):
-    nodes: frozenset[str]
+    nodes: frozenset[str] | None
+    """None if one node's incomplete pool made it give up on every node, as Corral does not."""
     message: str
 
 
@@ -44,6 +47,7 @@ async def ask_kube_scheduler(cluster, scenario):
             config.write_text(json.dumps(_config(cluster.kubeconfig, address)))
             program = cluster.control_plane.kube_scheduler
             command = [program, f"--config={config}", "--secure-port=0"]
+            command += [f"--feature-gates={DEVICE_GATES}"] * cluster.control_plane.has_device_gates
             conditions = await _conditions(
                 cluster, scenario.waiting, group.start("kube-scheduler", command, {})
             )
@@ -53,7 +57,12 @@ async def ask_kube_scheduler(cluster, scenario):
         nodes, *later = offers.get(name, [frozenset()])
         message = condition["message"]
         assert not later, f"kube-scheduler changed its mind about {name}"
-        assert condition["reason"] == "Unschedulable", f"{name} was not judged: {message}"
+        if condition["reason"] == "SchedulerError" and _POOL_ERROR in message:
+            verdicts[name] = Verdict(None, message)
+            continue
+        assert "CEL runtime error" in message or condition["reason"] == "Unschedulable", (
+            f"{name} was not judged: {message}"
+        )
         counted = re.search(rf"(\d+) {_OFFERED}", message)
         assert len(nodes) == (int(counted[1]) if counted else 0), f"{name}: {message}"
         verdicts[name] = Verdict(nodes, message)

@@ -17,8 +17,8 @@ _STAGES = (
     ("Node", "CSINode", "CSIStorageCapacity", "VolumeAttachment", "Pod"),
     ("PersistentVolumeClaim",),
     ("PersistentVolume",),
+    ("DeviceClass", "DeviceTaintRule", "ResourceSlice", "ResourceClaim"),
 )
-_KINDS = [kind for stage in _STAGES for kind in stage]
 
 
 @dataclass
@@ -44,6 +44,10 @@ class Scenario:
 
     def of_kind(self, kind):
         return [item.manifest for item in self.items if item.manifest["kind"] == kind]
+
+    def claims_of(self, pod):
+        names = {each["resourceClaimName"] for each in pod["spec"].get("resourceClaims", ())}
+        return [each for each in self.of_kind("ResourceClaim") if each["metadata"]["name"] in names]
 
     @property
     def waiting(self):
@@ -79,7 +83,8 @@ async def install(cluster, scenario):
             for item in scenario.items:
                 if item.manifest["kind"] in kinds:
                     group.create_task(create(item))
-    await asyncio.gather(*(_await_cache(cluster, kind) for kind in _KINDS))
+    stages = _STAGES if cluster.control_plane.has_device_gates else _STAGES[:-1]
+    await asyncio.gather(*(_await_cache(cluster, kind) for stage in stages for kind in stage))
 
 
 async def clear(cluster):
@@ -88,6 +93,9 @@ async def clear(cluster):
         for plural in ("pods", "events"):
             path = f"{await cluster.path_of(namespace)}/{plural}"
             await cluster.client.request("DELETE", path, body={"gracePeriodSeconds": 0})
+        if cluster.control_plane.has_device_gates:
+            path = f"/apis/resource.k8s.io/v1/namespaces/{namespace['metadata']['name']}"
+            await cluster.client.request("DELETE", f"{path}/resourceclaims")
     await cluster.wipe()
 
 

@@ -6,11 +6,14 @@ import pytest
 
 from corral.engine.rules.base import Filter
 from corral.engine.rules.device_quota import DeviceQuota
+from corral.engine.rules.devices import DeviceMatch, FreeDevices
 from corral.engine.rules.domains import Domains
 from corral.engine.rules.maintenance import Maintenance
 from corral.engine.rules.node_features import NodeFeatures
 from corral.engine.rules.volume_drivers import RequiredDrivers
 from corral.sandbox.control_plane import open_control_plane
+from corral.sandbox.programs import Programs
+from tests.differential import devices
 from tests.differential.candidate import OBSTACLE
 from tests.differential.comparison import Report, minor_version, open_comparison
 from tests.differential.dice import HOST
@@ -22,12 +25,13 @@ CLUSTERS, CASES = 4, 120
 LEAST_DECISIVE = 3
 TOO_NEW = (NodeFeatures, RequiredDrivers)
 """The API servers that are tested drop the fields that these filters read."""
+ON_DEVICES = (DeviceMatch, FreeDevices)
 OUR_OWN = (Maintenance, Domains, DeviceQuota)
 
 
 @pytest.fixture(scope="module")
 def bare_control_plane():
-    with open_control_plane(controller_manager=False) as running:
+    with open_control_plane(controller_manager=False, devices=Programs().has_devices) as running:
         yield running
 
 
@@ -36,7 +40,7 @@ def every_filter(base=Filter):
     for kind in base.__subclasses__():
         if kind.__subclasses__():
             yield from every_filter(kind)
-        elif not inspect.isabstract(kind) and kind not in (*TOO_NEW, *OUR_OWN):
+        elif not inspect.isabstract(kind) and kind not in (*TOO_NEW, *ON_DEVICES, *OUR_OWN):
             yield kind.__name__
 
 
@@ -52,6 +56,18 @@ async def test_no_verdict_differs_on_random_clusters(bare_control_plane):
     idle = [name for name in (*every_filter(), OBSTACLE) if report.decisive[name] < LEAST_DECISIVE]
     assert not idle, str(report)
     assert report.totals["cases that fit some nodes but not all"] > CLUSTERS * CASES / 2
+
+
+async def test_no_verdict_differs_on_pods_that_claim_devices(bare_control_plane):
+    if not bare_control_plane.has_device_gates:
+        pytest.skip("devices need Kubernetes 1.34")
+    report, scenario = Report(), devices.generate(0, 80, minor_version(bare_control_plane))
+    async with open_comparison(bare_control_plane) as compare:
+        report.add(scenario, *await compare(scenario))
+    assert not report.differences, str(report)
+    names = (OBSTACLE, *(kind.__name__ for kind in ON_DEVICES))
+    assert min(report.decisive[name] for name in names) >= LEAST_DECISIVE, str(report)
+    assert report.totals["cases that fit some nodes but not all"] >= 30, str(report)
 
 
 async def test_a_purely_negative_namespace_selector_excludes_its_namespaces(bare_control_plane):

@@ -15,7 +15,7 @@ from benchmarks.cluster.race import Moment, Result, measure
 from benchmarks.cluster.report import render, summarise
 from benchmarks.cluster.shapes import SHAPES, Size, name_of
 from benchmarks.cluster.state import populate
-from benchmarks.cluster.verify import count_victims, find_faults
+from benchmarks.cluster.verify import count_victims, find_device_faults, find_faults
 from corral.sandbox.errors import SandboxError
 from tests.support.cluster import open_cluster
 
@@ -97,6 +97,19 @@ def test_the_limits_answer_is_valid(shape):
 def test_a_wrong_placement_is_caught(shape, node, fault):
     workload = SHAPES[shape](TINY)
     assert fault in "\n".join(find_faults(workload, bound(workload, lambda _: node)))
+
+
+def test_a_device_that_is_missing_or_given_twice_is_caught():
+    workload = SHAPES["claims"](Size(nodes=10, pods=1))
+    result = {"pool": "node-0", "device": "gpu-0"}
+    claims = workload.claims[:3]
+    for claim in claims[:2]:
+        allocation = {"devices": {"results": [result]}}
+        claim["status"] = {"allocation": allocation, "reservedFor": [{"name": name_of(claim)}]}
+    assert find_device_faults(bound(workload, lambda _: "node-0"), claims) == [
+        "app-0-1 has the device of app-0-0",
+        "app-0-2 has not reserved one device of its node",
+    ]
 
 
 def test_a_preemptor_needs_exactly_four_victims():

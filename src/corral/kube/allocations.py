@@ -14,7 +14,6 @@ from corral.kube.containers import PodContainers, Portion
 from corral.kube.decode import names
 from corral.kube.requests import timestamp
 from corral.model.devices import ClaimSpec, Device, DeviceRequest, Grant
-from corral.model.pods import Pod
 from corral.model.quantity import NANO
 from corral.model.selectors import NODE_NAME, NodeTerms
 
@@ -108,7 +107,7 @@ def split_by_container(write: AllocateClaim, pod: PodContainers) -> ExtendedClai
     requests: list[DeviceRequest] = []
     renamed: dict[str, list[str]] = {}
     mappings = []
-    for number, (request,) in enumerate(write.claim.spec.requests):
+    for (request,) in write.claim.spec.requests:
         resource, portions = request.name, list(pod.portions(request.name))
         ends = sorted({0, *(each.devices.stop for each in portions if each.lasts)})
         total = max((each.devices.stop for each in portions), default=0)
@@ -116,6 +115,7 @@ def split_by_container(write: AllocateClaim, pod: PodContainers) -> ExtendedClai
             raise ValueError(f"the pod's containers ask for {total} of {resource}")
         # What only init containers need becomes one more request.
         parts = [range(*pair) for pair in pairwise(ends + [total] * (total > ends[-1]))]
+        number = pod.resources.index(resource)
         titles = {part: f"resource-{number}-part-{n}" for n, part in enumerate(parts)}
         requests += (replace(request, name=titles[part], count=len(part)) for part in parts)
         renamed[resource] = [titles[part] for part in parts for _ in part]
@@ -125,9 +125,7 @@ def split_by_container(write: AllocateClaim, pod: PodContainers) -> ExtendedClai
             for part in _parts_for(each, parts)
         ]
     grants = (replace(it, request=renamed[it.request].pop(0)) for it in write.allocation.grants)
-    claim = replace(
-        write.claim, name=extended_name(write.pod), spec=ClaimSpec(tuple((it,) for it in requests))
-    )
+    claim = replace(write.claim, spec=ClaimSpec(tuple((it,) for it in requests)))
     allocation = replace(write.allocation, grants=tuple(grants))
     return ExtendedClaim(replace(write, claim=claim, allocation=allocation), mappings)
 
@@ -140,11 +138,6 @@ def _parts_for(portion: Portion, parts: list[range]) -> list[range]:
     if enough := [part for part in later if len(part) >= len(portion.devices)]:
         return [min(enough, key=len)]
     return [part for part in later if part.start < portion.devices.stop]
-
-
-def extended_name(pod: Pod) -> str:
-    """It is the same at every attempt, and differs for a pod that reuses the name."""
-    return f"{pod.name[:180].rstrip('.-')}-extended-resources-{pod.uid[-12:]}"
 
 
 def render_extended_claim(write: AllocateClaim) -> dict[str, Any]:

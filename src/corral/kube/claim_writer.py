@@ -47,6 +47,11 @@ class ClaimWriter:
     async def allocate(self, write: AllocateClaim) -> WriteFinished:
         if write.claim.is_extended and not write.claim.uid:
             return await self._create_and_allocate(write)
+        if write.claim.is_extended:  # It is from an earlier attempt, perhaps another scheduler's.
+            path = pod_path(write.pod.namespace, write.pod.name)
+            outline = await self._requests.read(path, parse_outline)
+            if not (outline and outline.is_mapped_to(write.claim)):
+                return WriteFinished(write.id, Outcome.GONE, "the pod's status does not name it")
         turn = self._turns.setdefault(write.claim.uid, _Turn(write.claim))
         async with turn.lock:
             return await self._allocate(write, turn)
@@ -81,7 +86,7 @@ class ClaimWriter:
             is_done = claim is not None and not obstacle and pod.uid in claim.consumers
             if is_fresh and obstacle:
                 return WriteFinished(write.id, Outcome.GONE, f"claim {write.claim.key} {obstacle}")
-            if is_done and (is_fresh or claim is write.claim):
+            if is_fresh and is_done:
                 return WriteFinished(write.id, Outcome.DONE)
             if claim and not obstacle and not is_done:
                 try:
@@ -109,8 +114,7 @@ class ClaimWriter:
     async def _create_and_allocate(self, write: AllocateClaim) -> WriteFinished:
         """The pod is told first, so that an allocation in the watch means that all is written."""
         pod, requests = write.pod, self._requests
-        path = pod_path(pod.namespace, pod.name)
-        outline = await requests.read(path, parse_outline)
+        outline = await requests.read(pod_path(pod.namespace, pod.name), parse_outline)
         if not outline or outline.metadata.uid != pod.uid or outline.is_over:
             return WriteFinished(write.id, Outcome.GONE, "the pod has been deleted")
         try:
@@ -119,11 +123,8 @@ class ClaimWriter:
             return WriteFinished(write.id, Outcome.REFUSED, str(error))
         if outline.spec.node_name:
             return WriteFinished(write.id, Outcome.GONE, "the pod no longer waits for a node")
-        told = {"resourceClaimName": write.claim.name, "requestMappings": mappings}
-        patch = {"metadata": {"uid": pod.uid}, "status": {_MAPPINGS: told}}
-        if f'"{_MAPPINGS}"'.encode() not in await requests.send("PATCH", f"{path}/status", patch):
-            message = "the API server's feature gate DRAExtendedResource is off"
-            return WriteFinished(write.id, Outcome.REFUSED, message)
+        if refusal := await self._tell_pod(write, mappings):
+            return WriteFinished(write.id, Outcome.REFUSED, refusal)
         claim: DeviceClaim | None
         try:
             collection = _path(write.claim).rpartition("/")[0]
@@ -141,6 +142,22 @@ class ClaimWriter:
                 write.id, Outcome.GONE, f"claim {claim.key} asks for other devices"
             )
         return await self._allocate(replace(write, claim=claim), _Turn(claim))
+
+    async def _tell_pod(self, write: AllocateClaim, mappings: list[dict[str, str]]) -> str:
+        """Name the claim in the pod's status. Return why that cannot be done, if so."""
+        pod = write.pod
+        told = {"resourceClaimName": write.claim.name, "requestMappings": mappings}
+        patch = {"metadata": {"uid": pod.uid}, "status": {_MAPPINGS: told}}
+        try:
+            path = f"{pod_path(pod.namespace, pod.name)}/status"
+            reply = await self._requests.send("PATCH", path, patch)
+        except ApiError as error:
+            if "FieldValueDuplicate" not in error.causes:
+                raise
+            return "before Kubernetes 1.35, an init container can reuse the devices of only one container"
+        if f'"{_MAPPINGS}"'.encode() not in reply:
+            return "the API server's feature gate DRAExtendedResource is off"
+        return ""
 
     async def _patch(
         self,

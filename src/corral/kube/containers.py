@@ -8,6 +8,7 @@ from msgspec import field
 from corral.kube.decode.requests import Quantities, read_quantity
 from corral.kube.decode.wire import Parser, Wire
 from corral.kube.listing import Metadata
+from corral.model.devices import DeviceClaim
 from corral.model.quantity import NANO
 
 
@@ -36,6 +37,11 @@ class PodContainers(Wire):
     init_containers: tuple[_Container, ...] = ()
     node_name: str = ""
 
+    @property
+    def resources(self) -> list[str]:
+        containers = self.init_containers + self.containers
+        return sorted({name for each in containers for name in each.resources.requests})
+
     def portions(self, resource: str) -> Iterator[Portion]:
         """Together they span the pod's effective request. Raises `DecodeError`."""
         taken = 0
@@ -51,8 +57,18 @@ class _Metadata(Metadata):
     deletion_timestamp: str | None = None
 
 
+class _Mapping(Wire):
+    request_name: str = ""
+
+
+class _ExtendedClaim(Wire):
+    resource_claim_name: str = ""
+    request_mappings: tuple[_Mapping, ...] = ()
+
+
 class _Status(Wire):
     phase: str = ""
+    extended_resource_claim_status: _ExtendedClaim = field(default_factory=_ExtendedClaim)
 
 
 class PodOutline(Wire):
@@ -66,6 +82,13 @@ class PodOutline(Wire):
             "Succeeded",
             "Failed",
         )
+
+    def is_mapped_to(self, claim: DeviceClaim) -> bool:
+        """Whether its status sends its containers to the requests of a claim, and to no others."""
+        told = self.status.extended_resource_claim_status
+        requests = {each.name for options in claim.spec.requests for each in options}
+        mapped = {each.request_name for each in told.request_mappings}
+        return told.resource_claim_name == claim.name and mapped == requests
 
 
 parse_outline = Parser(PodOutline)
