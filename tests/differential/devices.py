@@ -252,11 +252,11 @@ class _Generator:
         model, version, size = dice.choice(_MODELS), dice.choice(_VERSIONS), dice.choice(_SIZES)
         anywhere = (
             f"{_BUS}.?numa.orValue(0) == {dice.choice('01')}",
-            f"has({_BUS}.numa) && type({_BUS}.numa) == int",
+            f"has({_BUS}.numa) && {_BUS}.numa != 1",
             "'bus.example.com' in device.attributes",
             f"device.allowMultipleAllocations == {dice.choice(('true', 'false'))}",
             f"'lanes' in device.capacity[device.driver] || {_OWN}.?ecc.orValue(false)",
-            f"{_OWN}.exists(name, name.startsWith('ec')) && size(device.attributes) == 2",
+            f"{_OWN}.exists(name, name == 'ecc') && size(device.attributes) == 2",
         )
         on_gpus = (
             f"{_OWN}.model == '{model}'",
@@ -268,6 +268,6 @@ class _Generator:
             f"cel.bind(gpu, {_OWN}, gpu.ecc && gpu.model != '{model}')",
             f"!{_SIZE}.memory.isLessThan(quantity('{size}'))",
             f"{_SIZE}.memory.sub(quantity('{size}')).asInteger() <= 0",
-            f"sets.intersects([{_OWN}.model], {dice.some(_MODELS, least=2)})",
+            f"{dice.some(_MODELS, least=2)}.exists(model, model == {_OWN}.model)",
         )
         return dice.choice(anywhere + on_gpus * (device_class in ("gpu", "large")))

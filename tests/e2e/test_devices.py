@@ -275,7 +275,7 @@ async def test_an_extended_resource_comes_from_a_plugin_or_from_a_claim(device_p
 
         await cluster.create(pod("later", resources={EXTENDED: 2}))
         await told(cluster, "later", f"insufficient {EXTENDED}")
-        await cluster.finish("two")
+        await cluster.finish("two")  # Kubernetes 1.34 would leave it its claim.
         assert len(await devices_of(cluster, "later")) == 2
 
 

@@ -5,6 +5,7 @@ import pytest
 from corral.engine.actions import BindPod
 from corral.engine.events import Outcome, Synced
 from corral.web.health import BrokenInvariantError
+from tests.engine.devices.rig import GPU_CLASS, GPUS, networked
 from tests.support.waiting import eventually
 from tests.support.web import WebHarness, open_site
 
@@ -27,6 +28,15 @@ async def test_there_is_no_result_before_the_cluster_has_been_read():
     h.cluster.watch.remove(Synced())
     async with open_site(h) as site:
         await site.get(ROUTE, 404)
+
+
+async def test_devices_that_are_on_no_node_count_towards_the_capacity():
+    h = busy()
+    h.cluster.devices.put(GPU_CLASS)
+    h.cluster.devices.put(networked(2))
+    assert h.settle().view.nodes.capacity[GPUS] == 2000
+    await h.context.health.check()
+    assert failed(h) == []
 
 
 async def test_a_failing_binding_is_unhealthy_only_while_it_lasts_and_an_overfull_node_never():

@@ -123,6 +123,8 @@ class Pod(Value, frozen=True, kw_only=True):
     nominated_node: str | None = None
     condition: Condition | None = None
     device_claims: tuple[PodClaim, ...] = ()
+    has_extended_claim: bool = False
+    """A scheduler has made a claim for its extended resources."""
     cards: tuple[Grant, ...] = ()
     """The shares of GPUs that HAMi's annotation says a bound pod has."""
 

@@ -145,7 +145,7 @@ class Health:
 
     def _capacity_adds_up(self) -> None:
         nodes = self._view.nodes
-        assert nodes.capacity == total(node.allocatable for _, node in nodes)
+        assert nodes.capacity == total([nodes.networked, *(node.allocatable for _, node in nodes)])
 
 
 def _not_negative(*many: Amounts) -> None:

@@ -157,6 +157,14 @@ class ClaimWrites:
             elif is_tie:
                 self.timers.start(Due.CLAIMS_IDLE, pod, self.timers.now + _NEXT_LOOK)
 
+    def clear_up(self, key: str, claim: DeviceClaim) -> None:
+        """Kubernetes 1.34 leaves an ended pod its extended resources until the pod is deleted."""
+        if (
+            spec := self._claims.ended.get(claim.owner or "")
+        ) and key not in self._claims.releasing:
+            self._claims.releasing.add(key)
+            self.outbox.send(ReleaseClaim(self.outbox.next_id(), spec, claim), lambda _: None)
+
     def _released(self, pod: TrackedPod, key: str, reply: WriteFinished) -> None:
         """Unless it is refused, the watch will show a newer claim, which ends the wait."""
         if reply.outcome is Outcome.REFUSED:

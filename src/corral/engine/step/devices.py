@@ -119,6 +119,8 @@ class DeviceIntake:
             elif booking and pod not in booking.pods:
                 self._recharge(pod)
             self.binder.claims.remind(pod)
+        if claim and claim.is_extended and self.inventory.synced:
+            self.binder.claims.clear_up(key, claim)
         if booking is None or claim is None or not booking.is_stored:
             self._clear_remains(key)
             return

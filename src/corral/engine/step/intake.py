@@ -71,6 +71,7 @@ class Intake:
         self.runs.note_removal(uid)
         self.placeholders.note_removal(uid)
         self.nominations.forget(uid)
+        self.devices.claims.ended.pop(uid, None)
         if (pod := self.lifecycle.pods.get(uid)) is not None:
             self.lifecycle.note_end(pod, pod.spec)
             if pod.role is not None:
@@ -82,6 +83,8 @@ class Intake:
             pod.last = spec
             self.lifecycle.note_end(pod, spec)
         is_placeholder = spec.submission is not None and spec.submission.placeholder
+        if spec.ended:
+            self.devices.claims.note_end(spec)
         if spec.ended and is_placeholder:
             self.placeholders.note_end(spec, pod)
         elif spec.phase is Phase.SUCCEEDED:

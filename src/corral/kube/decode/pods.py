@@ -150,6 +150,7 @@ class _Status(Wire):
     resources: Raw = NULL
     allocated_resources: Raw = NULL
     resize: str = ""
+    extended_resource_claim_status: Wire | None = None
     resource_claim_statuses: tuple[_DeviceClaim, ...] = ()
 
 
@@ -269,6 +270,7 @@ class PodDecoder:
             nominated_node=intern(status.nominated_node_name) or None,
             condition=None if spec.node_name else self._read_condition(status),
             device_claims=_device_claims(spec, status) if spec.resource_claims else (),
+            has_extended_claim=status.extended_resource_claim_status is not None,
             cards=cards,
         )
 

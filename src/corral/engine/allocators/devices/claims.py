@@ -33,6 +33,8 @@ class Claims:
         """One for extended resources is under `extended_key`, whatever its name."""
         self.pods: dict[str, Pod] = {}
         """By uid, those that ask for devices by name, as the watch showed them."""
+        self.ended: dict[str, Pod] = {}
+        """By uid, the pods of ours that have ended, and had a claim for extended resources."""
         self.named_by: Index[str, str] = Index()
         self.releasing: set[str] = set()
         self.changed: dict[str, None] = {}
@@ -72,6 +74,11 @@ class Claims:
             self._link(spec, 1)
         elif old.node != spec.node:
             self.changed.update(dict.fromkeys(keys_of(spec)))
+
+    def note_end(self, spec: Pod) -> None:
+        if spec.has_extended_claim and spec.submission:
+            self.ended[spec.uid] = spec
+            self.changed[extended_key(spec.uid)] = None
 
     def forget(self, uid: str) -> None:
         self._link(self.pods.pop(uid, None), -1)
