@@ -10,8 +10,8 @@ import re
 import ssl
 import time
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 import aiohttp
 import yaml

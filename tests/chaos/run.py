@@ -6,8 +6,8 @@ import json
 import random
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 from dataclasses import dataclass, replace
+from functools import partial
 
 import uvloop
 

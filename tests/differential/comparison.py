@@ -52,7 +52,7 @@ class Report:
         for name, pod in scenario.waiting.items():
             expected = theirs[name].nodes
             if expected is None:
-                self.totals["pods left out, as kube-scheduler gave up on an incomplete pool"] += 1
+                self.totals["pods left out, as kube-scheduler gave up"] += 1
                 continue
             if twin := scenario.twins.get(name):
                 expected = theirs[twin].nodes

@@ -1,4 +1,14 @@
-"""Random clusters with devices, and pods that claim them. Nothing else tells their nodes apart."""
+"""Random clusters with devices, and pods that claim them. Nothing else tells their nodes apart.
+
+They keep clear of what kube-scheduler 1.34.3 gets wrong with its alpha gates on:
+
+- For a request's nth device, it checks the capacity of the slice's nth, and crashes if there is
+  none. So each slice begins with spacers, which are large and in no class.
+- It compares the addresses of `distinctAttribute`'s values, so those always differ. None is used.
+- It keeps a partition's counters when a taint or a constraint then refuses the device, and counts
+  them for each share. So partitions meet none of these.
+- It lets admin access take capacity, and keep a device from the pod's later claims.
+"""
 
 from tests.differential.dice import Dice
 from tests.differential.scenario import SCHEDULER, Scenario
@@ -21,6 +31,10 @@ _OWN, _SIZE = f"device.attributes['{DRIVER}']", f"device.capacity['{DRIVER}']"
 _BUS = "device.attributes['bus.example.com']"
 _MODELS = ("H100", "A100", "L4")
 _VERSIONS = ("1.2.0", "1.10.0", "2.0.0-rc.1", "2.0.0")
+_PARTITIONER = "mig.example.com"
+_NO_SPACER = "!has(device.attributes['test.example.com'].spacer)"
+_SPACERS = 11
+_WHOLE = "!device.allowMultipleAllocations"
 _SIZES = ("16Gi", "24Gi", "40Gi", "80Gi")
 _TAINTS = ("hot", "worn")
 _POLICIES = (
@@ -45,20 +59,25 @@ class _Generator:
         self.published = []
         """Each device, with its slice's spec."""
         self.allocated = []
+        self.is_alone = False
+        """Whether the claim that is being made is its pod's only one."""
 
     def build(self, cases):
         dice, add = self.dice, self.scenario.add
         admin = {"resource.kubernetes.io/admin-access": "true"}
         add(manifests.namespace(self.namespace, labels=admin))
-        is_ours = f"device.driver == '{DRIVER}'"
+        is_ours = f"device.driver == '{DRIVER}' && {_NO_SPACER}"
         add(device_class("gpu", is_ours, extendedResourceName=EXTENDED))
         add(device_class("large", is_ours, f"{_SIZE}.memory.isGreaterThan(quantity('32Gi'))"))
-        add(device_class("fabric", f"device.driver == '{_NETWORK_DRIVER}'"))
-        add(device_class("any"))
+        add(device_class("fabric", f"device.driver == '{_NETWORK_DRIVER}'", _NO_SPACER))
+        add(device_class("part", f"device.driver == '{_PARTITIONER}'", _NO_SPACER))
+        add(device_class("any", f"device.driver != '{_PARTITIONER}'", _NO_SPACER))
         for name in self.nodes:
             plugin = {EXTENDED: dice.choice((0, 1, 3))} if dice.chance(0.2) else {}
             add(manifests.node(name, labels={"rack": dice.choice("abc")}, resources=plugin))
             self._local_pool(name)
+            if dice.chance(0.6):
+                self._partitions(name)
         for number in range(dice.randint(1, 2)):
             self._network_pool(f"fabric-{number}")
         for number in range(dice.choice((0, 1, 2))):
@@ -76,21 +95,33 @@ class _Generator:
     def _local_pool(self, node):
         dice, models = self.dice, self.dice.some(_MODELS)
         devices = [self._gpu(f"gpu-{n}", models) for n in range(dice.choice((0, 1, 2, 3, 4, 4, 6)))]
-        fields = {}
-        if dice.chance(0.3):
-            card = {"name": "card", "counters": {"slices": {"value": dice.choice("347")}}}
-            fields["sharedCounters"] = [card]
-            for each in devices:
-                counters = {"slices": {"value": dice.choice("11234")}}
-                each["consumesCounters"] = [{"counterSet": "card", "counters": counters}]
         if dice.chance(0.15):
             stale = [self._gpu(f"old-{n}", _MODELS) for n in range(3)]
             self.scenario.add(device_slice(node, stale, name=f"{node}-old", generation=1))
-        parts = [devices] if fields or dice.chance(0.7) else [devices[:1], devices[1:]]
+        parts = [devices] if dice.chance(0.7) else [devices[:1], devices[1:]]
         slices = len(parts) + dice.chance(0.02)
         for number, part in enumerate(parts):
             place = {"name": f"{node}-{number}", "slices": slices, "generation": 2}
-            self._publish(device_slice(node, part, **place, **fields))
+            self._publish(device_slice(node, part, **place))
+
+    def _partitions(self, node):
+        def counters(sizes):
+            return {name: {"value": self.dice.choice(sizes)} for name in ("cores", "memory")}
+
+        cards = [{"name": name, "counters": counters("3467")} for name in "ab"]
+        devices = [
+            device(
+                f"part-{number}",
+                attributes=self._bus(),
+                consumesCounters=[
+                    {"counterSet": card, "counters": counters("11234")}
+                    for card in self.dice.choice(("a", "a", "a", "b", "ab"))
+                ],
+            )
+            for number in range(self.dice.randint(2, 5))
+        ]
+        fields = {"name": f"{node}-parts", "driver": _PARTITIONER, "sharedCounters": cards}
+        self._publish(device_slice(node, devices, **fields))
 
     def _gpu(self, name, models):
         dice = self.dice
@@ -144,15 +175,27 @@ class _Generator:
     def _publish(self, manifest):
         spec = self.scenario.add(manifest)["spec"]
         self.published += [(each, spec) for each in spec["devices"]]
+        spacer = {
+            "attributes": {"test.example.com/spacer": True},
+            "capacity": {"lanes": "1k", "memory": "1Ti"},
+            **({"nodeName": "nowhere"} if spec.get("perDeviceNodeSelection") else {}),
+        }
+        spec["devices"] = [
+            *(
+                device(f"spacer-{manifest['metadata']['name']}-{n}", **spacer)
+                for n in range(_SPACERS)
+            ),
+            *spec["devices"],
+        ]
 
     def _taint_rule(self, name):
         dice = self.dice
         chosen = dice.choice(
             (
-                {"pool": dice.choice(self.nodes)},
+                {"driver": DRIVER, "pool": dice.choice(self.nodes)},
                 {"driver": DRIVER, "device": f"gpu-{dice.randint(0, 3)}"},
                 {"deviceClassName": "large", "device": "gpu-0"},
-                {"driver": DRIVER, "selectors": selectors(f"{_OWN}.model == 'L4'")},
+                {"driver": DRIVER, "selectors": selectors(f"{_OWN}.?model.orValue('') == 'L4'")},
             )
         )
         self.scenario.add(taint_rule(name, dice.choice(_TAINTS), **chosen))
@@ -181,7 +224,9 @@ class _Generator:
         dice, claims, resources = self.dice, [], {}
         if dice.chance(0.1):
             resources[EXTENDED] = dice.randint(1, 3)
-        for number in range(dice.choice((0, 0, 1) if resources else (1, 1, 1, 1, 2))):
+        count = dice.choice((0, 0, 1) if resources else (1, 1, 1, 1, 2))
+        self.is_alone = count == 1 and not resources
+        for number in range(count):
             if self.allocated and dice.chance(0.05):
                 claims.append(dice.choice(self.allocated))
             elif dice.chance(0.01):
@@ -198,12 +243,13 @@ class _Generator:
         names += [f"{it['name']}/a0" for it in requests if "firstAvailable" in it]
         constraints = [
             {
-                dice.choice(("matchAttribute", "matchAttribute", "distinctAttribute")): dice.choice(
+                "matchAttribute": dice.choice(
                     ("bus.example.com/numa", f"{DRIVER}/model", f"{DRIVER}/firmware")
                 ),
                 **dice.maybe(0.4, requests=dice.some(names)),
             }
             for _ in range(dice.choice((0, 0, 0, 1, 1, 2)))
+            if "'part'" not in repr(requests)
         ]
         claim = device_claim(name, *requests, namespace=self.namespace, constraints=constraints)
         if dice.chance(0.01):
@@ -216,7 +262,9 @@ class _Generator:
         if dice.chance(0.2):
             options = [self._alternative() | {"name": f"a{n}"} for n in range(dice.randint(2, 3))]
             return {"name": name, "firstAvailable": options}
-        wanted = self._alternative() | dice.maybe(0.06, adminAccess=True)
+        wanted = self._alternative()
+        if self.is_alone and wanted["deviceClassName"] != "part" and dice.chance(0.08):
+            wanted |= {"adminAccess": True, "selectors": wanted["selectors"] + selectors(_WHOLE)}
         if dice.chance(0.01):
             wanted["selectors"] = selectors(f"{_OWN}.colour == 'red'")
         elif dice.chance(0.01):
@@ -225,7 +273,7 @@ class _Generator:
 
     def _alternative(self):
         dice = self.dice
-        of = dice.choice(("gpu", "gpu", "gpu", "gpu", "large", "any", "any", "fabric"))
+        of = dice.choice(("gpu", "gpu", "gpu", "gpu", "large", "any", "fabric", "part"))
         tests = [self._test(of) for _ in range(dice.choice((0, 0, 0, 1, 1, 2)))]
         fields = {"count": dice.choice((1, 1, 1, 1, 2, 2, 3))}
         if dice.chance(0.1):

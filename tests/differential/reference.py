@@ -21,12 +21,12 @@ from corral.web.server import open_server
 from tests.differential.scenario import SCHEDULER
 
 _OFFERED = "were offered"
-_POOL_ERROR = "is currently being updated"
+_GIVING_UP = re.compile("is currently being updated|a claim constraint would not be satisfied")
 
 
 class Verdict(NamedTuple):
     nodes: frozenset[str] | None
-    """None if one node's incomplete pool made it give up on every node, as Corral does not."""
+    """None if it gave up on every node because one could not serve `All`. Corral goes on."""
     message: str
 
 
@@ -57,7 +57,7 @@ async def ask_kube_scheduler(cluster, scenario):
         nodes, *later = offers.get(name, [frozenset()])
         message = condition["message"]
         assert not later, f"kube-scheduler changed its mind about {name}"
-        if condition["reason"] == "SchedulerError" and _POOL_ERROR in message:
+        if condition["reason"] == "SchedulerError" and _GIVING_UP.search(message):
             verdicts[name] = Verdict(None, message)
             continue
         assert "CEL runtime error" in message or condition["reason"] == "Unschedulable", (

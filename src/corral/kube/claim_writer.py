@@ -154,7 +154,7 @@ class ClaimWriter:
         except ApiError as error:
             if "FieldValueDuplicate" not in error.causes:
                 raise
-            return "before Kubernetes 1.35, an init container can reuse the devices of only one container"
+            return "Kubernetes 1.34 lets an init container reuse only one container's devices"
         if f'"{_MAPPINGS}"'.encode() not in reply:
             return "the API server's feature gate DRAExtendedResource is off"
         return ""

@@ -135,6 +135,8 @@ class Demand:
             is_odd = seen | ~self._table.is_plain[: len(seen)]
             if want.constraints or not want.request.count or (matching & is_odd).any():
                 return False
+            if want.may_repeat and self._needs(want) is not None:
+                return False
             seen |= matching
         return sum(want.request.count or 0 for want in choice.wants) <= MAX_DEVICES_PER_CLAIM
 
@@ -228,6 +230,10 @@ class Demand:
         enough: Mask = (self._table.count_by_node(slots) >= count) & (
             count <= MAX_DEVICES_PER_CLAIM
         )
+        if want.may_repeat and count <= MAX_DEVICES_PER_CLAIM and self._needs(want) is not None:
+            codes = [code for code, shape in want.matcher.shapes().items() if shape[0]]
+            shareable = slots & np.isin(self._table.shape[: len(slots)], codes)
+            enough |= self._table.count_by_node(shareable) > 0
         return enough if (on := self.where[want.claim]) is None else enough | ~on
 
     def _needs(self, want: Want) -> dict[str, np.ndarray] | None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from corral.engine.allocators.devices.matching import Matcher, Verdict, consumption
 from corral.engine.allocators.devices.table import DeviceTable, Slot, reaches
 from corral.engine.state.nodes.table import Host
+from corral.model import hami
 from corral.model.devices import MAX_DEVICES_PER_CLAIM, DeviceConstraint, DeviceRequest, Grant
 
 MAX_STEPS = 4000
@@ -28,6 +29,13 @@ class Want(NamedTuple):
     request: DeviceRequest
     matcher: Matcher
     constraints: tuple[DeviceConstraint, ...]
+
+    @property
+    def may_repeat(self) -> bool:
+        """As in kube-scheduler, shares of one device can make up a count. HAMi's cards cannot."""
+        request = self.request
+        is_plain = request.device_class != hami.CLASS and not request.admin_access
+        return is_plain and (request.count or 0) > 1
 
 
 class Search:
@@ -48,6 +56,8 @@ class Search:
         for want in wants:
             options = self._options(want)
             count = want.request.count or self._count_all(want)
+            if want.may_repeat and count <= MAX_DEVICES_PER_CLAIM:
+                options += [it for it in options if it[1].consumed is not None] * (count - 1)
             sizes[want.claim] = sizes.get(want.claim, 0) + count
             if not 0 < count <= len(options) or sizes[want.claim] > MAX_DEVICES_PER_CLAIM:
                 return None
@@ -95,7 +105,13 @@ class Search:
         if any(reaches(place, node) for pool in self._table.troubled for place in pool.places):
             return 0
         selected = (Verdict.MATCH, Verdict.TAINTED)
-        return sum(want.matcher.verdict(slot) in selected for slot in self._slots)
+        slots = (slot for slot in self._slots if want.matcher.verdict(slot) in selected)
+        return sum(not self._is_shared_out(want.request, slot) for slot in slots)
+
+    def _is_shared_out(self, request: DeviceRequest, slot: Slot) -> bool:
+        """kube-scheduler leaves such a device out of `All`, where it would wait for a whole one."""
+        share = consumption(request, (slot.device.is_shareable, slot.device.capacity))
+        return not (share is None or request.admin_access or self._table.has_room(slot, share))
 
     def _fill(
         self, tasks: list[tuple[Want, int, list[Option]]], at: int, left: int, options: list[Option]
