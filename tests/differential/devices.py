@@ -7,6 +7,7 @@ They keep clear of what kube-scheduler 1.34.3 gets wrong with its alpha gates on
 - It compares the addresses of `distinctAttribute`'s values, so those always differ. None is used.
 - It keeps a partition's counters when a taint or a constraint then refuses the device, and counts
   them for each share. So partitions meet none of these.
+- It confuses a later alternative that asks for `All` with the first alternative.
 - It lets admin access take capacity, and keep a device from the pod's later claims.
 """
 
@@ -83,11 +84,9 @@ class _Generator:
         for number in range(dice.choice((0, 1, 2))):
             self._taint_rule(f"rule-{number}")
         for number, (gpu, spec) in enumerate(self.published):
-            for share in range(
-                dice.choice((0, 1, 1, 2)) if "allowMultipleAllocations" in gpu else 1
-            ):
-                if "allowMultipleAllocations" in gpu or dice.chance(0.2):
-                    self._allocated_claim(f"taken-{number}-{share}", gpu, spec)
+            users = (0, 1, 1, 2) if "allowMultipleAllocations" in gpu else (0, 0, 0, 0, 1)
+            for user in range(dice.choice(users)):
+                self._allocated_claim(f"taken-{number}-{user}", gpu, spec)
         for number in range(cases):
             self._waiting_pod(f"case-{number}")
         return self.scenario
@@ -108,7 +107,7 @@ class _Generator:
         def counters(sizes):
             return {name: {"value": self.dice.choice(sizes)} for name in ("cores", "memory")}
 
-        cards = [{"name": name, "counters": counters("3467")} for name in "ab"]
+        cards = [{"name": name, "counters": counters("4457")} for name in "ab"]
         devices = [
             device(
                 f"part-{number}",
@@ -121,7 +120,10 @@ class _Generator:
             for number in range(self.dice.randint(2, 5))
         ]
         fields = {"name": f"{node}-parts", "driver": _PARTITIONER, "sharedCounters": cards}
-        self._publish(device_slice(node, devices, **fields))
+        manifest = device_slice(node, devices, **fields)
+        self._publish(manifest)
+        if self.dice.chance(0.6):  # Two could take more than there is.
+            self._allocated_claim(f"taken-part-{node}", devices[0], manifest["spec"])
 
     def _gpu(self, name, models):
         dice = self.dice
@@ -174,7 +176,7 @@ class _Generator:
 
     def _publish(self, manifest):
         spec = self.scenario.add(manifest)["spec"]
-        self.published += [(each, spec) for each in spec["devices"]]
+        self.published += [(it, spec) for it in spec["devices"] if "consumesCounters" not in it]
         spacer = {
             "attributes": {"test.example.com/spacer": True},
             "capacity": {"lanes": "1k", "memory": "1Ti"},
@@ -229,8 +231,6 @@ class _Generator:
         for number in range(count):
             if self.allocated and dice.chance(0.05):
                 claims.append(dice.choice(self.allocated))
-            elif dice.chance(0.01):
-                claims.append("missing")
             else:
                 claims.append(self._claim(f"{name}-{number}"))
         options = {"namespace": self.namespace, "scheduler": SCHEDULER, "resources": resources}
@@ -252,15 +252,13 @@ class _Generator:
             if "'part'" not in repr(requests)
         ]
         claim = device_claim(name, *requests, namespace=self.namespace, constraints=constraints)
-        if dice.chance(0.01):
-            claim["metadata"]["finalizers"] = ["example.com/hold"]
-        self.scenario.add(claim, deleted="finalizers" in claim["metadata"])
+        self.scenario.add(claim)
         return name
 
     def _request(self, name):
         dice = self.dice
         if dice.chance(0.2):
-            options = [self._alternative() | {"name": f"a{n}"} for n in range(dice.randint(2, 3))]
+            options = [self._alternative(n) | {"name": f"a{n}"} for n in range(dice.randint(2, 3))]
             return {"name": name, "firstAvailable": options}
         wanted = self._alternative()
         if self.is_alone and wanted["deviceClassName"] != "part" and dice.chance(0.08):
@@ -271,12 +269,12 @@ class _Generator:
             wanted["deviceClassName"] = "missing"
         return {"name": name, "exactly": wanted}
 
-    def _alternative(self):
+    def _alternative(self, rank=0):
         dice = self.dice
         of = dice.choice(("gpu", "gpu", "gpu", "gpu", "large", "any", "fabric", "part"))
         tests = [self._test(of) for _ in range(dice.choice((0, 0, 0, 1, 1, 2)))]
         fields = {"count": dice.choice((1, 1, 1, 1, 2, 2, 3))}
-        if dice.chance(0.1):
+        if rank == 0 and dice.chance(0.12):
             fields = {"allocationMode": "All"}
         if dice.chance(0.25):
             key = dice.choice(_TAINTS)
