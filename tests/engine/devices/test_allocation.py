@@ -204,6 +204,23 @@ def test_shares_fill_one_device_before_the_next_and_count_as_parts():
     assert sim.used("root") == 2
 
 
+@pytest.mark.parametrize(("devices", "given"), [(1, 1), (2, 2)])
+def test_shares_of_one_device_make_up_a_count_if_there_are_no_others(devices, given):
+    sim = Lab().machines(1, devices, memory=80)
+    sim.pod("a", claims=[asking(2, memory=30)])
+    grants = sim.settle().api.grants(sim.get("a"))
+    assert (len(grants), len({grant.device for grant in grants})) == (2, given)
+    sim.pod("b", claims=[asking(2, memory=30)])
+    assert len(sim.settle().placed()) == devices
+
+
+def test_all_leaves_out_a_device_that_is_shared_out():
+    sim = Lab().machines(1, 3, memory=80)
+    sim.pod("a", claims=[asking(memory=70)])
+    sim.settle().pod("rest", claims=[asking(None, memory=20)])
+    assert len(sim.settle().devices("rest")) == 2
+
+
 @pytest.mark.parametrize(
     ("policy", "asked", "fit"),
     [
