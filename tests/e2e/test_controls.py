@@ -15,6 +15,7 @@ from tests.e2e.test_faults import RBAC, documented_account
 from tests.support.checkout import CHECKOUT
 from tests.support.cluster import open_cluster
 from tests.support.manifests import config_map, manifest, node, pod
+from tests.support.proxy import Answer, open_proxy
 from tests.support.replicas import until_leading
 from tests.support.scheduler import fetch, scheduler_for
 from tests.support.waiting import eventually
@@ -161,6 +162,22 @@ async def test_an_order_waits_for_a_scheduler_and_a_damaged_list_is_left_alone(
 
             await cluster.delete(STORED)
             await cluster.node_of("job")
+
+
+async def test_a_scheduler_that_loses_its_right_to_read_orders_keeps_them(control_plane, corral):
+    async with open_cluster(control_plane) as cluster, open_proxy(control_plane) as proxy:
+        await cluster.create(pod("job", app="job"))
+        async with scheduler_for(cluster, proxy) as scheduler:
+            await corral(cluster, cluster.kubeconfig, "hold", f"{cluster.namespace}/job")
+            proxy.inject(Answer(403), None, "configmaps.*corral-controls", times=None)
+            proxy.drop_watches("corral-controls")
+
+            async def notices():
+                return (await api(scheduler, "status"))["notices"]
+
+            assert "may no longer list" in (await eventually(notices))[-1]["text"]
+            found = await api(scheduler, f"pods/{cluster.namespace}/job/explanation")
+            assert found["cause"] == "onHold"
 
 
 async def test_remembered_use_outlasts_a_failover(control_plane):

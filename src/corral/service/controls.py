@@ -71,6 +71,8 @@ class ControlKeeper:
         try:
             if isinstance(latest, Undecodable):
                 raise UnreadableError(f"cannot read ConfigMap {NAME}: {latest.cause}")
+            if isinstance(latest, Deleted) and self.watch.is_absent:  # That must release nothing.
+                raise UnreadableError(f"Corral may no longer list and watch ConfigMap {NAME}")
             stored = () if isinstance(latest, Deleted) else latest.controls()
         except UnreadableError as error:
             self.flaw = str(error)

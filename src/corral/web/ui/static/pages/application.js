@@ -35,6 +35,7 @@ export const application = {
         beside: verdict(app),
       }),
       isGuess && notice("warn", "This is the latest run.", "The link may have meant another."),
+      app.controls.map(({ text }) => notice("warn", "An operator's order.", text)),
       app.message && notice("bad", `${words(app.outcome ?? app.state)}.`, sentence(app.message)),
       facts([
         ["Queue", app.queue && [queueLink(app.queue), placedBy && h("div.minor", `by ${placedBy}`)]],

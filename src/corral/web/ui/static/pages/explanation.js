@@ -6,8 +6,10 @@ import {
   amounts,
   capitalised,
   count,
+  duration,
   nodesThat,
   number,
+  percent,
   resourceTitle,
 } from "../core/format.js";
 import { route } from "../core/route.js";
@@ -136,7 +138,7 @@ function preemption({ verdict, details, victims }) {
   ];
 }
 
-function place({ urgent, position, waiting, applicationsAhead, order, queuesAhead }) {
+function place({ urgent, position, waiting, applicationsAhead, order, queuesAhead, pastUse }) {
   if (urgent)
     return h("p", "First, ahead of every queue, as room is already held for it or its gang.");
   return [
@@ -152,5 +154,12 @@ function place({ urgent, position, waiting, applicationsAhead, order, queuesAhea
         "Offered room before its queue: ",
         joined(queuesAhead.map((path) => queueLink(path))),
       ),
+    pastUse.length > 0 && [h("p.muted", "Past use:"), bullets(pastUse.map(pastShare))],
   ];
+}
+
+function pastShare({ queue, user, share, halflife, ahead }) {
+  const who = user === null ? queueLink(queue) : userLink(user);
+  const figure = `${percent(share, 1)}, with a half-life of ${duration(halflife)}`;
+  return [who, `${ahead ? " (goes first)" : ""}: ${figure}`];
 }

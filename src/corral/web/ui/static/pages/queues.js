@@ -193,6 +193,7 @@ function marks(each) {
     starvation(each) > 0 && h("span", { title }, pill("starved")),
     each.dynamic && pill("dynamic"),
     each.draining && pill("draining"),
+    each.paused && h("span", { title: each.paused.text }, pill("paused")),
   ];
 }
 

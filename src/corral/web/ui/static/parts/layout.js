@@ -6,11 +6,12 @@ import { icon } from "./icons.js";
 
 const RESOURCE_COLUMN = 190;
 const PHONE = 600;
+const ORDERS = { hold: "onHold", pause: "paused", boost: "boosted", move: "moved" };
 const TONES = {
   good: ["Running", "Bound", "Succeeded", "ready", "promised", "agrees"],
   warn: [
     ...["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "Gated"],
-    ...["Preempted", "Evicted", "draining", "cordoned"],
+    ...["Preempted", "Evicted", "draining", "cordoned", "onHold", "paused"],
   ],
   bad: ["Failing", "Failed", "Rejected", "TimedOut", "notReady", "unreachable", "starved", "differs"],
   info: ["Nominated", "Binding", "Starting", "Completing", "reserved", "estimated", "preempting"],
@@ -90,7 +91,9 @@ export function pill(state) {
 }
 
 /** How something ended comes first. The state's own name stays beside it. */
-export function verdict({ state, outcome }) {
+export function verdict({ state, outcome, controls = [] }) {
+  const order = ({ verb, text }) => h("span", { title: text }, pill(ORDERS[verb]));
+  if (!outcome && controls.length > 0) return h("span.verdicts", pill(state), controls.map(order));
   if (!outcome) return pill(state);
   return h("span.verdicts", pill(outcome), outcome !== state && h("span.minor", state));
 }
