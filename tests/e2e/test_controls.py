@@ -73,6 +73,14 @@ async def api(scheduler, path):
     return json.loads((await fetch(scheduler.address, f"/api/v1/{path}"))[1])
 
 
+async def complaint(scheduler):
+    async def find():
+        notices = (await api(scheduler, "status"))["notices"]
+        return next((each["text"] for each in notices if each["kind"] == "controls"), None)
+
+    return await eventually(find)
+
+
 async def test_orders_are_guarded_leave_events_and_outlast_a_failover(control_plane, corral):
     async with open_cluster(control_plane) as cluster:
         await cluster.create(config_map({"queues.yaml": QUEUES}))
@@ -149,11 +157,7 @@ async def test_an_order_waits_for_a_scheduler_and_a_damaged_list_is_left_alone(
 
             later = {controls.KEY: '{"format": 2}'}
             await cluster.patch(STORED, {"data": later})
-
-            async def notices():
-                return (await api(scheduler, "status"))["notices"]
-
-            assert "it has format 2" in (await eventually(notices))[0]["text"]
+            assert "it has format 2" in await complaint(scheduler)
             status, said = await corral(cluster, admin, "release", target)
             assert (status, "it has format 2" in said) == (1, True)
             assert (await cluster.get(STORED))["data"] == later
@@ -172,10 +176,7 @@ async def test_a_scheduler_that_loses_its_right_to_read_orders_keeps_them(contro
             proxy.inject(Answer(403), None, "configmaps.*corral-controls", times=None)
             proxy.drop_watches("corral-controls")
 
-            async def notices():
-                return (await api(scheduler, "status"))["notices"]
-
-            assert "may no longer list" in (await eventually(notices))[-1]["text"]
+            assert "may no longer list" in await complaint(scheduler)
             found = await api(scheduler, f"pods/{cluster.namespace}/job/explanation")
             assert found["cause"] == "onHold"
 

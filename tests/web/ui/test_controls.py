@@ -12,7 +12,9 @@ class Site(Operated, WebHarness):
 
 
 def test_orders_and_past_use_are_shown_as_text(visit):
-    sim = Site(tree(queue("a"), queue("b"), root={"properties": {"corral.fairshare.halflife": "1h"}}))
+    sim = Site(
+        tree(queue("a"), queue("b"), root={"properties": {"corral.fairshare.halflife": "1h"}})
+    )
     sim.nodes(1)
     sim.pod("busy", app="busy", cpu=4, queue="root.a")
     sim.wait(3600).pod("next", app="next", queue="root.a")
