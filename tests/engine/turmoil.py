@@ -79,7 +79,7 @@ def random_constraints(rng):
 
 
 class Turmoil(Harness):
-    rest = Rest
+    rest, witness = Rest, Witness
 
     def __init__(self, seed=0):
         self._dice = random.Random(seed)
@@ -233,7 +233,7 @@ class Turmoil(Harness):
             self.restart()
 
     def attach(self, engine):
-        super().attach(Witness(engine, self._history))
+        super().attach(self.witness(engine, self._history))
 
     def perform(self, action):
         if not isinstance(action, Write) or self._dice.random() >= self.fault_rate:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.storm import racked, ruled
+from tests.storm import devices, racked, ruled
 from tests.storm.timed import play
 
 
@@ -20,6 +20,11 @@ def test_required_levels_hold_through_a_storm(seed):
 @pytest.mark.parametrize("seed", range(40))
 def test_orders_shields_and_remembered_use_hold_through_a_storm(seed):
     assert not ruled.play(seed).live()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_devices_and_their_quotas_hold_through_a_storm(seed):
+    assert not devices.play(seed).live()
 
 
 def test_a_seed_gives_the_same_actions_every_time():

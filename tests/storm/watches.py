@@ -8,9 +8,9 @@ from corral.engine import events
 def stream_of(event):
     """Events keep their order within a stream only. Each answer to an action travels alone."""
     match event:
-        case events.StorageChanged():
+        case events.StorageChanged() | events.DevicesChanged():
             return type(event.item).__name__
-        case events.StorageRemoved():
+        case events.StorageRemoved() | events.DevicesRemoved():
             return event.kind.__name__
         case events.WriteFinished() | events.GroupsResolved():
             return None
