@@ -177,14 +177,21 @@ class Packer:
         rows = feasible.nonzero()[0]
         if len(rows) < 2 or (losses := self._current()) is None:
             return feasible, False
+        need = self.gpus.need(Ask.of(pod))
+        if not need.gpus and (without_gpus := feasible & (self.gpus.count == 0)).any():
+            self._ledger.effort += 1
+            return without_gpus, False
         self._ledger.effort += 4 + len(feasible) * (3 + len(self.gpus.free)) // _CELLS_PER_EFFORT
-        cost = losses.added_by(need := self.gpus.need(Ask.of(pod)), rows)
+        cost = losses.added_by(need, rows)
         best = np.zeros_like(feasible)
         best[rows[cost <= cost.min() + _TIE]] = True
         return best, need.gpus > 0
 
     def rank(self, host: Host, options: list[Option]) -> None:
         """Put first the GPU on which a share adds the least to slivers."""
+        table, first = self._devices.table, options[0][1]
+        if all(it.consumed == first.consumed and it.device not in table.loads for _, it in options):
+            return
         if (losses := self._current()) is None:
             return
 
@@ -193,7 +200,7 @@ class Packer:
             slot, grant = option
             if not self.gpus.is_gpu[slot.index]:
                 return 0.0
-            table, capacity = self._devices.table, slot.device.capacity
+            capacity = slot.device.capacity
             slivers = losses.outlook.slivers[self.gpus.kind_of_shape[table.shape[slot.index]]]
             load = table.loads.get(grant.device)
             free = WHOLE_DEVICE - (max(shares(FrozenMap(load.consumed), capacity)) if load else 0)
