@@ -143,13 +143,6 @@ class DeviceStorm(Storm):
             kind for kind in ("DeviceClaim", "DeviceSlice") if rng.random() < 0.4
         }
 
-    def do_remove_node(self, rng):
-        """A pod on a node that is gone counts under no model, until the node comes back."""
-        super().do_remove_node(rng)
-        self._has_lost_models |= any(
-            pod.node not in self.cluster.nodes for pod, _ in holdings(self.cluster)
-        )
-
     def do_restart(self, rng):
         """No scheduler can know of a write that its predecessor left on the way."""
         self.allow_overcommitted_devices |= bool(self._strays)
@@ -159,10 +152,14 @@ class DeviceStorm(Storm):
         super().step()
         if not self.allow_kubelet_failures:
             check_running(self.cluster)
-            assert self._has_lost_models or not passed_maxima(holdings(self.cluster))
+            held = list(holdings(self.cluster))
+            # A pod on a node that is gone counts under no model, until the node comes back.
+            self._has_lost_models |= any(pod.node not in self.cluster.nodes for pod, _ in held)
+            assert self._has_lost_models or not (passed := passed_maxima(held)), passed
 
     def calm_down(self):
         self.api.broken.clear()
+        self.api.delay = 0
         super().calm_down()
 
 

@@ -204,3 +204,17 @@ def test_a_malformed_annotation_closes_only_its_nodes_gpus():
     sim.pods("cpu", 2, cpu=60)
     assert sim.wait(10).running() == {"a": 1, "cpu": 2}
     assert "pool hami.io/n2, which cannot be read: it is not JSON" in sim.why("a-1")
+
+
+@pytest.mark.parametrize(("attach_delay", "starts"), [(90, True), (None, False)])
+def test_a_gang_that_has_its_room_waits_past_its_timeout_for_devices_to_attach(
+    attach_delay, starts
+):
+    sim = Lab().machines(1, conditions=("Attached",))
+    sim.api.attach_delay = attach_delay
+    spec = gang(task_group("worker", 2), timeout=20, hard=True)
+    sim.pods("ring", 2, gang=spec, task_group="worker", claims=[asking()])
+    sim.wait(700)
+    assert sim.running() == ({"ring": 2} if starts else {})
+    assert bool(sim.failure("ring-0")) != starts
+    assert sim.allocated() == 2 * starts

@@ -15,6 +15,7 @@ alone, the same way after a restart as before it.
 from dataclasses import dataclass
 
 from corral.engine.execute.binder import Binder, announce
+from corral.engine.execute.claim_writes import BIND_TIMEOUT
 from corral.engine.execute.disposal import Disposal
 from corral.engine.execute.placeholders import Placeholders
 from corral.engine.execute.statuses import SKIPPED
@@ -121,6 +122,11 @@ class Gangs:
             if hold.owner.hold is hold and hold.is_on_course(self.timers.now):
                 self.timers.set(Due.GANG_TIMES_OUT, gang, hold.on_course_until)
                 return
+        # A gang has its room while drivers attach its devices, which may well outlast its timeout.
+        now, latest = self.timers.now, (gang.deadline or 0) + BIND_TIMEOUT
+        if now < latest and any(map(self.binder.claims.awaited, gang.unready)):
+            self.timers.set(Due.GANG_TIMES_OUT, gang, min(now + max(gang.timeout, 1), latest))
+            return
         outbox = self.binder.outbox
         if unused := sum(not each.virtual for each in gang.placeholders()):
             message = f"{gang.title} releases the placeholders that were not used in time: {unused}"
