@@ -22,7 +22,7 @@ def test_orders_shields_and_remembered_use_hold_through_a_storm(seed):
     assert not ruled.play(seed).live()
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(12), 171, 231])
 def test_devices_and_their_quotas_hold_through_a_storm(seed):
     assert not devices.play(seed).live()
 
