@@ -9,6 +9,7 @@ from corral.demo.stage import Stage
 from corral.demo.teams import STUCK_POD
 from corral.engine.state import lifecycle
 from corral.engine.state.pods import WAITING
+from corral.model.devices import DeviceClaim
 from corral.web.recording import chargeback, runs
 
 START = 1_500_000_000.375
@@ -82,3 +83,11 @@ def _is_of(stage, thing):
         case "Application" if hasattr(thing, "submitted"):
             return START <= thing.submitted <= stage.cluster.now
     return False
+
+
+def test_pods_share_gpus_and_their_claims_go_with_them(visit):
+    stage, _ = visit
+    view = stage.context.view
+    devices = view.devices_on(view.nodes.hosts["infer-01"])
+    assert max(len(device.users) for device in devices) > 1
+    assert len(stage.cluster.devices.all(DeviceClaim)) <= 18

@@ -3,7 +3,9 @@
 from corral.config.configmaps import ConfigMapData, load_configuration
 from corral.config.values import Configuration
 from corral.engine.events import Configured
+from corral.model.devices import Capacity, Device, DeviceClass, DeviceId, DeviceSlice, Quantities
 from corral.model.nodes import Node, Taint
+from corral.model.quantity import parse_quantity
 from corral.model.resources import Resources, parse_resources
 from corral.model.values import FrozenMap
 from corral.sim.cluster import SimulatedCluster
@@ -12,6 +14,9 @@ GPU = "nvidia.com/gpu"
 FABRIC = "example.com/fabric"
 GPU_MODEL = "nvidia.com/gpu.product"
 LINK = "example.com/link"
+SHARING = "example.com/shared-gpus"
+GPU_DRIVER = "gpu.example.com"
+"""It names its class of devices too."""
 BLOCK, RACK = "example.com/block", "example.com/rack"
 
 QUEUES = """\
@@ -57,6 +62,9 @@ partitions:
                   guaranteed: {vcore: 32, memory: 256Gi, nvidia.com/gpu: 8}
                   max: {nvidia.com/gpu: 28}
           - name: science
+          - name: serving
+            resources:
+              max: {deviceclass.resource.kubernetes.io/gpu.example.com: 7}
           - name: vision
 """
 
@@ -101,6 +109,31 @@ def build(cluster: SimulatedCluster) -> None:
         cluster.put_node(
             Node(name=f"link-{number:02}", allocatable=room, labels=labels, taints=taints)
         )
+    cluster.devices.put(DeviceClass(name=GPU_DRIVER))
+    for number in range(1, 3):
+        name, room = f"infer-{number:02}", amounts(cpu=24, gibibytes=96, pods=110)
+        place = _labels(number, "shared-24", "west", 3)
+        labels = FrozenMap({**place, SHARING: "true", GPU_MODEL: "L40S"})
+        cluster.put_node(Node(name=name, allocatable=room, labels=labels, taints=(Taint(SHARING),)))
+        cluster.devices.put(_shared_gpus(name, 4))
+
+
+def gpu_memory(gibibytes: int) -> Quantities:
+    return FrozenMap({"memory": parse_quantity(f"{gibibytes}Gi")})
+
+
+def _shared_gpus(node: str, count: int) -> DeviceSlice:
+    devices = tuple(
+        Device(
+            id=DeviceId(GPU_DRIVER, node, f"gpu-{number}"),
+            attributes=FrozenMap({f"{GPU_DRIVER}/model": "L40S", f"{GPU_DRIVER}/index": number}),
+            capacity=FrozenMap({"memory": Capacity(gpu_memory(48)["memory"])}),
+            is_shareable=True,
+            node=node,
+        )
+        for number in range(count)
+    )
+    return DeviceSlice(name=node, driver=GPU_DRIVER, pool=node, node=node, devices=devices)
 
 
 def _labels(number: int, instance_type: str, block: str, rack: int) -> FrozenMap[str, str]:

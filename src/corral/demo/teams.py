@@ -12,14 +12,26 @@ from random import Random
 
 from msgspec.structs import replace
 
-from corral.demo.company import FABRIC, GPU, GPU_MODEL, LINK, RACK, amounts
+from corral.demo.company import (
+    FABRIC,
+    GPU,
+    GPU_DRIVER,
+    GPU_MODEL,
+    LINK,
+    RACK,
+    SHARING,
+    amounts,
+    gpu_memory,
+)
 from corral.model.constraints import UNCONSTRAINED, Constraints, NodeRules
+from corral.model.devices import ClaimSpec, DeviceRequest, PodClaim
 from corral.model.gangs import GangSpec, TaskGroup
 from corral.model.nodes import Toleration
 from corral.model.pods import Identity, Pod, Submission
 from corral.model.resources import Resources
 from corral.model.selectors import Selector
 from corral.model.topology import Locality
+from corral.model.values import FrozenMap
 from corral.sim.cluster import Behaviour, SimulatedCluster
 
 STUCK_POD = "research/notebook-grace"
@@ -33,7 +45,7 @@ _POOLS = {
             selector=Selector.of({key: value}), tolerations=(Toleration(key, "Exists"),)
         )
     )
-    for key, value in ((FABRIC, "fast"), (LINK, "rack"))
+    for key, value in ((FABRIC, "fast"), (LINK, "rack"), (SHARING, "true"))
 }
 _ONE_RACK = Locality(required=RACK, source="annotation kueue.x-k8s.io/podset-required-topology")
 _SMALL = amounts(cpu=2, gibibytes=8)
@@ -50,6 +62,7 @@ class Role:
     limit: int | None = None
     pool: str = ""
     """The label and taint of the nodes that it must run on."""
+    claim: ClaimSpec | None = None
 
     @property
     def constraints(self) -> Constraints:
@@ -119,6 +132,23 @@ def _in_one_rack(dice: Random, pods: int, seconds: tuple[int, int]) -> Plan:
     return Plan(workers=ranks, gang=True, locality=_ONE_RACK)
 
 
+def _inference(dice: Random) -> Plan:
+    """Each replica claims a part of one GPU's memory."""
+    memory = gpu_memory(dice.choice((12, 18, 30)))
+    claim = ClaimSpec(((DeviceRequest(name="gpu", device_class=GPU_DRIVER, capacity=memory),),))
+    replicas = dice.randint(2, 3)
+    return Plan(
+        workers=Role(
+            name="replica",
+            request=_SMALL,
+            count=replicas,
+            seconds=(40, 80),
+            pool=SHARING,
+            claim=claim,
+        )
+    )
+
+
 HABITS = (
     Habit(
         name="spark-etl",
@@ -167,6 +197,14 @@ HABITS = (
         every=40,
         most_jobs=2,
         plan=_training,
+    ),
+    Habit(
+        name="llm-eval",
+        queue="root.serving",
+        users=("priya", "quinn"),
+        every=12,
+        most_jobs=6,
+        plan=_inference,
     ),
     *(
         Habit(
@@ -274,6 +312,7 @@ class Teams:
             allow_preemption=False if role is job.plan.leader else None,
         )
         stem, uids = f"{submission.application}-{role.name}", []
+        templates = FrozenMap({"gpu": role.claim} if role.claim else {})
         for number in range(role.count):
             pod = Pod(
                 uid="",
@@ -285,9 +324,12 @@ class Teams:
                 submission=submission,
                 limit=role.limit,
                 grace=_GRACE_SECONDS,
+                device_claims=tuple(PodClaim(name, None, is_generated=True) for name in templates),
             )
             duration = self._dice.randint(*role.seconds) if role.seconds else None
-            behaviour = Behaviour(duration=duration, grace=_GRACE_SECONDS, controlled=True)
+            behaviour = Behaviour(
+                duration=duration, grace=_GRACE_SECONDS, controlled=True, templates=templates
+            )
             uids.append(self._cluster.create(pod, behaviour).uid)
         return uids
 

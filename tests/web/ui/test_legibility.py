@@ -67,7 +67,7 @@ def test_every_page_of_the_demo_is_legible(visit):
     for place in [
         *sections,
         *("queues/root.research", "applications?state=all", "pods?state=all", "groups"),
-        *("nodes/dead", "nodes/gpu-01", "pods/research/notebook-grace"),
+        *("nodes/dead", "nodes/infer-01", "pods/research/notebook-grace"),
         f"applications/{run.namespace}/{run.id}",
     ]:
         with page.expect_response("**/overview?*") if place else nullcontext():

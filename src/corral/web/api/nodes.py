@@ -6,6 +6,7 @@ from corral.engine.views import Host, untolerated
 from corral.model.nodes import Node
 from corral.model.resources import Totals, add, excess
 from corral.model.values import EMPTY
+from corral.web.api.gpus import gpu_columns, gpu_totals
 from corral.web.api.lookup import find_node
 from corral.web.api.paging import select
 from corral.web.api.parameters import NodeQuery, NodesQuery, PodsQuery
@@ -48,6 +49,7 @@ async def nodes(context: Context, query: NodesQuery) -> NodePage:
         used={},
         held={},
         free={},
+        gpus=gpu_columns(context, hosts),
         groups=[node.labels.get(query.group_by) for node in found] if query.group_by else None,
         resources=resources,
         labels=sorted({key for node in sample for key in node.labels}),
@@ -63,7 +65,7 @@ async def nodes(context: Context, query: NodesQuery) -> NodePage:
 
 
 async def node(context: Context, query: NodeQuery) -> NodeDetail:
-    """One node, with the first of its pods."""
+    """One node, with its devices and their users, and the first of its pods."""
     host, found = await find_node(context.view, query.name)
     return NodeDetail(
         time=context.clock(),
@@ -76,6 +78,9 @@ async def node(context: Context, query: NodeQuery) -> NodeDetail:
         held=_held(context).get(host, {}),
         free={} if is_out_of_service(found) else dict(excess(found.allocatable, host.used)),
         maintenance=found.goes_away,
+        gpus=gpu_totals(context, [host]),
+        devices=context.view.devices_on(host),
+        device_problems=context.view.pool_problems(host),
         pods=await pods(context, PodsQuery(state="live", node=found.name, limit=100)),
     )
 

@@ -6,6 +6,7 @@ from corral import __version__
 from corral.engine.views import Queue, View
 from corral.model.resources import Totals, add, excess
 from corral.web.api.configuration import warnings, written_in
+from corral.web.api.gpus import gpu_totals
 from corral.web.api.notices import status
 from corral.web.api.parameters import Nothing, OverviewQuery
 from corral.web.api.queues import queue_info, shortfall
@@ -52,6 +53,7 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
         held=tally.held(root),
         other_use=dict(excess(on_nodes, root.used)),
         unavailable=unavailable,
+        gpus=gpu_totals(context, nodes.rows),
         pending=dict(root.pending),
         counts=Census(
             nodes=nodes.count,

@@ -5,6 +5,7 @@ Times are Unix seconds. `cpu` and devices are in thousandths, and other resource
 
 from corral.engine.views import (
     Cause,
+    DeviceState,
     Figures,
     Forecast,
     GangProgress,
@@ -15,6 +16,7 @@ from corral.engine.views import (
     sentence,
 )
 from corral.model.controls import Control
+)
 from corral.web.recording.outcomes import Outcome
 
 Series = dict[str, list[int]]
@@ -146,6 +148,27 @@ class Usage(Record):
     complete: bool
 
 
+class Gpus(Record):
+    """Thousandths of a GPU, of every kind. Nothing is `free` on a node that is down or cordoned.
+
+    `stranded` is the part of `free` that recent requests could not use.
+    """
+
+    capacity: int
+    used: int
+    free: int
+    stranded: int
+
+
+class GpuColumns(Record):
+    """The same for each node."""
+
+    capacity: list[int]
+    used: list[int]
+    free: list[int]
+    stranded: list[int]
+
+
 class Census(Record, kw_only=True):
     """Applications are by state. Final states, preemptions and rejections count from the start.
 
@@ -191,6 +214,7 @@ class Overview(Record, kw_only=True):
     held: Figures
     other_use: Figures
     unavailable: Figures
+    gpus: Gpus | None
     pending: Figures
     counts: Census
     queues: list[QueueInfo]
@@ -352,6 +376,7 @@ class NodePage(Page):
     used: Series
     held: Series
     free: Series
+    gpus: GpuColumns | None
     groups: list[str | None] | None
     resources: list[str]
     labels: list[str]
@@ -370,6 +395,9 @@ class NodeDetail(Record, kw_only=True):
     held: Figures
     free: Figures
     maintenance: float | None
+    gpus: Gpus | None
+    devices: list[DeviceState]
+    device_problems: list[str]
     pods: PodPage
 
 

@@ -1,6 +1,7 @@
 import { h } from "../core/dom.js";
 import { count, dateAndTime, resourceTitle, resourcesOf } from "../core/format.js";
 import { route } from "../core/route.js";
+import { devicesCard, gpuSummary } from "../parts/devices.js";
 import { nodeGauge } from "../parts/heat-map.js";
 import { card, empty, heading, nodeStatus, notice, pill, tags } from "../parts/layout.js";
 import { link } from "../parts/links.js";
@@ -14,7 +15,8 @@ const FAULTS = {
 export const node = {
   title: () => route.path[1],
   load: (get) => get(route.path),
-  view({ name, status, labels, taints, allocatable, used, held, maintenance, pods }) {
+  view(data) {
+    const { name, status, labels, taints, allocatable, used, held, maintenance, gpus, pods } = data;
     const figures = (it) => ({ used: used[it] ?? 0, held: held[it] ?? 0, whole: allocatable[it] ?? 0 });
     const usage = resourcesOf(allocatable, used)
       .filter((each) => allocatable[each] || used[each])
@@ -26,7 +28,7 @@ export const node = {
       maintenance && notice("info", "Maintenance", `is due at ${dateAndTime(maintenance)}.`),
       h(
         "div.columns.even",
-        card("Resources", null, h("div.stack", usage)),
+        card("Resources", gpus && gpuSummary(gpus), h("div.stack", usage)),
         h(
           "div.stack",
           card(
@@ -41,6 +43,7 @@ export const node = {
           card("Taints", null, orNone(taints)),
         ),
       ),
+      devicesCard(data),
       card(
         "Pods",
         pods.next &&

@@ -3,6 +3,7 @@ import { h } from "../core/dom.js";
 import { count, amount, number, percent, resourceTitle, resourcesOf, sum } from "../core/format.js";
 import { route } from "../core/route.js";
 import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
+import { ALL_GPUS, gpuSummary } from "../parts/devices.js";
 import { fullness, heatLegend, heatMap, isDown, nodeGauge } from "../parts/heat-map.js";
 import { card, empty, heading, nodeStatus, pill, resourceColumns, table } from "../parts/layout.js";
 import { nodeLink } from "../parts/links.js";
@@ -24,10 +25,11 @@ export const nodes = {
   async load(get) {
     const query = { ...passed("search"), groupBy: route.query.group, limit: 10_000 };
     const pages = await allPages(get, ["nodes"], query);
-    const [{ resources, labels }] = pages;
+    const [{ labels, gpus }] = pages;
+    const resources = [...pages[0].resources, ...(gpus ? [ALL_GPUS] : [])];
     // The API leaves out the columns of rare resources unless it is asked.
     const { resource } = route.query;
-    if (resources.includes(resource) && !pages[0].used[resource]) {
+    if (pages[0].resources.includes(resource) && !pages[0].used[resource]) {
       return {
         resources,
         labels,
@@ -36,10 +38,12 @@ export const nodes = {
     }
     return { resources, labels, items: rows(pages) };
   },
-  view({ resources: offered, labels, items }, { capacity }) {
-    const resources = resourcesOf(capacity).filter(
-      (name) => capacity[name] && offered.includes(name),
-    );
+  view({ resources: offered, labels, items }, { capacity, gpus }) {
+    // GPUs of every kind earn a choice of their own if some are not a resource of their nodes.
+    const counted = sum(offered.filter((it) => it.endsWith("/gpu")).map((it) => capacity[it] ?? 0));
+    const hasDevices = gpus && (gpus.capacity > 1000 * counted || route.query.resource === ALL_GPUS);
+    const all = hasDevices ? { ...capacity, [ALL_GPUS]: gpus.capacity } : capacity;
+    const resources = resourcesOf(all).filter((name) => all[name] && offered.includes(name));
     const resource = chosen("resource", resources);
     const status = chosen("status", STATUSES);
     const matching = items.filter((node) => !status || (isDown(node) ? "down" : node.status) === status);
@@ -51,7 +55,7 @@ export const nodes = {
     return [
       heading("Nodes", {
         below: "What pods have requested of each node, with room that is reserved for them.",
-        controls: search("Search nodes"),
+        controls: [gpus && h("span.muted", gpuSummary(gpus)), search("Search nodes")],
       }),
       resources.length > 0 &&
         h(
@@ -94,14 +98,18 @@ function rows(pages) {
       name,
       status: page.statuses[index],
       group: page.groups && (page.groups[index] ?? "Without this label"),
-      figures: (resource) => ({
-        used: page.used[resource]?.[index] ?? 0,
-        held: page.held[resource]?.[index] ?? 0,
-        free: page.free[resource]?.[index] ?? 0,
-        whole: page.allocatable[resource]?.[index] ?? 0,
-      }),
+      figures: (resource) => figuresOf(page, index, resource),
     })),
   );
+}
+
+function figuresOf({ used, held, free, allocatable, gpus }, index, resource) {
+  const columns =
+    resource === ALL_GPUS
+      ? [gpus?.used, null, gpus?.free, gpus?.capacity]
+      : [used, held, free, allocatable].map((each) => each[resource]);
+  const at = (column) => columns[column]?.[index] ?? 0;
+  return { used: at(0), held: at(1), free: at(2), whole: at(3) };
 }
 
 function mapCard(shown, resource, total) {

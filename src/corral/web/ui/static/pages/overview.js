@@ -12,6 +12,7 @@ import {
 } from "../core/format.js";
 import { href, hrefWith } from "../core/route.js";
 import { chosen } from "../parts/controls.js";
+import { ALL_GPUS, STRANDED, gpuAmount } from "../parts/devices.js";
 import { card, empty, heading, pill } from "../parts/layout.js";
 import { link, queueLink } from "../parts/links.js";
 import { QUEUE_LEGEND, legend, meter, queueMeter } from "../parts/meters.js";
@@ -56,7 +57,7 @@ export const overview = {
   },
 };
 
-function census({ counts }) {
+function census({ counts, gpus }) {
   const running = counts.applications.Running ?? 0;
   const stat = (value, label, target, tone) =>
     h(
@@ -78,6 +79,13 @@ function census({ counts }) {
     ),
     counts.downNodes > 0 &&
       stat(counts.downNodes, "of them down", href(["nodes"], { status: "down" }), "bad"),
+    gpus &&
+      h(
+        "a.stat",
+        { href: href(["nodes"], { resource: ALL_GPUS }), title: STRANDED },
+        h("strong", gpuAmount(gpus.stranded)),
+        h("span", "GPUs stranded"),
+      ),
   );
 }
 
