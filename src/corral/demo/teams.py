@@ -255,7 +255,8 @@ class Teams:
 
     def __init__(self, cluster: SimulatedCluster, seed: int = 0) -> None:
         self._cluster = cluster
-        self._dice = Random(seed)
+        self._dice = {habit.name: Random(f"{seed} {habit.name}") for habit in HABITS}
+        """One for each habit, so that a new one leaves the others' jobs as they were."""
         self._serials = count(1)
         self._jobs: dict[str | None, _Job] = {}
         cluster.on_recreate = self._adopt
@@ -290,11 +291,12 @@ class Teams:
     def _submit(self, habit: Habit) -> None:
         if sum(job.habit is habit for job in self._jobs.values()) >= habit.most_jobs:
             return
-        plan = habit.plan(self._dice)
+        dice = self._dice[habit.name]
+        plan = habit.plan(dice)
         submission = Submission(
             application=f"{habit.name}-{next(self._serials)}",
             queue=habit.queue,
-            identity=Identity(self._dice.choice(habit.users), (habit.team,)),
+            identity=Identity(dice.choice(habit.users), (habit.team,)),
             gang=_gang(plan) if plan.gang else None,
             locality=plan.locality,
         )
@@ -326,7 +328,7 @@ class Teams:
                 grace=_GRACE_SECONDS,
                 device_claims=tuple(PodClaim(name, None, is_generated=True) for name in templates),
             )
-            duration = self._dice.randint(*role.seconds) if role.seconds else None
+            duration = self._dice[job.habit.name].randint(*role.seconds) if role.seconds else None
             behaviour = Behaviour(
                 duration=duration, grace=_GRACE_SECONDS, controlled=True, templates=templates
             )
