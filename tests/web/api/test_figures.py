@@ -152,6 +152,7 @@ async def test_room_that_is_held_is_neither_placed_nor_used(how):
         assert (used.get("cpu", 0), held["cpu"]) == (0, 8000)
     (group,) = app["gang"]["groups"]
     assert (group["placed"], app["placedPods"]) == (0, how == "has placeholders")
+    assert group["held"] == app["heldPods"] == (0 if how == "has placeholders" else 2)
     assert nodes["held"]["cpu"] == [4000, 4000]
 
 

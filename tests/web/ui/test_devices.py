@@ -15,7 +15,7 @@ def test_a_shared_gpu_shows_its_users_and_what_is_left_is_stranded(visit):
     sim.cluster.devices.put(gpus("n1", 2, memory=100, attributes=FrozenMap({"<u>k": "<u>v"})))
     sim.pod("<u>serve", app="serve", queue="root.a", claims=[asking(memory=70)])
     tab = visit(sim).go("nodes/n1")
-    expect(tab.row("gpu-0")).to_contain_text("70%team/<u>serve 70%, by claim team/<u>serve-c0")
+    expect(tab.row("gpu-0")).to_contain_text("70%team/<u>serve 70% claim team/<u>serve-c0")
     expect(tab.row("gpu-1")).to_contain_text("0%")
     expect(tab.card("Resources")).to_contain_text("1.3 of 2 GPUs free, 0.3 of them stranded")
     tab.row("gpu-0").get_by_text("1 attribute").click()

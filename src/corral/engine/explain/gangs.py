@@ -51,7 +51,7 @@ def _group_progress(role: Role, ready: set[TrackedPod]) -> GroupProgress:
         present=len(role.members),
         missing=max(0, role.minimum - role.finished - len(role.members)),
         placed=bound,
-        held=role.placed - bound + sum(pod in role.members for pod in ready),
+        held=sum(each.host is not None for each in role.members) - bound,
         finished=role.finished,
         placeholders=seated,
         lacking=max(0, -role.surplus - seated - sum(pod.role is role for pod in ready)),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from corral.engine.views import BOUND, Application, Host, View
 from corral.model.nodes import Node
-from corral.model.quantity import is_device
+from corral.model.quantity import GPU_MODEL
 from corral.model.spans import path_of, span_of
 from corral.web.api.lookup import find_run
 from corral.web.api.paging import slices
@@ -45,7 +45,7 @@ async def topology(context: Context, query: TopologyQuery) -> Topology:
         raise RequestError(400, "application and namespace go together")
     if query.application:
         app = (await find_run(context, query.namespace, query.application, query)).app
-    asked = [name for name in view.root.pending if not is_device(name)]
+    asked = [name for name in view.root.pending if not name.startswith(GPU_MODEL)]
     resources = sorted({*view.nodes.capacity, *asked}, key=_gpus_first)
     if query.resource and query.resource not in resources:
         raise await unknown("resource", query.resource, resources, "no node has it")

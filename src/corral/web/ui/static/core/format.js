@@ -11,10 +11,11 @@ const TITLES = new Map([
   ["ephemeral-storage", "Storage"],
   ["pods", "Pods"],
 ]);
-const DEVICES = Object.entries({
-  "deviceclass.resource.kubernetes.io/": "devices",
-  "gpu.corral.io/": "GPUs",
-});
+const MODEL = "gpu.corral.io/";
+const DEVICES = [
+  ["deviceclass.resource.kubernetes.io/", "devices"],
+  [MODEL, "GPUs"],
+];
 const digits = [0, 1, 2, 3].map((n) => new Intl.NumberFormat("en", { maximumFractionDigits: n }));
 const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 const calendar = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" });
@@ -31,8 +32,9 @@ export const moment = (seconds) =>
     : dateAndTime(seconds);
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-/** Such a resource counts what pods are given. No node lists it. */
 export const isDevice = (name) => DEVICES.some(([prefix]) => name.startsWith(prefix));
+/** It counts again, by model, the GPUs that pods were given. No node lists it. */
+export const isModel = (name) => name.startsWith(MODEL);
 
 export function resourceTitle(name) {
   const [prefix, noun] = DEVICES.find(([each]) => name.startsWith(each)) ?? [];
@@ -96,15 +98,17 @@ export function resourcesOf(...figures) {
 
 /** As in "4 CPU · 32 GiB · 1 GPU". Every pod asks for one of `pods`, so that goes unsaid. */
 export function amounts(figures) {
-  const parts = resourcesOf(figures)
-    .filter((name) => name !== "pods" && figures[name])
+  const names = resourcesOf(figures).filter((name) => name !== "pods" && figures[name]);
+  const models = names.filter(isModel).map((name) => name.slice(MODEL.length));
+  const parts = names
+    .filter((name) => !isModel(name))
     .map((name) => {
       const text = amount(name, figures[name]);
       const title = resourceTitle(name);
       const noun = isDevice(name) && figures[name] <= 1000 ? title.slice(0, -1) : title;
-      return name === "memory" ? text : `${text}\u00a0${noun}`;
+      return name === "memory" ? text : `${text}${noun.length > 12 ? " " : "\u00a0"}${noun}`;
     });
-  return parts.join(" · ") || "–";
+  return (parts.join(" · ") || "–") + (models.length ? ` (${models.join(", ")})` : "");
 }
 
 /** The two largest units, as in "3m 20s". */

@@ -19,7 +19,7 @@ export const applications = {
   view: (page) => [
     heading("Applications", {
       below: "The newest first.",
-      controls: search("Search by ID, owner, namespace or user"),
+      controls: search("Search by ID, owner or user"),
     }),
     h(
       "div.controls",

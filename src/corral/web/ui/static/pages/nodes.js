@@ -1,10 +1,10 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, amount, number, percent, resourceTitle, resourcesOf, sum } from "../core/format.js";
+import { count, amount, number, resourceTitle, resourcesOf, sum } from "../core/format.js";
 import { route } from "../core/route.js";
 import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
 import { ALL_GPUS, gpuSummary } from "../parts/devices.js";
-import { fullness, heatLegend, heatMap, isDown, nodeGauge } from "../parts/heat-map.js";
+import { fullness, heatLegend, heatMap, isDown, nodeGauge, shareInUse } from "../parts/heat-map.js";
 import { card, empty, heading, nodeStatus, pill, resourceColumns, table } from "../parts/layout.js";
 import { nodeLink } from "../parts/links.js";
 
@@ -138,12 +138,12 @@ function listCard(shown, resources) {
   const usage = (node, resource) => {
     const figures = { ...node.figures(resource), status: node.status };
     if (!figures.whole) return h("span.minor", "–");
-    return nodeGauge(figures, resource, isDown(node) ? "" : percent(figures.used, figures.whole));
+    return nodeGauge(figures, resource, isDown(node) ? "" : shareInUse(figures));
   };
   const columns = [
     ["Node", (node) => h("span.name", nodeLink(node.name)), "names"],
     ["Status", (node) => pill(nodeStatus(node.status))],
-    ...resourceColumns(resources, usage, 330),
+    ...resourceColumns(resources, usage, 330, (node, name) => node.figures(name).whole > 0),
   ];
   const aside = shown.length > ROWS && `The first ${ROWS}. Search or change the order for others.`;
   return card(

@@ -3,7 +3,7 @@ import {
   amount,
   count,
   duration,
-  isDevice,
+  isModel,
   number,
   outOf,
   percent,
@@ -100,7 +100,7 @@ function resourceCard(cluster, name, current) {
     ["other", foreign, "by other schedulers"],
     ["refused", unavailable, "out of service"],
   ].filter(([, value]) => value > 0);
-  const without = isDevice(name) ? " in use" : " in use, and no node has any";
+  const without = isModel(name) ? " in use" : " in use, and no node has any";
   return h(
     "a.card.resource",
     { key: name, href: hrefWith({ resource: name }), "aria-current": current || null },

@@ -1,6 +1,6 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { amount, amounts, count, isDevice, number, resourceTitle, resourcesOf } from "../core/format.js";
+import { amount, amounts, count, isModel, number, resourceTitle, resourcesOf } from "../core/format.js";
 import { hrefWith, route } from "../core/route.js";
 import { applicationTable } from "../parts/application-table.js";
 import { choice, chosen, dropdown, search } from "../parts/controls.js";
@@ -132,7 +132,7 @@ function treeCard({ items, capacity }) {
       : branch(each, each.depth - items[0].depth, startsOpen(each));
   const columns = [
     ["Queue", name, "names"],
-    ...resourceColumns(resourcesIn(items), (each, it) => figures(each, it, capacity), 420),
+    ...resourceColumns(resourcesIn(items), (each, it) => figures(each, it, capacity), 400, concerns),
     ["Applications", applicationCount, "figure"],
   ];
   return card(
@@ -157,13 +157,16 @@ function unfolded(items, shows) {
   });
 }
 
-/** `pods` earns a column only if a queue limits or guarantees it. */
+/** `pods`, or a model of GPU, earns a column only if a queue limits or guarantees it. */
 function resourcesIn(items) {
   const set = {};
   for (const each of items) Object.assign(set, each.guaranteed, each.maximum);
   const all = resourcesOf({ cpu: 0, memory: 0 }, items[0].used, items[0].pending, set);
-  return all.filter((name) => name !== "pods" || name in set);
+  return all.filter((name) => (name !== "pods" && !isModel(name)) || name in set);
 }
+
+const concerns = (each, resource) =>
+  [each.used, each.pending, each.guaranteed, each.maximum].some((it) => resource in it);
 
 function branch(each, depth, startsOpen) {
   const open = isOpen(each.path, startsOpen);
@@ -201,7 +204,7 @@ function figures(each, resource, capacity) {
   const kinds = ["inUse", "held", "pending", "guaranteed", "effectiveMaximum", "limitedBy"];
   const [used, held, pending, guaranteed, most, parent] = kinds.map((it) => each[it][resource]);
   const [say, all] = [(value) => amount(resource, value), capacity[resource] ?? 0];
-  const unlimited = each.parent || isDevice(resource) ? "no max" : `capacity ${say(all)}`;
+  const unlimited = each.parent || isModel(resource) ? "no max" : `capacity ${say(all)}`;
   const own = each.maximum[resource];
   const title = parent && `Set by ${parent}.${own === undefined ? "" : ` Its own is ${say(own)}.`}`;
   return h(

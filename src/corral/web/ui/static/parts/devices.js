@@ -1,7 +1,7 @@
 // A node's devices with their users, and how much GPU is free but of no use.
 
 import { h } from "../core/dom.js";
-import { amount, count, percent } from "../core/format.js";
+import { amount, count } from "../core/format.js";
 import { fold } from "./folds.js";
 import { card, notice, pill, table, tags, twoLines } from "./layout.js";
 import { joined, link } from "./links.js";
@@ -14,6 +14,7 @@ export const STRANDED = "Stranded GPU is free, but recent requests do not fit in
 const WHOLE = 1000;
 const MOST_DEVICES = 256;
 
+const tenths = (thousandths) => `${thousandths / 10}%`;
 export const gpuAmount = (thousandths) => amount(ALL_GPUS, Math.round(thousandths / 10) * 10);
 
 export const gpuSummary = ({ capacity, free, stranded }) =>
@@ -55,7 +56,7 @@ function name(device) {
 
 function usage({ used, users }) {
   const held = users.reduce((total, each) => total + (each.isHeld ? each.share : 0), 0);
-  return h("div.gauge", percent(used, WHOLE), meter(WHOLE, Object.entries({ used, held })));
+  return h("div.gauge", tenths(used), meter(WHOLE, Object.entries({ used, held })));
 }
 
 function user({ claim, pods, uids, share, isHeld }) {
@@ -63,8 +64,9 @@ function user({ claim, pods, uids, share, isHeld }) {
   return h(
     "div",
     pods.length ? joined(pods.map(pod)) : !isHeld && "No pod",
-    h("span.minor", ` ${percent(share, WHOLE)}`, claim && `, by claim ${claim} `),
+    ` ${tenths(share)} `,
     isHeld && pill("Held"),
+    claim && h("div.minor", `claim ${claim}`),
   );
 }
 

@@ -32,6 +32,7 @@ export function heat({ used, whole, status }) {
 }
 
 const nodeHref = (node) => href(["nodes", node.name]);
+export const shareInUse = ({ used, held, whole }) => percent(used - held, whole);
 const statusOf = (node) => words(nodeStatus(node.status));
 
 function usageOf({ used, whole, held, status }, resource) {
@@ -77,7 +78,7 @@ function tiles(groups, resource) {
       h("span.name", node.name),
       h(
         "span.spread",
-        h("strong", isDown(node) ? "Down" : percent(node.used, node.whole)),
+        h("strong", isDown(node) ? "Down" : shareInUse(node)),
         node.status !== "ready" && h("span", statusOf(node)),
       ),
       h("span", usageOf(node, resource)),
@@ -175,6 +176,6 @@ function tip(node, resource, x, y) {
     "div.tip",
     { role: "status", style: { "--x": `${x}px`, top: `${y + 4}px` } },
     h("strong", node.name),
-    h("div", `${percent(node.used, node.whole)} · ${usageOf(node, resource)} · ${statusOf(node)}`),
+    h("div", `${shareInUse(node)} · ${usageOf(node, resource)} · ${statusOf(node)}`),
   );
 }

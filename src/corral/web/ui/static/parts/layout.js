@@ -54,15 +54,19 @@ export function table(columns, items, keyOf) {
   return h("div.scroller", h("table", h("thead", h("tr", head)), h("tbody", items.map(row))));
 }
 
-/** A column for each resource if they fit beside the `others`' pixels, or else one for them all. */
-export function resourceColumns(resources, cell, others) {
+/**
+ * A column for each resource if they fit beside the `others`' pixels. Or else one for them all,
+ * in which a row has only those that `concern` it.
+ */
+export function resourceColumns(resources, cell, others, concern) {
   const room = (document.querySelector("main")?.clientWidth ?? 0) - others;
   if (resources.length * RESOURCE_COLUMN <= room || innerWidth < PHONE) {
     return resources.map((name) => [resourceTitle(name), (item) => cell(item, name), "bar even"]);
   }
   const titled = (item) => (name) =>
     h("div", { key: name }, h("div.minor", resourceTitle(name)), cell(item, name));
-  return [["Resources", (item) => h("div.gauges.wide", resources.map(titled(item))), "bar wide"]];
+  const all = (item) => resources.filter((name) => concern(item, name)).map(titled(item));
+  return [["Resources", (item) => h("div.gauges.wide", all(item)), "bar wide"]];
 }
 
 /** Rows without a value are left out. */

@@ -78,7 +78,7 @@ export function gangProgress(gang) {
       [each.held, "held"],
       [each.placeholders, "held by placeholders"],
       [each.finished, "finished"],
-      [each.lacking, "without room"],
+      [each.lacking, each.held ? "whose room is not free yet" : "without room"],
       [each.missing, "not created yet"],
     ];
     const states = counts.filter(([n]) => n).map(([n, state]) => `${number(n)} ${state}`);

@@ -6,6 +6,7 @@ import {
   amount,
   duration,
   isDevice,
+  isModel,
   percent,
   resourceTime,
   resourceTitle,
@@ -40,8 +41,11 @@ export const rangeChoice = () =>
   );
 
 /** Those that were used or wanted at some time, whether or not any node has them now. */
-export const resourcesInUse = ({ used, pending }) =>
-  Object.keys(used).filter((name) => used[name].some(Boolean) || pending[name].some(Boolean));
+export function resourcesInUse({ used, pending }) {
+  const names = Object.keys(used).filter((it) => used[it].some(Boolean) || pending[it].some(Boolean));
+  // A lone model would only repeat the GPUs' figures.
+  return names.filter(isModel).length > 1 ? names : names.filter((name) => !isModel(name));
+}
 
 /** Without a `queue`, it is the cluster's. */
 export function usageChart(usage, resource, queue) {
@@ -100,7 +104,7 @@ function linesOf({ times, capacity }, resource, queue) {
         level("dashed", "Maximum", queue.effectiveMaximum[resource]),
         level("dotted", "Guaranteed", queue.guaranteed[resource]),
       ]
-    : [!isDevice(resource) && { kind: "dashed", name: "Capacity", values: capacity[resource] }];
+    : [!isModel(resource) && { kind: "dashed", name: "Capacity", values: capacity[resource] }];
   return lines.filter(Boolean);
 }
 
