@@ -29,6 +29,7 @@ PAGES = [
     "applications?search=app-1&state=all",
     "applications/team/app-0",
     "pods",
+    "pods?state=all&search=app-1",
     "pods/team/too-large",
     "pods/team/over-quota",
     "holds",

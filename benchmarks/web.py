@@ -79,6 +79,7 @@ ROUTES = [
     Route("/api/v1/openapi.json"),  # Pays for the imports.
     Route("/api/v1/overview"),
     Route("/api/v1/queues"),
+    Route("/api/v1/queues/root.q0/usage?seconds=86400"),
     Route("/api/v1/applications"),
     Route("/api/v1/applications?state=waiting&search=app"),
     Route("/api/v1/applications/team/app-0"),

@@ -66,3 +66,12 @@ async def test_of_the_pods_that_ended_before_a_start_the_last_are_kept(monkeypat
     h.wait(10).restart()
     async with open_site(h) as site:
         assert {it["name"] for it in (await site.get("/api/v1/pods"))["items"]} == {"p5", "p6"}
+
+
+def test_made_up_resources_do_not_crowd_out_those_of_the_nodes(monkeypatch):
+    monkeypatch.setattr(trends, "MAX_RESOURCES", 4)
+    h = WebHarness()
+    h.nodes(1)
+    h.pod("odd", resources={f"a.io/{number}": 1 for number in range(20)})
+    h.recorder.sample(h.settle().now)
+    assert h.recorder.trends.fine[-1].resources[1:] == ("cpu", "memory", "pods")

@@ -14,6 +14,7 @@ def explain(
     pod: str,
     /,
     *,
+    uid: str = "",
     json: Flag = False,
     client: Client | None = None,
 ) -> int:
@@ -23,6 +24,8 @@ def explain(
     ----------
     pod
         NAMESPACE/NAME, or a NAME in the namespace default.
+    uid
+        Chooses among pods of that name, such as one that was preempted.
     json
         Print the explanation as JSON.
     """
@@ -31,7 +34,7 @@ def explain(
         return fail(ClientError(f"name the pod as NAMESPACE/NAME, not {pod!r}"))
     path = ("pods", *(namespace or ["default"]), name, "explanation")
     try:
-        explanation = (client or Client()).get(Explanation, *path)
+        explanation = (client or Client()).get(Explanation, *path, uid=uid)
     except ClientError as error:
         return fail(error)
     if json:

@@ -152,7 +152,7 @@ class GroupProgress(Record, kw_only=True):
     """Members of the minimum that have not been created."""
     placed: int
     held: int = 0
-    """Members that are not bound and have room set aside, which other pods may have yet to leave."""
+    """Members that are not bound and have room set aside, which may not be free yet."""
     finished: int
     placeholders: int
     """Stand-ins that hold room for members."""

@@ -16,7 +16,6 @@ from corral.engine.views import (
     sentence,
 )
 from corral.model.controls import Control
-)
 from corral.web.recording.outcomes import Outcome
 
 Series = dict[str, list[int]]

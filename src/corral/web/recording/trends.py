@@ -14,6 +14,8 @@ from corral.web.recording.set_aside import SetAside
 
 MAX_FINE = 900
 MAX_SAMPLED_QUEUES = 200
+MAX_RESOURCES = 32
+"""Any pod can ask for a resource of a new name."""
 
 USED, HELD, PENDING = range(3)
 CLUSTER = ""
@@ -58,7 +60,8 @@ class Trends:
             for path, queue in view.queues.items()
             if queue.used or queue.pending or queue is root
         }
-        resources = tuple(sorted({*nodes.capacity, *root.used, *root.pending}))
+        offered = [name for name in root.pending if name in nodes.capacity]
+        resources = _first_resources([*root.used, *offered, *nodes.capacity, *root.pending])
         values = [[[it.get(name, 0) for name in resources] for it in row] for row in rows.values()]
         snapshot = _busiest(Snapshot(now, tuple(rows), resources, np.array(values, dtype=float)))
         if fine and fine[-1].paths == snapshot.paths:
@@ -85,13 +88,17 @@ class Trends:
 
 def weighted_sum(snapshots: Sequence[Snapshot], weights: Sequence[float]) -> Snapshot:
     paths = tuple(dict.fromkeys(path for each in snapshots for path in each.paths))
-    resources = tuple(sorted({name for each in snapshots for name in each.resources}))
+    resources = _first_resources([name for each in snapshots[::-1] for name in each.resources])
     values = np.zeros((len(paths), 3, len(resources)))
     for each, weight in zip(snapshots, weights, strict=True):
         is_alike = each.paths == paths and each.resources == resources
         values += weight * (each.values if is_alike else each.pick(paths, resources))
     is_whole = all(each.is_whole for each in snapshots)
     return Snapshot(snapshots[0].time, paths, resources, values, is_whole)
+
+
+def _first_resources(names: list[str]) -> tuple[str, ...]:
+    return tuple(sorted(list(dict.fromkeys(names))[:MAX_RESOURCES]))
 
 
 def _busiest(snapshot: Snapshot) -> Snapshot:

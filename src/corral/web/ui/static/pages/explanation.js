@@ -20,6 +20,7 @@ import { appLink, joined, link, nodeLink, queueLink, userLink } from "../parts/l
 import { gangProgress, gauge, meter } from "../parts/meters.js";
 import { podState } from "../parts/pod-lists.js";
 
+const HAS_BEEN_BOUND = ["Bound", "Gone"];
 const TONES = {
   bound: "good",
   binding: "good",
@@ -54,7 +55,7 @@ export const explanation = {
       ["Queue", pod.queue && twoLines(queueLink(pod.queue), pod.placedBy && `by ${pod.placedBy}`)],
       ["Application", pod.run && appLink(pod.namespace, pod.application, pod.run)],
       ["User", userLink(pod.user)],
-      ["Node", nodeLink(pod.node)],
+      [HAS_BEEN_BOUND.includes(pod.state) ? "Node" : "Room held on", nodeLink(pod.node)],
       ["Created", since(pod.created, pod.time)],
     ]),
     h(
