@@ -130,7 +130,10 @@ async def test_a_dead_node_has_no_free_room(fields, status):
 @pytest.mark.parametrize("how", ["awaits room", "preempts", "binds", "has placeholders"])
 async def test_room_that_is_held_is_neither_placed_nor_used(how):
     owed = {"vcore": 8} if how == "preempts" else None
-    sim = WebHarness(tree(queue("a", guaranteed=owed), queue("hog")), always_placeholders=how == "has placeholders")
+    sim = WebHarness(
+        tree(queue("a", guaranteed=owed), queue("hog")),
+        always_placeholders=how == "has placeholders",
+    )
     sim.nodes(2)
     if how in ("awaits room", "preempts"):
         sim.pod("hog", app="hog", queue="root.hog", user="bo", cpu=4, grace=float("inf"))

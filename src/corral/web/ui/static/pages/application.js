@@ -38,7 +38,10 @@ export const application = {
       app.controls.map(({ text }) => notice("warn", "An operator's order.", text)),
       app.message && notice("bad", `${words(app.outcome ?? app.state)}.`, sentence(app.message)),
       facts([
-        ["Queue", app.queue && [queueLink(app.queue), placedBy && h("div.minor", `by ${placedBy}`)]],
+        [
+          "Queue",
+          app.queue && [queueLink(app.queue), placedBy && h("div.minor", `by ${placedBy}`)],
+        ],
         ["User", [userLink(app.user), h("div.minor", joined(groups.map(groupLink)))]],
         ["Owner", app.owners.length > 0 && app.owners.map((each) => h("div", each))],
         [

@@ -40,7 +40,10 @@ export const applications = {
 function nothing() {
   if (["search", ...FILTERS].some((name) => route.query[name])) {
     const wider = h("a", { href: hrefWith({ state: "all" }) }, "Look in every state");
-    return empty("No application matches", route.query.state === "all" ? "Remove a filter." : wider);
+    return empty(
+      "No application matches",
+      route.query.state === "all" ? "Remove a filter." : wider,
+    );
   }
   const state = chosen("state", STATES);
   return empty(state === "all" ? "No applications" : `No ${state} applications`, [

@@ -95,7 +95,9 @@ function pendingCard({ errors, pending, pendingQueues, queues, queuesKey, writte
 function newLines(text, before) {
   const [lines, old] = [text, before].map((each) => each.split("\n"));
   const first = lines.findIndex((line, index) => line !== old[index]);
-  const last = lines.findLastIndex((line, index) => line !== old[index + old.length - lines.length]);
+  const last = lines.findLastIndex(
+    (line, index) => line !== old[index + old.length - lines.length],
+  );
   const length = first < 0 ? 0 : Math.min(Math.max(last - first + 1, 1), RUN);
   return Array.from({ length }, (_, index) => first + index + 1);
 }

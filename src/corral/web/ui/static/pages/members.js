@@ -77,10 +77,7 @@ function using({ inUse: used, held }, capacity) {
 
 function folded(id, rows) {
   const rest = rows.slice(UNFOLDED);
-  return [
-    rows.slice(0, UNFOLDED),
-    rest.length > 0 && fold(id, `${rest.length} more`, rest),
-  ];
+  return [rows.slice(0, UNFOLDED), rest.length > 0 && fold(id, `${rest.length} more`, rest)];
 }
 
 function byQueue({ name, queues }) {

@@ -17,14 +17,19 @@ export const node = {
   load: (get) => get(route.path),
   view(data) {
     const { name, status, labels, taints, allocatable, used, held, maintenance, gpus, pods } = data;
-    const figures = (it) => ({ used: used[it] ?? 0, held: held[it] ?? 0, whole: allocatable[it] ?? 0 });
+    const figures = (it) => ({
+      used: used[it] ?? 0,
+      held: held[it] ?? 0,
+      whole: allocatable[it] ?? 0,
+    });
     const usage = resourcesOf(allocatable, used)
       .filter((each) => allocatable[each] || used[each])
       .map((each) => nodeGauge({ ...figures(each), status }, each, resourceTitle(each)));
     const orNone = (texts) => (texts.length ? tags(texts) : h("p.muted", "None"));
     return [
       heading(name, { above: link("Nodes", ["nodes"]), beside: pill(nodeStatus(status)) }),
-      FAULTS[status] && notice("bad", "This node is down.", `${FAULTS[status]} Its room is not free.`),
+      FAULTS[status] &&
+        notice("bad", "This node is down.", `${FAULTS[status]} Its room is not free.`),
       maintenance && notice("info", "Maintenance", `is due at ${dateAndTime(maintenance)}.`),
       h(
         "div.columns.even",

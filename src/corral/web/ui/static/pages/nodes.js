@@ -1,6 +1,14 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { count, amount, number, resourceTitle, resourcesOf, sum } from "../core/format.js";
+import {
+  amount,
+  count,
+  isDevice,
+  number,
+  resourceTitle,
+  resourcesOf,
+  sum,
+} from "../core/format.js";
 import { route } from "../core/route.js";
 import { choice, chosen, dropdown, passed, search } from "../parts/controls.js";
 import { ALL_GPUS, gpuSummary } from "../parts/devices.js";
@@ -40,13 +48,17 @@ export const nodes = {
   },
   view({ resources: offered, labels, items }, { capacity, gpus }) {
     // GPUs of every kind earn a choice of their own if some are not a resource of their nodes.
-    const counted = sum(offered.filter((it) => it.endsWith("/gpu")).map((it) => capacity[it] ?? 0));
-    const hasDevices = gpus && (gpus.capacity > 1000 * counted || route.query.resource === ALL_GPUS);
+    const plain = offered.filter((name) => name.endsWith("/gpu") && !isDevice(name));
+    const counted = sum(plain.map((name) => capacity[name] ?? 0));
+    const hasDevices =
+      gpus && (gpus.capacity > 1000 * counted || route.query.resource === ALL_GPUS);
     const all = hasDevices ? { ...capacity, [ALL_GPUS]: gpus.capacity } : capacity;
     const resources = resourcesOf(all).filter((name) => all[name] && offered.includes(name));
     const resource = chosen("resource", resources);
     const status = chosen("status", STATUSES);
-    const matching = items.filter((node) => !status || (isDown(node) ? "down" : node.status) === status);
+    const matching = items.filter(
+      (node) => !status || (isDown(node) ? "down" : node.status) === status,
+    );
     const shown = matching
       .map((node) => ({ ...node, ...node.figures(resource) }))
       .filter((node) => node.whole > 0)

@@ -146,7 +146,9 @@ function queueBars({ queues, capacity }, resource) {
   };
   const use = (queue) => (queue.used[resource] ?? 0) + (queue.shortfall[resource] ?? 0);
   const wants = (queue) => queue.pending[resource] ?? 0;
-  const largest = queues.toSorted((a, b) => use(b) - use(a) || wants(b) - wants(a)).slice(0, MOST_QUEUES);
+  const largest = queues
+    .toSorted((a, b) => use(b) - use(a) || wants(b) - wants(a))
+    .slice(0, MOST_QUEUES);
   return h(
     "div.stack",
     queues.filter((each) => largest.includes(each)).map(row),

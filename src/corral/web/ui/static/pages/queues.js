@@ -1,6 +1,14 @@
 import { allPages } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { amount, amounts, count, isModel, number, resourceTitle, resourcesOf } from "../core/format.js";
+import {
+  amount,
+  amounts,
+  count,
+  isModel,
+  number,
+  resourceTitle,
+  resourcesOf,
+} from "../core/format.js";
 import { hrefWith, route } from "../core/route.js";
 import { applicationTable } from "../parts/application-table.js";
 import { choice, chosen, dropdown, search } from "../parts/controls.js";
@@ -132,7 +140,12 @@ function treeCard({ items, capacity }) {
       : branch(each, each.depth - items[0].depth, startsOpen(each));
   const columns = [
     ["Queue", name, "names"],
-    ...resourceColumns(resourcesIn(items), (each, it) => figures(each, it, capacity), 400, concerns),
+    ...resourceColumns(
+      resourcesIn(items),
+      (each, it) => figures(each, it, capacity),
+      400,
+      concerns,
+    ),
     ["Applications", applicationCount, "figure"],
   ];
   return card(
@@ -234,6 +247,9 @@ function applicationCount(each) {
   const most = each.effectiveMaxApplications;
   return [
     h("div", link(number(each.applications), ["applications"], { queue: each.path })),
-    h("div.minor", `${number(each.runningApplications)}${most ? ` of ${number(most)}` : ""} running`),
+    h(
+      "div.minor",
+      `${number(each.runningApplications)}${most ? ` of ${number(most)}` : ""} running`,
+    ),
   ];
 }

@@ -80,5 +80,4 @@ const pointers = ({ link, setting }) =>
   link &&
   h("p.muted", "See ", h("code", link), setting && [". For YuniKorn's way: ", h("code", setting)]);
 
-const finding = (each) =>
-  h("li", each.blocks ? h("strong", each.text) : each.text, pointers(each));
+const finding = (each) => h("li", each.blocks ? h("strong", each.text) : each.text, pointers(each));

@@ -73,7 +73,11 @@ export function chips(...names) {
   const chip = (name) =>
     h(
       "a.chip",
-      { key: name, href: hrefWith({ [name]: "", ...DEPENDANTS[name] }), title: "Remove this filter" },
+      {
+        key: name,
+        href: hrefWith({ [name]: "", ...DEPENDANTS[name] }),
+        title: "Remove this filter",
+      },
       `${name}: ${route.query[name]}`,
       icon("close"),
     );

@@ -9,7 +9,8 @@ import { meter } from "./meters.js";
 
 /** Stands for GPUs of every kind. Like any device, they come in thousandths. */
 export const ALL_GPUS = "gpu.corral.io/All";
-export const STRANDED = "Stranded GPU is free, but recent requests do not fit in it or on its node.";
+export const STRANDED =
+  "Stranded GPU is free, but recent requests do not fit in it or on its node.";
 
 const WHOLE = 1000;
 const MOST_DEVICES = 256;

@@ -6,7 +6,8 @@ import { bullets, pill } from "./layout.js";
 
 const BASES = {
   promised: "Everything in its way has a time limit, so only work that outranks it can delay it.",
-  estimated: "It moves if running pods end sooner or later than expected, or other work goes first.",
+  estimated:
+    "It moves if running pods end sooner or later than expected, or other work goes first.",
 };
 
 /** As in "within 20m" or "in about 20m". */

@@ -92,7 +92,9 @@ function tiles(groups, resource) {
 function pips({ used, whole, held }) {
   return h(
     "span.pips",
-    Array.from({ length: whole }, (_, n) => h("i", { class: n < used - held ? "on" : n < used && "half" })),
+    Array.from({ length: whole }, (_, n) =>
+      h("i", { class: n < used - held ? "on" : n < used && "half" }),
+    ),
   );
 }
 

@@ -13,7 +13,16 @@ const TONES = {
     ...["Accepted", "New", "Waiting", "Held", "Resuming", "Gathering", "Gated"],
     ...["Preempted", "Evicted", "draining", "cordoned", "onHold", "paused"],
   ],
-  bad: ["Failing", "Failed", "Rejected", "TimedOut", "notReady", "unreachable", "starved", "differs"],
+  bad: [
+    "Failing",
+    "Failed",
+    "Rejected",
+    "TimedOut",
+    "notReady",
+    "unreachable",
+    "starved",
+    "differs",
+  ],
   info: ["Nominated", "Binding", "Starting", "Completing", "reserved", "estimated", "preempting"],
 };
 

@@ -6,7 +6,8 @@ import { href } from "../core/route.js";
 export const link = (text, path, query) => text && h("a", { href: href(path, query) }, text);
 
 // A narrow column breaks a path after a dot, and not within a name.
-const breakable = (path) => path.split(/(?<=\.)/).map((part, index) => [index > 0 && h("wbr"), part]);
+const breakable = (path) =>
+  path.split(/(?<=\.)/).map((part, index) => [index > 0 && h("wbr"), part]);
 
 export const queueLink = (path, text = path) => path && link(breakable(text), ["queues", path]);
 export const nodeLink = (name) => link(name, ["nodes", name]);

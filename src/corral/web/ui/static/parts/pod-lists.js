@@ -31,7 +31,11 @@ export function podTable({ items, time }) {
     ["Pod", (pod) => twoLines(podLink(pod), owner(pod)), "names"],
     ["State", (pod) => [podState(pod), pod.placeholder && h("div.minor", "placeholder")]],
     ["Where and why", where, "prose"],
-    ["Queue and request", (pod) => twoLines(queueLink(pod.queue) ?? "–", amounts(pod.request)), "text"],
+    [
+      "Queue and request",
+      (pod) => twoLines(queueLink(pod.queue) ?? "–", amounts(pod.request)),
+      "text",
+    ],
     ["Age", age, "figure"],
     [h("span.unseen", "Explanation"), why, "figure"],
   ];
@@ -99,7 +103,12 @@ export function podTimeline({ items }, end) {
       "li",
       { key: pod.uid },
       podLink(pod),
-      lifeline(start, end, { born: pod.created, ran: pod.started, ended: pod.ended, holds: pod.placeholder }),
+      lifeline(start, end, {
+        born: pod.created,
+        ran: pod.started,
+        ended: pod.ended,
+        holds: pod.placeholder,
+      }),
     );
   return h(
     "div.timeline",

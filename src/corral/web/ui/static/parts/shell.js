@@ -63,11 +63,7 @@ export function shell(page, place) {
       "main",
       { tabindex: -1, "aria-busy": !data && !error },
       h("div.banners", { role: "alert" }, banners()),
-      h(
-        "div.page",
-        { key: place },
-        data ? page.view(data, cluster) : absence(page, error),
-      ),
+      h("div.page", { key: place }, data ? page.view(data, cluster) : absence(page, error)),
     ),
     keysDialog(),
   );
@@ -160,7 +156,10 @@ function successor() {
 
 function keysDialog() {
   const rows = [
-    ...offered(feed.cluster).map(({ title, key }) => [title, [h("kbd", "g"), " then ", h("kbd", key)]]),
+    ...offered(feed.cluster).map(({ title, key }) => [
+      title,
+      [h("kbd", "g"), " then ", h("kbd", key)],
+    ]),
     ["Search", h("kbd", "/")],
     ["Clear the search", h("kbd", "Esc")],
     ["Pause or resume updates", h("kbd", "p")],

@@ -42,7 +42,9 @@ export const rangeChoice = () =>
 
 /** Those that were used or wanted at some time, whether or not any node has them now. */
 export function resourcesInUse({ used, pending }) {
-  const names = Object.keys(used).filter((it) => used[it].some(Boolean) || pending[it].some(Boolean));
+  const names = Object.keys(used).filter(
+    (it) => used[it].some(Boolean) || pending[it].some(Boolean),
+  );
   // A lone model would only repeat the GPUs' figures.
   return names.filter(isModel).length > 1 ? names : names.filter((name) => !isModel(name));
 }
