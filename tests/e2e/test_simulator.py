@@ -8,8 +8,16 @@ from corral.cli import live_cluster
 from corral.kube.decode.names import PLACEHOLDER
 from corral.sim.inputs.load import load
 from corral.sim.inputs.problems import InputError
-from tests.sim.runs import at_most, command, guaranteed, member, play, queues, write
+from tests.sim.runs import at_most, by_name, command, guaranteed, member, play, queues, write
 from tests.support.cluster import open_cluster
+from tests.support.device_manifests import (
+    DRIVER,
+    claim_template,
+    device_class,
+    device_slice,
+    request,
+    uses,
+)
 from tests.support.manifests import (
     YUNIKORN,
     config_map,
@@ -26,6 +34,7 @@ from tests.support.scheduler import scheduler_for
 from tests.support.waiting import eventually, in_thread
 
 KINDS = "nodes,pods,namespaces,priorityclasses,pdb,configmaps"
+INDEX = f"device.attributes['{DRIVER}'].index"
 HALVES = queues(a=guaranteed(4), b=guaranteed(4))
 
 
@@ -194,3 +203,17 @@ async def test_a_live_cluster_is_read_in_pages_and_a_refusal_is_passed_on(
         proxy.inject(Answer(403), "GET", "/poddisruptionbudgets")
         with pytest.raises(InputError, match=r"cannot read the cluster: .*poddisruptionbudgets"):
             await in_thread(live_cluster.read_cluster, str(proxy.kubeconfig), None)
+
+
+async def test_a_live_clusters_devices_stay_with_the_pods_that_have_them(device_plane):
+    async with open_cluster(device_plane) as cluster, open_proxy(device_plane) as proxy:
+        await cluster.create_all([node("n1"), device_class(), device_slice("n1", 2)])
+        await cluster.create(claim_template("second", request(f"{INDEX} == 1")))
+        await cluster.create(claim_template("any"))
+        async with scheduler_for(cluster):
+            await cluster.node_of(await cluster.create(pod("first", **uses(template="second"))))
+        await cluster.create_all(pod(name, **uses(template="any")) for name in ("x", "y"))
+        documents = await in_thread(live_cluster.read_cluster, str(proxy.kubeconfig), None)
+        given = by_name(play(load([], live=documents, at_once=True)).result, "devices")
+        assert given.pop("first") == (f"{DRIVER}/n1/gpu-1",)
+        assert sorted(given.values()) == [(), (f"{DRIVER}/n1/gpu-0",)]

@@ -201,3 +201,16 @@ def test_the_mix_forgets():
     assert by_node(sim.settle(), "stranded") == {"n1": 1}
     sim.pods("new", WINDOW, gpu=1, gated=True)
     assert by_node(sim.settle(), "stranded") == {"n1": 0}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("huge", [{"gpu": 2**62}, {"gpu": 1, "memory": 2**62}, {"cpu": 2**50}])
+def test_an_absurd_pod_or_node_disturbs_no_other(huge):
+    sim = lab()
+    sim.nodes(2, cpu=64, gpu=8)
+    sim.pod("absurd", **huge)
+    one_by_one(sim, {"gpu": 1}, {"gpu": 1})
+    assert sim.placed()["p1"] == sim.placed()["p2"]
+    sim.node("vast", **huge)
+    assert "p3" in one_by_one(sim, {"gpu": 1}).placed()
+    assert min(by_node(sim, "stranded").values()) >= 0
