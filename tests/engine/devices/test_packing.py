@@ -81,6 +81,7 @@ def test_hungry_pods_get_the_node_with_most_beside_each_gpu(resource, little, mu
     sim = lab()
     sim.node("lean", gpu=4, **{"cpu": 64, "memory": "100Gi", resource: node})
     sim.node("rich", gpu=4, cpu=80, memory="80Gi")
+    sim.pod("mistyped", gpu=1, memory="900Ti")
     one_by_one(sim, *({"gpu": 1, resource: size} for size in [much, little] * 4))
     assert list(sim.placed().values()) == ["rich", "lean"] * 4
 

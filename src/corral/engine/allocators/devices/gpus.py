@@ -94,9 +94,13 @@ class Gpus:
         return Counter(self.recent.values()).most_common(_MAX_NEEDS)
 
     def mix(self, asks: Iterable[tuple[Ask, int]]) -> Counter[Need]:
+        """Leave out what is larger than any node, since one mistyped pod would outweigh all."""
+        columns = (self._nodes.allocatable("cpu"), self._nodes.allocatable("memory"), self.count)
+        cpu, memory, gpus = (int(each[self.count > 0].max(initial=0)) for each in columns)
         mix: Counter[Need] = Counter()
         for ask, pods in asks:
-            if (need := self.need(ask)).gpus:
+            need = self.need(ask)
+            if 0 < need.gpus <= gpus and need.cpu <= cpu and need.memory <= memory:
                 mix[need] += pods
         return mix
 
