@@ -34,7 +34,8 @@ class Storm(Turmoil):
     def restart(self):
         """A first list is as late as it likes, but whole. The recorder listens, as in service."""
         self.watches.forget()
-        self.attach(Context(lambda: self.now).engine)
+        self.context = Context(lambda: self.now)
+        self.attach(self.context.engine)
         listing, self.cluster.watch = self.cluster.watch, []
         *objects, synced = listing
         self._dice.shuffle(objects)
