@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import aiohttp
@@ -23,10 +23,15 @@ class Subject:
         self.process = process
         self.launch = launch
 
-    def cpu_seconds(self) -> float:
+    def _family(self) -> list[psutil.Process]:
+        """Corral writes its history from a child process, which counts too."""
         self.process.check()
-        times = psutil.Process(self.process.pid).cpu_times()
-        return times.user + times.system
+        parent = psutil.Process(self.process.pid)
+        children = [it for it in parent.children() if _is_history(it)]
+        return [parent, *children]
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in self._family())
 
     async def load(self, seconds: float) -> float:
         """Return the share of a core that it uses over the next so many seconds."""
@@ -36,10 +41,9 @@ class Subject:
 
     def memory(self, *, peak: bool) -> int:
         """Return its resident bytes."""
-        self.process.check()
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        [kibibytes] = re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+) kB", status)
-        return int(kibibytes) * 1024
+        statuses = "".join(Path(f"/proc/{it.pid}/status").read_text() for it in self._family())
+        found = re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+) kB", statuses)
+        return sum(map(int, found)) * 1024
 
     async def longest(self, histogram: str) -> float:
         """Return the bound of the highest bucket that one of Corral's histograms has used."""
@@ -51,6 +55,12 @@ class Subject:
         samples = next(each for each in families if each.name == histogram).samples
         counts = {float(each.labels["le"]): each.value for each in samples if "le" in each.labels}
         return min(bound for bound, count in counts.items() if count == max(counts.values()))
+
+
+def _is_history(child: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return "corral.history.store.worker" in child.cmdline()
+    return False
 
 
 @contextmanager
