@@ -24,17 +24,19 @@ def millicore_seconds(manifest):
     return 2000 * ran.total_seconds()
 
 
-@pytest.mark.parametrize("can_watch", [True, False], ids=["by a watch", "by bisection"])
-async def test_pods_that_end_while_no_replica_runs(control_plane, tmp_path, monkeypatch, can_watch):
+@pytest.mark.parametrize(
+    ("database", "can_watch"), [("sqlite", True), ("postgresql", False)], indirect=["database"]
+)
+async def test_pods_that_end_while_no_replica_runs(control_plane, database, monkeypatch, can_watch):
     async def nothing(self, version):
         return [], False  # As after a restart of the API server.
 
     if not can_watch:
         monkeypatch.setattr(Hindsight, "deleted_since", nothing)
-    names, history = ("kept", "deleted"), f"sqlite:///{tmp_path}/history.db"
+    names = ("kept", "deleted")
     async with open_cluster(control_plane) as cluster:
         await cluster.create(node("n1", cpu=4))
-        async with scheduler_for(cluster, history=history) as first:
+        async with scheduler_for(cluster, history=database) as first:
             for name in names:
                 await cluster.create(pod(name, app=name, cpu=2))
                 await cluster.phase(name, "Running")
@@ -42,6 +44,6 @@ async def test_pods_that_end_while_no_replica_runs(control_plane, tmp_path, monk
         true = {name: millicore_seconds(await cluster.finish(name)) for name in names}
         await cluster.delete("deleted")
         await cluster.gone("deleted")
-        async with scheduler_for(cluster, history=history) as second:
+        async with scheduler_for(cluster, history=database) as second:
             reported = await usage(second)
     assert {name: reported[name] for name in names} == true
