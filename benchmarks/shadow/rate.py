@@ -97,7 +97,8 @@ def measure(seconds: int, *, judges: bool = True, differs: bool = False) -> str:
             ],
             now,
         )
-        driven.decide(now)
+        while (due := driven.deadline) is not None and due <= now:
+            driven.decide(now)
         if step % (10 * _STEPS) == 0:
             gc.collect(1)
         spent += time.process_time() - began
