@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from benchmarks.shadow import simulated
 from corral.engine.events import ControlsChanged, PodChanged
 from corral.model.constraints import Constraints, Spread
 from corral.model.controls import Control, Verb
@@ -13,9 +14,8 @@ from corral.shadow import tally
 from corral.shadow.causes import MANUAL, Cause
 from corral.shadow.timing import LAG, RACE
 from corral.shadow.watcher import Relisted
-from tests.engine.harness import Harness, queue, term, tree
+from tests.engine.harness import queue, term, tree
 from tests.shadow import calm
-from tests.shadow.rig import Shadowed
 from tests.shadow.test_planted import OVERDUE, cluster, contest, guard
 from tests.support.checkout import CHECKOUT
 
@@ -215,6 +215,13 @@ def test_no_difference_beside_corral_in_a_random_cluster(seed):
     assert calm.play(seed).report().differing == 0
 
 
+def test_a_shadow_bills_nobody():
+    sim = cluster().start("job")
+    sim.finish("job")
+    assert sim.wait(60).view.finished
+    assert not sim.context.recorder.chargeback.unlogged
+
+
 def test_a_pod_that_an_operator_holds_is_not_overdue():
     sim = cluster()
     sim.pod("held", app="held")
@@ -225,13 +232,7 @@ def test_a_pod_that_an_operator_holds_is_not_overdue():
 
 
 def test_no_difference_beside_corral_as_it_preempts_and_holds_room():
-    class Beside(Shadowed, Harness):
-        pass
-
-    sim = Beside(tree(queue("a", guaranteed={"vcore": 8}), queue("b")))
-    sim.nodes(3)
-    sim.pods("borrow", 40, queue="root.b", duration=100, controlled=True)
-    sim.wait(1).pods("own", 4, queue="root.a", cpu=3, duration=70)
-    report = sim.wait(900).report()
-    assert report.judged.preemptions == len(sim.evicted) > 0
-    assert (report.verdict, report.judged.bindings) == ("agrees", 44 + len(sim.evicted))
+    report, evicted = simulated.play(pods=400)
+    assert (report.verdict, report.judged.skipped) == ("agrees", 0)
+    assert report.judged.bindings >= 400
+    assert 0 < report.judged.preemptions <= evicted

@@ -55,6 +55,7 @@ class Context:
         history = history or Location()
         self.recorder = Recorder(Journal(is_durable=bool(history.url)))
         self.engine = Engine(self.recorder, shadow=shadow)
+        self.recorder.chargeback.is_silent = shadow
         self.shadow: Watcher | None = None
         self.view = self.engine.view
         self.recorder.follow(self.view, self.started)

@@ -53,6 +53,8 @@ class Chargeback:
         self.unlogged: deque[tuple[Owner, Bill, AppState, float]] = deque()
         """A line costs as much as a decision, so it waits until after the step."""
         self.cluster_id = ""
+        self.is_silent = False
+        """A shadow logs no lines, or whoever collects them would bill each application twice."""
 
     def of(self, app: Application) -> Consumption:
         key = (app.namespace, app.id, app.state)
@@ -117,6 +119,8 @@ class Chargeback:
     def _submit(
         self, app: Application, user: str, bill: Bill, state: AppState, finished: float
     ) -> None:
+        if self.is_silent:
+            return
         owner = Owner(app.namespace, app.id, app.queue.path, user)
         self.unlogged.append((owner, bill, state, finished))
         if len(self.unlogged) > MAX_FINISHED:
