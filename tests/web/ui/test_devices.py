@@ -27,4 +27,4 @@ def test_a_shared_gpu_shows_its_users_and_what_is_left_is_stranded(visit):
     expect(tab.go("").main).to_contain_text("0.3GPUs stranded")
     expect(tab.go("queues").row("a")).to_contain_text("0.7 usedmax 2")
     tab.go("nodes").link("All GPUs").click()
-    expect(tab.page.locator(".tile")).to_have_text("n135%0.7 of 2")
+    expect(tab.page.locator(".tile")).to_have_text("n135%0.7 of 2 used or held")

@@ -4,9 +4,14 @@ from contextlib import nullcontext
 
 from playwright.sync_api import expect
 
+from corral.config.problems import Problem
+from corral.config.written import Written
 from corral.demo.stage import Stage
 from corral.model.nodes import Node
-from tests.engine.harness import START, amounts
+from tests.engine.harness import START, amounts, queue
+from tests.shadow.test_planted import cluster
+
+NARROW = {"width": 1024, "height": 768}
 
 _CUT = """() => [...document.querySelectorAll("html, .scroller, .card, td")]
   .filter((each) => each.scrollWidth > each.clientWidth + 1)
@@ -57,10 +62,28 @@ class Played(Stage):
         return self
 
 
+def faults_of(page):
+    faults = page.evaluate(_CUT)
+    for theme in ("light", "dark"):
+        page.evaluate(f"document.documentElement.dataset.theme = '{theme}'")
+        faults += (f"{theme}: {each}" for each in page.evaluate(_FAINT))
+    return faults
+
+
+def test_a_shadow_and_a_refused_configuration_are_legible(visit):
+    sim = cluster(queue("default", max={"cpu": 1})).start("fine").start("a-long-name" * 20).wait(5)
+    error = Problem(message="a-long-word" * 30, key="queues.yaml", line=1)
+    keys = {"queues.yaml": "a: 1\n", "service.clusterId": "a-long-value" * 20}
+    sim.context.written = lambda: Written(keys, {}, sim.now, (error,))
+    tab = visit(sim, viewport=NARROW)
+    for place, title in (("shadow", "A limit on cpu applies"), ("configuration", "Refused")):
+        expect(tab.go(place).card(title)).to_be_visible()
+        assert faults_of(tab.page) == []
+
+
 def test_every_page_of_the_demo_is_legible(visit):
-    tab = visit(Played(START), viewport={"width": 1024, "height": 768}).go("")
+    tab = visit(Played(START), viewport=NARROW).go("")
     page, faults = tab.page, set()
-    tab.expect_failed_requests("404|501")  # The demo lacks what some sections show.
     tab.expect_title("Overview")
     sections = page.locator("nav a").evaluate_all("all => all.map((a) => a.hash.slice(2))")
     run = next(run for run in tab.sim.context.recorder.runs.live.values() if run.app.gang)
@@ -73,10 +96,7 @@ def test_every_page_of_the_demo_is_legible(visit):
         with page.expect_response("**/overview?*") if place else nullcontext():
             tab.go(place)
         expect(tab.main).to_have_attribute("aria-busy", "false")
-        faults.update(f"#/{place}: {each}" for each in page.evaluate(_CUT))
-        for theme in ("light", "dark"):
-            page.evaluate(f"document.documentElement.dataset.theme = '{theme}'")
-            faults.update(f"#/{place}, {theme}: {each}" for each in page.evaluate(_FAINT))
+        faults.update(f"#/{place}: {each}" for each in faults_of(page))
     assert not faults, "\n".join(sorted(faults))
 
     page.evaluate("document.querySelector('h1').style.color = '#555'")

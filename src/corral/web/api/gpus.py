@@ -17,12 +17,12 @@ def gpu_columns(context: Context, hosts: Sequence[Host]) -> GpuColumns | None:
         return None
     rows, serves = [host.row for host in hosts], [host.name not in closed for host in hosts]
     capacity, free, stranded = (np.rint(WHOLE_DEVICE * it[rows]).astype(int) for it in figures)
-    used = capacity - free
-    return GpuColumns(*(it.tolist() for it in (capacity, used, free * serves, stranded * serves)))
+    taken = capacity - free
+    return GpuColumns(*(it.tolist() for it in (capacity, taken, free * serves, stranded * serves)))
 
 
 def gpu_totals(context: Context, hosts: Sequence[Host]) -> Gpus | None:
     it = gpu_columns(context, hosts)
     if it is None or not any(it.capacity):
         return None
-    return Gpus(*map(sum, (it.capacity, it.used, it.free, it.stranded)))
+    return Gpus(*map(sum, (it.capacity, it.taken, it.free, it.stranded)))

@@ -150,11 +150,11 @@ class Usage(Record):
 class Gpus(Record):
     """Thousandths of a GPU, of every kind. Nothing is `free` on a node that is down or cordoned.
 
-    `stranded` is the part of `free` that recent requests could not use.
+    `taken` is used or held. `stranded` is the part of `free` that recent requests could not use.
     """
 
     capacity: int
-    used: int
+    taken: int
     free: int
     stranded: int
 
@@ -163,7 +163,7 @@ class GpuColumns(Record):
     """The same for each node."""
 
     capacity: list[int]
-    used: list[int]
+    taken: list[int]
     free: list[int]
     stranded: list[int]
 

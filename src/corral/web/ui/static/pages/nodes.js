@@ -93,7 +93,13 @@ export const nodes = {
           ]),
         ),
       shown.length
-        ? [mapCard(shown, resource, matching.length), listCard(shown, resources)]
+        ? [
+            mapCard(shown, resource, matching.length),
+            listCard(
+              shown,
+              resources.filter((name) => name !== ALL_GPUS),
+            ),
+          ]
         : h(
             "section.card",
             resources.length
@@ -118,7 +124,7 @@ function rows(pages) {
 function figuresOf({ used, held, free, allocatable, gpus }, index, resource) {
   const columns =
     resource === ALL_GPUS
-      ? [gpus?.used, null, gpus?.free, gpus?.capacity]
+      ? [gpus?.taken, null, gpus?.free, gpus?.capacity]
       : [used, held, free, allocatable].map((each) => each[resource]);
   const at = (column) => columns[column]?.[index] ?? 0;
   return { used: at(0), held: at(1), free: at(2), whole: at(3) };

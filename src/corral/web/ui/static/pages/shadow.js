@@ -63,8 +63,8 @@ function groupCard(group, { differences, mismatches, time }) {
     pointers(group),
     table(
       [
-        ["What", (each) => h("span.name", { title: each.subject }, each.subject)],
-        ["Difference", (each) => each.detail],
+        ["What", (each) => h("span.name", { title: each.subject }, each.subject), "names"],
+        ["Difference", (each) => each.detail, "prose wide"],
         ["Seen", (each) => since(each.time, time)],
       ],
       rows,

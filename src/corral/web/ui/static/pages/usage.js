@@ -6,6 +6,7 @@ import {
   count,
   dateAndTime,
   duration,
+  moment,
   number,
   resourceTitle,
   resourcesOf,
@@ -77,10 +78,10 @@ export const usage = {
   ],
 };
 
-function provenance({ since, recordedSince, durable, dropped }) {
+function provenance({ since, until, recordedSince, durable, dropped }) {
   const complete = `complete since ${dateAndTime(recordedSince)}`;
   return [
-    `From ${dateAndTime(since)}.`,
+    `From ${dateAndTime(since)} to ${moment(until)}.`,
     !durable && `The history is in memory, and ${complete}.`,
     durable && recordedSince >= since && `The history is ${complete}.`,
     dropped > 0 && `${count(dropped, "record")} went missing while the database was away.`,

@@ -4,6 +4,7 @@
 import { h, redraw } from "../core/dom.js";
 import { amount, count, occupancy, outOf, percent, sum, words } from "../core/format.js";
 import { href } from "../core/route.js";
+import { ALL_GPUS } from "./devices.js";
 import { nodeStatus } from "./layout.js";
 import { legend, meter } from "./meters.js";
 
@@ -37,6 +38,7 @@ const statusOf = (node) => words(nodeStatus(node.status));
 
 function usageOf({ used, whole, held, status }, resource) {
   if (isDown({ status })) return `${amount(resource, whole)} unavailable`;
+  if (resource === ALL_GPUS) return `${outOf(resource, used, whole)} used or held`;
   if (!held) return occupancy(resource, used, whole);
   return `${outOf(resource, used - held, whole)}, ${amount(resource, held)} held`;
 }
