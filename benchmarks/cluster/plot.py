@@ -46,13 +46,19 @@ def draw_chart(report: dict[str, Any], chart: Path) -> None:
     rows = _rows(report)
     shapes = [shape for shape in SHAPES if any((shape, name) in rows for name in CONTENDERS)]
     names = [name for name in CONTENDERS if any((shape, name) in rows for shape in SHAPES)]
-    figure = Figure(figsize=(9.5, 1.2 + 0.2 * len(shapes) * len(names)), layout="constrained")
+    figure = Figure(figsize=(9.5, 1.4 + 0.2 * len(shapes) * len(names)), layout="constrained")
     panels = figure.subplots(1, len(PANELS), sharey=True, width_ratios=(4, 3, 2.5))
     for axes, panel in zip(panels, PANELS, strict=True):
         _draw_panel(axes, rows, shapes, names, *panel)
     panels[0].set_ylim(len(shapes) - 0.5, -0.5)
     key = [Patch(label=CONTENDERS[name][0], color=CONTENDERS[name][1]) for name in names]
-    figure.legend(handles=key, loc="outside lower center", ncols=len(CONTENDERS), frameon=False)
+    figure.legend(
+        handles=key,
+        title="Bars are to scale within each group",
+        loc="outside lower center",
+        ncols=len(CONTENDERS),
+        frameon=False,
+    )
     with mpl.rc_context({"svg.hashsalt": "corral"}):  # The same results give the same file.
         figure.savefig(chart, metadata={"Date": None} if chart.suffix == ".svg" else None)
 
@@ -75,8 +81,10 @@ def _draw_panel(
         ran, height = [name for name in names if (shape, name) in rows], _GROUP / len(names)
         places = [number + (index - (len(ran) - 1) / 2) * height for index in range(len(ran))]
         values = [rows[shape, name][key] for name in ran]
-        bars = axes.barh(places, values, 0.9 * height, color=[CONTENDERS[name][1] for name in ran])
-        axes.bar_label(bars, fmt=form, padding=3, fontsize=8.5)
+        # Each shape has its own scale, or preemption's CPU would flatten the rest.
+        widths = [value / (max(values) or 1) for value in values]
+        bars = axes.barh(places, widths, 0.9 * height, color=[CONTENDERS[name][1] for name in ran])
+        axes.bar_label(bars, list(map(form.format, values)), padding=3, fontsize=8.5)
     axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     axes.set_yticks(range(len(shapes)), [SHAPES[shape] for shape in shapes])
     axes.set_xticks([])
