@@ -10,6 +10,7 @@ from corral.model.quantity import parse_quantity
 from corral.model.values import FrozenMap
 
 GPU = "device.attributes['gpu.example.com']"
+LONG = "'{0}'.replace('a', '{0}')".format("a" * 1000)
 MEMORY = "device.capacity['gpu.example.com'].memory"
 
 
@@ -108,6 +109,10 @@ def doubled(start: str, step: str, times: int = 14) -> str:
         (doubled("'aaaa'", "[x, x, x, x].join()"), "costs too much"),
         (doubled("'aaaa'", "'%s%s%s'.format([x, x, x])"), "costs too much"),
         (doubled("[1, 2]", "x.map(y, x).flatten()"), "costs too much"),
+        *(
+            (f"cel.bind(s, {LONG}, lists.range(999).all(n, {test}))", "costs too much")
+            for test in ("size(s) > 0", "{'a': true}[s]", "s == s", "s.endsWith(s)", "s in ['a']")
+        ),
         ("[" + "1," * 5000 + "] == []", "costs too much"),
     ],
     ids=lambda text: ascii(text[-40:]),

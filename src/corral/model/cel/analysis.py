@@ -188,10 +188,12 @@ class Analysis:
     def _apply(self, function: str, bounds: list[Bound]) -> Bound:
         first, second, third, *_ = *bounds, Bound(), Bound(), Bound()
         if function in _INDEXES:
+            self._built(second)  # A key is hashed.
             return first.member()
         if function == "_?_:_":
             return _any_of([second, third])
         if function == "size":
+            self._built(Bound((), first.text))  # A string's characters are counted.
             return Bound()
         size = sum(self._built(each).size for each in bounds)
         if function in _OF_PAIRS:

@@ -271,7 +271,7 @@ class Devices:
         rule = self._rules.get(name)
         if rule is not None and rule.device_class:
             of = self.matchers.classes.get(rule.device_class)
-            rule = of and replace(rule, selectors=(*of.selectors, *rule.selectors))
+            rule = replace(rule, selectors=(*of.selectors, *rule.selectors)) if of else None
         self.table.set_rule(name, rule)
 
     def _pin(self, key: str, uid: str) -> Booking | None:
