@@ -35,7 +35,7 @@ from tests.support.manifests import YUNIKORN, config_map, namespace, node, pod
 from tests.support.proxy import Hang, HangAfter, ResetAfter, open_proxy
 from tests.support.replicas import until_leading
 from tests.support.running import running
-from tests.support.scheduler import open_command, scheduler_for
+from tests.support.scheduler import metrics, open_command, scheduler_for
 from tests.support.waiting import eventually
 
 OWN = f"device.attributes['{DRIVER}']"
@@ -334,8 +334,10 @@ async def test_hami_starts_one_pod_at_a_time_and_no_card_is_overcommitted(contro
         await cluster.create_all(
             pod(f"p{n}", cpu=0, resources=share(gpumem=4000)) for n in range(4)
         )
-        async with scheduler_for(cluster, kubeconfig=await documented_account(cluster)):
+        async with scheduler_for(cluster, kubeconfig=await documented_account(cluster)) as first:
             pods = await until_bound(cluster, 4)
+            counted = await metrics(first.address, "/metrics")
+        assert counted['corral_api_errors_total{action="BindPod",outcome="throttled"}'] == 0
         cards = Counter(
             it["metadata"]["annotations"]["hami.io/vgpu-devices-allocated"] for it in pods
         )

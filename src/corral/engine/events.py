@@ -156,3 +156,5 @@ class WriteFinished(Event, frozen=True):
     retry_after: float = 0.0
     node: str | None = None
     """For a binding that found the pod already bound: where. The outcome is then DONE."""
+    awaits_turn: bool = False
+    """It is THROTTLED only because HAMi is starting another pod on the node, which is routine."""

@@ -43,7 +43,7 @@ class HamiWriter:
         """Raises `KubeError`."""
         pod, path = write.pod, pod_path(write.pod.namespace, write.pod.name)
         busy = f"HAMi is starting another pod on {write.node}"
-        locked = WriteFinished(write.id, Outcome.THROTTLED, busy, _LOOK_AGAIN)
+        locked = WriteFinished(write.id, Outcome.THROTTLED, busy, _LOOK_AGAIN, awaits_turn=True)
         if time.monotonic() < self._busy_until.get(write.node, 0):
             return locked
         self._busy_until.keep(write.node, time.monotonic() + _LOOK_AGAIN / 2)

@@ -175,7 +175,7 @@ class Loop:
             self._doubted_at = time.monotonic()
         self._answer(answer)
         self._write_log.add(write, answer)
-        if answer.outcome is not Outcome.DONE and is_failure(write, answer.outcome):
+        if answer.outcome is not Outcome.DONE and is_failure(write, answer):
             self._vitals.api_errors[type(write).__name__, answer.outcome.name.lower()] += 1
 
     async def _resolve_groups(self, user: str, world: World) -> None:

@@ -20,7 +20,7 @@ class WriteLog:
         self._failures: dict[tuple[type[Write], Outcome], tuple[float, int]] = {}
 
     def add(self, write: Write, answer: WriteFinished) -> None:
-        if answer.outcome is not Outcome.DONE and is_failure(write, answer.outcome):
+        if answer.outcome is not Outcome.DONE and is_failure(write, answer):
             kind, now = (type(write), answer.outcome), time.monotonic()
             quiet_until, unlogged = self._failures.get(kind, (now, 0))
             if now >= quiet_until:
@@ -32,11 +32,11 @@ class WriteLog:
             log.debug("write finished", **_details(write, answer))
 
 
-def is_failure(write: Write, outcome: Outcome) -> bool:
+def is_failure(write: Write, answer: WriteFinished) -> bool:
     """Pods do get deleted, and a budget that refuses an eviction is doing its job."""
-    if outcome is Outcome.REFUSED:
+    if answer.outcome is Outcome.REFUSED:
         return not isinstance(write, EvictPod)
-    return outcome is not Outcome.GONE
+    return answer.outcome is not Outcome.GONE and not answer.awaits_turn
 
 
 def _details(write: Write, answer: WriteFinished) -> dict[str, str]:

@@ -210,7 +210,9 @@ class SimulatedCluster:
             return WriteFinished(write.id, Outcome.REFUSED, "the pod has scheduling gates")
         if write.cards:
             if not self.devices.lock(write.node):
-                return WriteFinished(write.id, Outcome.THROTTLED, "the node is locked")
+                return WriteFinished(
+                    write.id, Outcome.THROTTLED, "the node is locked", awaits_turn=True
+                )
             pod = replace(pod, cards=write.cards)
         phase = pod.phase if pod.ended else Phase.RUNNING
         pod = replace(

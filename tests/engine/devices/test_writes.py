@@ -197,6 +197,12 @@ def test_a_gang_on_one_node_takes_the_lock_in_turn():
     assert hami_lab().job("a", 4, **sharing(percent=50)).wait(30).running() == {"a": 4}
 
 
+def test_pods_that_queue_for_one_lock_do_not_back_off_for_long():
+    sim = hami_lab()
+    sim.pods("a", 20, **sharing(percent=10))
+    assert sim.wait(25).running() == {"a": 20}
+
+
 def test_a_malformed_annotation_closes_only_its_nodes_gpus():
     sim = hami_lab(1).put(replace(cards("n2", 0), flaw="it is not JSON"))
     sim.node("n2", cpu=64, gpu=10)

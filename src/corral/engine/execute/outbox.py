@@ -115,7 +115,7 @@ class Outbox:
             pending.finish(reply)
             return
         pending.failures += 1
-        first, most = (1, 120) if is_refused else (0.1, 10)
+        first, most = (1, 120) if is_refused else (0.1, 1 if reply.awaits_turn else 10)
         delay = max(reply.retry_after, back_off(pending.failures, first=first, most=most))
         self._timers.set(Due.WRITE_RETRIED, pending, now + delay)
 
