@@ -25,7 +25,7 @@ async def test_it_serves_what_it_announces_and_stops_on_ctrl_c():
         address = re.search(r"Open http://(\S+)", demo.output)[1]
         assert f"explain {STUCK_POD} --server http://{address}" in demo.output
         assert (await fetch(address, "/readyz"))[0] == 200
-        assert (await metrics(address))['yunikorn_scheduler_node{state="active"}'] == 31
+        assert (await metrics(address))['yunikorn_scheduler_node{state="active"}'] == 33
         assert (await metrics(address, "/metrics"))["corral_leader"] == 1
         status, explanation = await fetch(address, f"/api/v1/pods/{STUCK_POD}/explanation")
         assert status == 200
