@@ -49,7 +49,7 @@ def _welcome(address: Address) -> None:
     server = "" if str(address) == DEFAULT_LISTEN else f" --server {url}"
     corral = _command()
     show(f"""
-Corral is scheduling a simulated cluster, on which three teams run Spark, Ray and training jobs.
+Corral is scheduling a simulated cluster, on which teams run Spark, Ray and training jobs.
 
   Open {url}
 
