@@ -1,13 +1,16 @@
-"""Random clusters with devices, and pods that claim them. Nothing else tells their nodes apart.
+"""Random clusters with devices, and pods that claim them.
 
 They keep clear of what kube-scheduler 1.34.3 gets wrong with its alpha gates on:
 
 - For a request's nth device, it checks the capacity of the slice's nth, and crashes if there is
-  none. So each slice begins with spacers, which are large and in no class.
+  none. So each slice begins with spacers, which are large and in no class. That leaves
+  `All` unchecked against the pod's other shares, so it meets none.
 - It compares the addresses of `distinctAttribute`'s values, so those always differ. None is used.
 - It keeps a partition's counters when a taint or a constraint then refuses the device, and counts
   them for each share. So partitions meet none of these.
 - It confuses a later alternative that asks for `All` with the first alternative.
+- It makes no claim for an extended resource of which a node advertises zero, and makes one beside
+  a device plugin if the pod has other claims.
 - It lets admin access take capacity, and keep a device from the pod's later claims.
 """
 
@@ -60,22 +63,25 @@ class _Generator:
         self.published = []
         """Each device, with its slice's spec."""
         self.allocated = []
-        self.is_alone = False
-        """Whether the claim that is being made is its pod's only one."""
+        self.is_alone = self.is_sole_request = False
+        """Whether the claim that is being made is its pod's only one, and so is its request."""
 
     def build(self, cases):
         dice, add = self.dice, self.scenario.add
         admin = {"resource.kubernetes.io/admin-access": "true"}
         add(manifests.namespace(self.namespace, labels=admin))
         is_ours = f"device.driver == '{DRIVER}' && {_NO_SPACER}"
-        add(device_class("gpu", is_ours, extendedResourceName=EXTENDED))
+        add(device_class("gpu", is_ours))
+        # Corral counts an extended resource in devices, where kube-scheduler would count shares.
+        add(device_class("backing", is_ours, _WHOLE, extendedResourceName=EXTENDED))
         add(device_class("large", is_ours, f"{_SIZE}.memory.isGreaterThan(quantity('32Gi'))"))
         add(device_class("fabric", f"device.driver == '{_NETWORK_DRIVER}'", _NO_SPACER))
         add(device_class("part", f"device.driver == '{_PARTITIONER}'", _NO_SPACER))
         add(device_class("any", f"device.driver != '{_PARTITIONER}'", _NO_SPACER))
         for name in self.nodes:
-            plugin = {EXTENDED: dice.choice((0, 1, 3))} if dice.chance(0.2) else {}
-            add(manifests.node(name, labels={"rack": dice.choice("abc")}, resources=plugin))
+            plugin = {EXTENDED: dice.choice((2, 1, 3))} if dice.chance(0.2) else {}
+            labels = {"rack": dice.choice("abc"), "plugin": "yes" if plugin else "no"}
+            add(manifests.node(name, labels=labels, resources=plugin))
             self._local_pool(name)
             if dice.chance(0.6):
                 self._partitions(name)
@@ -98,7 +104,7 @@ class _Generator:
             stale = [self._gpu(f"old-{n}", _MODELS) for n in range(3)]
             self.scenario.add(device_slice(node, stale, name=f"{node}-old", generation=1))
         parts = [devices] if dice.chance(0.7) else [devices[:1], devices[1:]]
-        slices = len(parts) + dice.chance(0.02)
+        slices = len(parts) + dice.chance(0.01)
         for number, part in enumerate(parts):
             place = {"name": f"{node}-{number}", "slices": slices, "generation": 2}
             self._publish(device_slice(node, part, **place))
@@ -234,11 +240,15 @@ class _Generator:
             else:
                 claims.append(self._claim(f"{name}-{number}"))
         options = {"namespace": self.namespace, "scheduler": SCHEDULER, "resources": resources}
+        if resources and claims:
+            options["nodeSelector"] = {"plugin": "no"}
         self.scenario.add(manifests.pod(name, **options, **uses(*dict.fromkeys(claims))))
 
     def _claim(self, name):
         dice = self.dice
-        requests = [self._request(f"r{n}") for n in range(dice.choice((1, 1, 1, 1, 2, 2, 3)))]
+        count = dice.choice((1, 1, 1, 1, 2, 2, 3))
+        self.is_sole_request = self.is_alone and count == 1
+        requests = [self._request(f"r{n}") for n in range(count)]
         names = [each["name"] for each in requests]
         names += [f"{it['name']}/a0" for it in requests if "firstAvailable" in it]
         constraints = [
@@ -276,6 +286,7 @@ class _Generator:
         fields = {"count": dice.choice((1, 1, 1, 1, 2, 2, 3))}
         if rank == 0 and dice.chance(0.12):
             fields = {"allocationMode": "All"}
+            tests += [_WHOLE] * (not self.is_sole_request)
         if dice.chance(0.25):
             key = dice.choice(_TAINTS)
             fields["tolerations"] = [
