@@ -68,6 +68,26 @@ def test_a_filter_of_type_deny():
     assert sim.found() == dict.fromkeys(["first", "second"], Cause.DENY_FILTER)
 
 
+def test_a_filter_of_type_deny_that_lets_the_others_through():
+    rules = [{"name": "provided", "filter": {"type": "Deny", "users": ["ada"]}}]
+    sim = cluster(queue("a"), rules=rules)
+    sim.pod("other", user="bo", queue="root.a")
+    assert sim.reject("other").found() == {"other": Cause.DENY_FILTER}
+
+
+def test_pods_that_come_after_their_application_was_rejected():
+    sim = cluster(queue("a"))
+    sim.pod("first", app="job", queue="root.absent")
+    sim.reject("first").pod("again", app="job", queue="root.absent")
+    sim.pod("corrected", app="job", queue="root.a")
+    sim.pod("ignored", app="other", queue="root.absent")
+    assert sim.wait(OVERDUE).found() == {
+        "again": Cause.LATE_PODS,
+        "corrected": Cause.LATE_PODS,
+        "ignored": Cause.UNEXPLAINED,
+    }
+
+
 def test_an_acl_that_names_a_service_account():
     sim = cluster(queue("a", submitacl=LOADER), root={"submitacl": ""})
     sim.pod("load", user=LOADER, queue="root.a")
@@ -289,6 +309,14 @@ def test_two_victims_where_four_are_needed():
 
 def test_a_victim_that_is_larger_than_the_guarantee():
     assert contest({"cpu": 4}).wait(OVERDUE).found() == {"claimant": Cause.LARGE_VICTIM}
+
+
+@pytest.mark.parametrize("has_rival", [True, False])
+def test_victims_on_a_node_that_is_reserved_for_another_pod(has_rival):
+    sim = contest({}, {}, {}, {})
+    sim.pods("rival", int(has_rival), queue="root.guest")
+    cause = Cause.RESERVATION_RANK if has_rival else Cause.UNEXPLAINED
+    assert sim.wait(OVERDUE).found() == {"claimant": cause}
 
 
 def test_a_victim_in_a_dynamic_queue_whose_parent_forbids_it():

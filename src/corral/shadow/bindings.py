@@ -56,6 +56,8 @@ class Bindings:
         self.suspects: list[_Suspect] = []
         self._refused: OrderedDict[tuple[str, str], Difference] = OrderedDict()
         """By namespace and ID: the applications that run although Corral would not have them."""
+        self.rejected: OrderedDict[str, None] = OrderedDict()
+        """The IDs that the other scheduler has rejected lately."""
 
     def judge(self, pod: TrackedPod, node: str, seen: float, now: float) -> bool:
         """Return False if it cannot be judged. `seen` is when the pod first was."""
@@ -97,16 +99,22 @@ class Bindings:
         changed_at = self._changes.latest(QUEUES, ("namespace", pod.spec.namespace))
         if refused_at <= changed_at <= refused_at + RACE:
             return False
-        cause = quirks.of_refusal(self._view, pod) or Cause.UNEXPLAINED
+        app_id = self._view.whereabouts(pod.spec)[0]
+        is_late = node is None and app_id in self.rejected
+        cause = Cause.LATE_PODS if is_late else quirks.of_refusal(self._view, pod)
+        cause = cause or Cause.UNEXPLAINED
         found = difference(pod, Kind.QUEUE, cause, f"{done}, but in Corral {why}.", now, node)
         self._tally.add(found)
-        self._refused[pod.spec.namespace, self._view.whereabouts(pod.spec)[0]] = found
+        self._refused[pod.spec.namespace, app_id] = found
         if len(self._refused) > _MAX_REMEMBERED:
             self._refused.popitem(last=False)
         return True
 
     def judge_rejection(self, pod: TrackedPod, seen: float, now: float) -> None:
         """Judge a pod that the other scheduler has rejected."""
+        self.rejected[self._view.whereabouts(pod.spec)[0]] = None
+        if len(self.rejected) > _MAX_REMEMBERED:
+            self.rejected.popitem(last=False)
         if self._changes.latest(QUEUES, ("namespace", pod.spec.namespace)) >= seen:
             return
         self._tally.judged.rejections += 1

@@ -64,6 +64,7 @@ class Cause(StrEnum):
     MAINTENANCE = "maintenance", "A node takes no work that outlasts it", "Remove the annotation"
     PLACEHOLDER_LABEL = "placeholder-label", "The label placeholder means nothing"
     DELETED_NODE = "deleted-node", "A deleted node's pods still count"
+    LATE_PODS = "late-pods", "A rejected application's later pods are judged afresh"
     WHOLE_GANGS = "whole-gangs", "Nothing is bound until the whole gang has room"
     GANG_FAIR_QUEUE = "gang-fair-queue", "A gang in a fair queue runs"
     SIZE_LIMITS = "size-limits", "Pods and gangs have size limits"
@@ -76,3 +77,4 @@ class Cause(StrEnum):
     SHARED_OFFSET = "shared-offset", "A shared parent's priority offset cancels out"
     DAEMONSET = "daemonset", "A DaemonSet's pod evicts for what it lacks"
     RESERVATIONS = "reservations", "Only an overtaken pod reserves a node"
+    RESERVATION_RANK = "reservation-rank", "A reservation yields to a pod that outranks it"

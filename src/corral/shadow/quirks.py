@@ -7,7 +7,7 @@ configuration as it was written and in the state of the cluster.
 from collections.abc import Iterator, Mapping
 
 from corral.config.document import PartitionSpec, QueueSpec, RuleSpec
-from corral.config.values import WILDCARD, Rule
+from corral.config.values import WILDCARD
 from corral.engine.views import Application, AppState, Queue, Quota, TrackedPod, View
 from corral.model.limits import gang_excess
 from corral.model.pods import Identity
@@ -84,12 +84,10 @@ def of_placement(view: View, who: Identity, queue: Queue | None) -> Cause | None
         return None
     if spec.name != "default":
         return Cause.PARTITION_NAME
-    for written, rule in zip(spec.placementrules, view.partition.rules, strict=False):
-        if any(
-            link.filter.type != "deny" and it.filter.deny and not it.filter.admits(who)
-            for link, it in _chain(written, rule)
-        ):
-            return Cause.DENY_FILTER
+    # Such a filter lets through exactly those whom it stops in YuniKorn.
+    kinds = (link.filter.type for rule in spec.placementrules for link in _chain(rule))
+    if any(each != "deny" and each.lower() == "deny" for each in kinds):
+        return Cause.DENY_FILTER
     return Cause.ACL_NAMES if queue and _needs_wider_names(queue, who) else None
 
 
@@ -174,10 +172,10 @@ def _needs_wider_names(queue: Queue, who: Identity) -> bool:
     return queue.admits(who) and not queue.admits(plain)
 
 
-def _chain(written: RuleSpec, rule: Rule) -> Iterator[tuple[RuleSpec, Rule]]:
-    yield written, rule
-    if written.parent and rule.parent:
-        yield from _chain(written.parent, rule.parent)
+def _chain(rule: RuleSpec | None) -> Iterator[RuleSpec]:
+    while rule is not None:
+        yield rule
+        rule = rule.parent
 
 
 def _partition(view: View) -> PartitionSpec | None:

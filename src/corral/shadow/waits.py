@@ -1,6 +1,7 @@
 """Noticing the pods that stay waiting although Corral would have started them."""
 
 import math
+from collections.abc import Container
 
 from corral.engine.views import (
     WAITING,
@@ -26,7 +27,8 @@ _SATURATED = 1000
 
 
 class Waits:
-    def __init__(self, view: View, tally: Tally, now: float) -> None:
+    def __init__(self, view: View, tally: Tally, rejected: Container[str], now: float) -> None:
+        self._rejected = rejected
         self._view = view
         self._tally = tally
         self._waited: dict[TrackedPod, float] = {}
@@ -63,8 +65,11 @@ class Waits:
             return Cause.PLACEHOLDER_LABEL
         if not queue.is_leaf or any(each.is_leaf for each in queue.lineage[1:]):
             return Cause.LEAF_TO_PARENT
+        if app.id in self._rejected and not app.used:
+            return quirks.of_acceptance(view, pod) or Cause.LATE_PODS
         if start.way is Way.EVICT:
-            return self._cause_of_sparing(pod)
+            cause = self._cause_of_sparing(pod) or quirks.of_identity(view, app)
+            return cause or (Cause.RESERVATION_RANK if self._is_reserved(start) else None)
         if node is not None and node.cordoned:
             return Cause.CORDON
         if cause := quirks.of_identity(view, app):

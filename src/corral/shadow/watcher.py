@@ -71,7 +71,7 @@ class Watcher:
         self._changes = changes = Changes()
         self._bindings = Bindings(view, tally, changes)
         self._gangs = GangStarts(view, tally)
-        self._waits = Waits(view, tally, now)
+        self._waits = Waits(view, tally, self._bindings.rejected, now)
         self._victims = Victims(view, tally, changes, self._unbound)
         self._batch: list[Event] = []
         self._actions: list[Action] = []
