@@ -90,12 +90,13 @@ class RuledStorm(Operated, TimedStorm):
             self.order("release" if order.verb == "hold" else "resume", order.name)
 
     def step(self):
-        self._had_room = {room.pod.uid for room in insides.rooms(self.engine)}
+        # By name, as a placeholder's room is set aside before it has a uid.
+        self._had_room = {room.pod.name for room in insides.rooms(self.engine)}
         super().step()
 
     def perform(self, action):
         is_repeated = action in self.actions  # A write in doubt is sent until it is settled.
-        if isinstance(action, BindPod) and not (is_repeated or action.pod.uid in self._had_room):
+        if isinstance(action, BindPod) and not (is_repeated or action.pod.name in self._had_room):
             is_barred = is_stopped(self.view.controls, self.engine, action.pod.uid)
             assert not is_barred, f"{action.pod} starts against an order"
         if isinstance(action, EvictPod) and self._shields and not action.pod.submission.placeholder:
