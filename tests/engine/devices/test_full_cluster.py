@@ -156,3 +156,11 @@ def test_a_higher_priority_gang_takes_over_held_devices():
     sim.pod("first", claims=[asking(2)], duration=100)
     sim.settle().job("low", 2, claims=[asking(2)]).wait(5)
     assert sim.job("high", 2, claims=[asking(2)], priority=9).wait(100).running() == {"high": 2}
+
+
+@pytest.mark.parametrize(("memory", "wait"), [(None, 130), (80, None)])
+def test_a_forecast_counts_devices_only_where_a_count_tells_the_truth(memory, wait):
+    sim = Lab().machines(1, 2, memory=memory)
+    sim.pods("a", 2, claims=[asking(memory=memory and 50)], limit=100)
+    sim.settle().pod("b", claims=[asking(memory=memory and 50)])
+    assert sim.wait(5).explain("b").expected_start == (wait and sim.now - 5 + wait)

@@ -22,6 +22,7 @@ from corral.engine.state.nodes.table import Mask
 from corral.engine.state.pods import NOMINATED, WAITING, Request, TrackedPod
 from corral.engine.state.runtimes import Source
 from corral.engine.state.timeline import End
+from corral.model.pods import Pod
 
 MAX_AHEAD = 200
 _MAX_STEPS = 1000
@@ -120,6 +121,8 @@ class Forecaster:
         for each in self._filters(request):
             if each.limits_quota and each.explain(reach):
                 return Forecast(unknown_because="its quota depends on the devices that it gets")
+            if each.follows_room and each.explain(reach & self._roomy(each.pod)):
+                return Forecast(unknown_because="it needs certain devices, not only enough of them")
             if each.follows_room or each.limits_quota:
                 continue
             is_apart_from_its_own = any(each.one_per()) and not each.explain(reach)
@@ -146,6 +149,11 @@ class Forecaster:
     def _filters(self, request: Request) -> list[PodFilter]:
         fits = (Fit(self._evidence.cluster, batch[0].spec) for batch in request.batches)
         return [each for fit in fits for each in fit.others]
+
+    def _roomy(self, pod: Pod) -> Mask:
+        mask = self._evidence.cluster.nodes.present.copy()
+        Fit(self._evidence.cluster, pod).room.narrow(mask)
+        return mask
 
     def _is_far_back(self, lane: Lane, request: Request) -> bool:
         """Whether its own lane alone has too many ahead of it. Counting spares a projection."""

@@ -18,7 +18,7 @@ from corral.model import hami
 from corral.model.cel import DeviceSelector, compile_selector
 from corral.model.devices import Device, DeviceClass, DeviceRequest, Quantities
 from corral.model.nodes import Effect
-from corral.model.values import FrozenMap
+from corral.model.values import EMPTY, FrozenMap
 
 TIME_PER_STEP = 20_000
 """In microseconds, as estimated: the engine reads no clock."""
@@ -47,7 +47,7 @@ class Matcher:
         self._memos: dict[str, tuple[DeviceSelector, dict[Hashable, bool | str]]] = {}
         self._spent = 0
         self._epoch = table.epoch
-        self.verdicts: list[int] = []
+        self.verdicts = bytearray()
         """By slot."""
         self.error = ""
         self._column = np.zeros(0, dtype=np.int8)
@@ -61,7 +61,7 @@ class Matcher:
         """Judge devices for about so long. Return the time that it took."""
         table, self._spent = self._table, 0
         if self._epoch != table.epoch:
-            self._epoch, self.verdicts, self._column = table.epoch, [], self._column[:0]
+            self._epoch, self.verdicts, self._column = table.epoch, bytearray(), self._column[:0]
             self._memos.clear()
         while len(self.verdicts) < len(table.slots) and self._spent < budget:
             slot = table.slots[len(self.verdicts)]
@@ -70,7 +70,7 @@ class Matcher:
 
     def having(self, verdict: int) -> Mask:
         if len(self._column) < len(self.verdicts):
-            new = np.array(self.verdicts[len(self._column) :], dtype=np.int8)
+            new = np.frombuffer(self.verdicts[len(self._column) :], dtype=np.int8)
             self._column = np.concatenate((self._column, new))
         mask: Mask = (self._column == verdict) & self._table.alive[: len(self._column)]
         return mask
@@ -128,6 +128,33 @@ class Matcher:
         return memo[key]
 
 
+class SizedMatcher(Matcher):
+    """Requests come in many sizes, so they share one matcher for everything else."""
+
+    def __init__(
+        self, table: DeviceTable, request: DeviceRequest, of: DeviceClass, base: Matcher
+    ) -> None:
+        super().__init__(table, request, of)
+        self._base = base
+
+    def advance(self, budget: int) -> int:
+        table, base = self._table, self._base
+        spent = base.advance(budget)
+        if base.is_behind:
+            return spent
+        column = np.frombuffer(bytes(base.verdicts), dtype=np.int8)
+        serves = np.array([can_serve(self.request, it) for it in table.shape_codes], dtype=np.bool_)
+        is_selected = np.isin(column, (Verdict.MATCH, Verdict.TAINTED, Verdict.FLAWED_POOL))
+        self._column = column.copy()
+        self._column[is_selected & ~serves[table.shape[: len(column)]]] = Verdict.TOO_SMALL
+        self._epoch, self.error, self.verdicts = (
+            table.epoch,
+            base.error,
+            bytearray(self._column.tobytes()),
+        )
+        return spent + 50 + len(column) // 50 + _PER_DEVICE * len(serves)
+
+
 class Matchers:
     def __init__(self, table: DeviceTable) -> None:
         self._table = table
@@ -146,7 +173,12 @@ class Matchers:
         assert of is not None, request
         key = (bare := replace(request, name="", count=1, admin_access=False), of.selectors)
         if (matcher := self._known.get(key)) is None:
-            matcher = self._known[key] = Matcher(self._table, bare, of)
+            if bare.capacity or bare.percent:
+                base = self.get(replace(bare, capacity=EMPTY, percent=EMPTY))
+                matcher = SizedMatcher(self._table, bare, of, base)
+            else:
+                matcher = Matcher(self._table, bare, of)
+            self._known[key] = matcher
             if len(self._known) > _MAX_MATCHERS + len(self.behind):
                 del self._known[
                     next(it for it, each in self._known.items() if each not in self.behind)
