@@ -167,7 +167,8 @@ class Archive:
     async def _turn(self) -> None:
         journal, now = self._journal, self._clock()
         if self._leading_since is None:
-            self._leading_since = now
+            # Starting the child takes a second of CPU, which a new leader's backlog needs more.
+            self._leading_since, self._written_at = now, time.monotonic()
         is_wanted = bool(self._questions) or self._is_stopping
         is_busy = self._engine.view.writes_in_flight > 0
         journal.gather(now, patience=0 if is_wanted else 300 if is_busy else 2)
