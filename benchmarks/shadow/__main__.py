@@ -8,7 +8,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.shadow import beside_corral, beside_yunikorn, rate, simulated
+from benchmarks.shadow import beside_corral, beside_yunikorn, rate
 from corral.sandbox.control_plane import open_control_plane
 from corral.shadow.causes import Cause
 from corral.shadow.report import Report
@@ -30,13 +30,6 @@ def _corral(options: argparse.Namespace) -> bool:
     with open_control_plane(controller_manager=False) as plane:
         report, used = uvloop.run(beside_corral.play(plane, options.pods))
     print(f"{report.summary} {report.judged}\n{used}")
-    _list(report, set(Cause))
-    return report.verdict == "agrees"
-
-
-def _simulated(options: argparse.Namespace) -> bool:
-    report, evicted = simulated.play(options.pods)
-    print(f"{report.summary} {report.judged}; {evicted:,} pods were evicted")
     _list(report, set(Cause))
     return report.verdict == "agrees"
 
@@ -78,11 +71,7 @@ def _parse() -> argparse.Namespace:
         return own
 
     case("rate", _rate, rate.__doc__).add_argument("--seconds", type=int, default=800)
-    for name, run, module in (
-        ("corral", _corral, beside_corral),
-        ("simulated", _simulated, simulated),
-    ):
-        case(name, run, module.__doc__).add_argument("--pods", type=int, default=10_000)
+    case("corral", _corral, beside_corral.__doc__).add_argument("--pods", type=int, default=10_000)
     add = case("yunikorn", _yunikorn, beside_yunikorn.__doc__).add_argument
     add("--yunikorn", metavar="BINARY", help="YuniKorn 1.9's scheduler, which listens on port 9080")
     add("--rest", default="127.0.0.1:9080", metavar="HOST:PORT", help="where its REST API answers")

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from benchmarks.shadow import simulated
 from corral.engine.events import ControlsChanged, PodChanged
 from corral.model.constraints import Constraints, Spread
 from corral.model.controls import Control, Verb
@@ -15,7 +14,7 @@ from corral.shadow.causes import MANUAL, Cause
 from corral.shadow.timing import LAG, RACE
 from corral.shadow.watcher import Relisted
 from tests.engine.harness import queue, term, tree
-from tests.shadow import calm
+from tests.shadow import calm, crowded
 from tests.shadow.test_planted import OVERDUE, cluster, contest, guard
 from tests.support.checkout import CHECKOUT
 
@@ -232,7 +231,7 @@ def test_a_pod_that_an_operator_holds_is_not_overdue():
 
 
 def test_no_difference_beside_corral_as_it_preempts_and_holds_room():
-    report, evicted = simulated.play(pods=400)
+    report, evicted = crowded.play(pods=400)
     assert (report.verdict, report.judged.skipped) == ("agrees", 0)
     assert report.judged.bindings >= 400
     assert 0 < report.judged.preemptions <= evicted
