@@ -1,9 +1,12 @@
 """Which devices a claim gets, and what its pod is told if there are none."""
 
+from itertools import pairwise
+
 import pytest
 from msgspec.structs import replace
 
 from corral.engine.actions import SetStatus
+from corral.model.cel import compile_selector
 from corral.model.devices import Capacity, DeviceClass, DeviceConstraint, DeviceSlice, TaintRule
 from corral.model.nodes import Taint, Toleration
 from corral.model.selectors import Selector
@@ -342,3 +345,43 @@ def test_a_rule_can_pick_its_devices_by_class_or_by_selector(by):
     sim.nodes(1)
     sim.settle().put(device_class("old", "old")).pods("a", 2, claims=[asking()])
     assert (sim.settle().running(), sim.devices("a-0")) == ({"a": 1}, ["gpu-1"])
+
+
+def test_a_request_with_many_long_selectors_is_compiled_over_many_steps():
+    sim = Lab().machines(1)
+    texts = [f"device.driver != '{f'spread {number} ' * 600}'" for number in range(8)]
+    sim.settle().pod("a", claims=[spec(request("gpu", 1, *texts))])
+    compiled = [compile_selector.cache_info().misses]
+    while not sim.placed():
+        sim.step()
+        compiled.append(compile_selector.cache_info().misses)
+    assert max(after - before for before, after in pairwise(compiled)) == 1
+
+
+def test_a_node_that_comes_after_its_slice_wakes_the_pods():
+    sim = Lab().put(gpus("n2", 3))
+    sim.nodes(1)
+    sim.job("gang", 2, claims=[asking()]).pod("a", claims=[asking()])
+    assert not sim.wait(600).placed()
+    sim.node("n2")
+    assert sim.settle().running() == {"gang": 2, "a": 1}
+
+
+@pytest.mark.parametrize(("labels", "started"), [({}, 0), ({"zone": "a"}, 1)])
+def test_a_label_that_brings_a_device_within_reach_wakes_the_pods(labels, started):
+    sim = Lab().put(networked(1, reach=(Selector.of({"zone": "a"}),))).claim("one", asking())
+    sim.node("small", cpu=1, labels=labels)
+    sim.node("large")
+    sim.pods("a", 2, claims=["one"])
+    assert len(sim.wait(600).placed()) == started
+    sim.node("large", labels={"zone": "a"})
+    assert sim.settle().running() == {"a": 2}
+
+
+def test_cordoning_the_node_on_which_a_selector_fails_wakes_its_pod():
+    sim = Lab().put(described("n1", model=["L4"]), gpus("n2", 1))
+    sim.nodes(2)
+    sim.pod("a", claims=[spec(request("gpu", 1, has("model", "L4")))])
+    assert not sim.wait(600).placed()
+    sim.node("n2", cordoned=True)
+    assert sim.settle().placed() == {"a": "n1"}

@@ -3,6 +3,8 @@
 import pytest
 
 from corral.engine.views import Cause
+from corral.model.devices import DeviceClass
+from corral.model.quantity import DEVICE_CLASS
 from tests.engine.devices.rig import (
     GPUS,
     MODEL_LABEL,
@@ -182,3 +184,36 @@ def test_a_gang_of_shares_holds_only_its_part_of_a_models_quota():
     sim.pod("first", cpu=2, queue="root.other")
     sim.settle().job("a", 2, cpu=2, claims=[asking(memory=20)], **TEAM).wait(5)
     assert sim.view.queues["root.team"].held[H100] == 500
+
+
+def test_shares_are_no_way_round_the_quota_of_the_resource_that_their_class_backs():
+    sim = capped({"nvidia.com/gpu": 2}).machines(1, memory=80)
+    sim.put(DeviceClass(name="gpu", extended_resource="nvidia.com/gpu"))
+    sim.pods("a", 4, claims=[asking(memory=79)], **TEAM)
+    assert sim.settle().running() == {"a": 2}
+
+
+@pytest.mark.parametrize(
+    ("asked", "count"),
+    [
+        ({"claims": [asking(2, device_class="big"), asking(1, device_class="small")]}, 3),
+        ({"claims": [asking(1, device_class="small")], "gpu": 2}, 3),
+        ({"claims": [asking(2, device_class="big")]}, 2),
+        ({"gpu": 2}, 2),
+    ],
+)
+def test_a_model_counts_each_gpu_once_by_whatever_names_it_is_asked_for(asked, count):
+    names = ("nvidia.com/gpu", DEVICE_CLASS + "big", DEVICE_CLASS + "small")
+    sim = capped({}, gpu_resources=names).put(described("n1", kind=["big", "big", "small"]))
+    sim.put(device_class("big", "big", extended_resource=names[0]), device_class("small", "small"))
+    sim.node("n1", labels={MODEL_LABEL: "H100"})
+    sim.pod("a", **asked, **TEAM)
+    assert sim.settle().used("root.team", H100) == count
+
+
+def test_a_label_that_lets_a_pod_onto_another_model_wakes_it():
+    sim = with_models(capped({H100: 0}), L4=1)
+    sim.node("H100-0", gpu=4, labels={MODEL_LABEL: "H100", "pool": "x"})
+    sim.pod("a", gpu=1, constraints=selecting(pool="x"), **TEAM)
+    sim.wait(600).node("L4-0", cpu=64, gpu=4, labels={MODEL_LABEL: "L4", "pool": "x"})
+    assert models(sim.settle()) == ["L4"]

@@ -7,7 +7,8 @@ from corral.engine.actions import AllocateClaim, BindPod
 from corral.engine.events import Outcome
 from corral.model import hami
 from corral.model.constraints import Constraints
-from tests.engine.devices.rig import Lab, allocation
+from corral.model.devices import MAX_CONSUMERS
+from tests.engine.devices.rig import Lab, allocation, networked
 from tests.engine.hardware import asking, cards, gpus
 from tests.engine.harness import gang, task_group
 
@@ -224,3 +225,11 @@ def test_a_gang_that_has_its_room_waits_past_its_timeout_for_devices_to_attach(
     assert sim.running() == ({"ring": 2} if starts else {})
     assert bool(sim.failure("ring-0")) != starts
     assert sim.allocated() == 2 * starts
+
+
+def test_a_gang_with_more_members_than_a_claim_can_have_writes_nothing():
+    sim = Lab().put(networked(1)).claim("one", asking())
+    sim.nodes(3, cpu=100)
+    sim.job("a", MAX_CONSUMERS + 1, claims=["one"])
+    assert not sim.wait(5).sent(AllocateClaim)
+    assert "257 members" in sim.why("a-0")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from corral.engine.allocators.devices.bookings import Booking
 from corral.engine.allocators.devices.claims import extended_key, keys_of
 from corral.engine.allocators.devices.demand import NO_BILL, Choice, Demand
 from corral.engine.allocators.devices.devices import Ask, Devices
@@ -16,10 +17,10 @@ from corral.engine.rules.static import static_mask
 from corral.engine.state.cluster import Cluster
 from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.pods import TrackedPod
-from corral.engine.state.signals import Topic
+from corral.engine.state.signals import Change, Topic
 from corral.model import hami
 from corral.model.constraints import Constraints
-from corral.model.devices import DeviceClaim
+from corral.model.devices import MAX_CONSUMERS, DeviceClaim
 from corral.model.pods import Pod
 
 _MAX_POOLS_NAMED = 3
@@ -80,7 +81,9 @@ class DeviceMatch(DeviceFilter):
         ask, demand = self.current()
         if problem := self._problem(ask, demand):
             is_routine = self.devices.claims.is_being_made(self.pod)
-            return DeviceProblem(problem, is_routine), list(self.topics())
+            # A node can bring devices within reach, or take away those that a selector fails on.
+            of_nodes = () if is_routine else (Change.NODES, Change.NODE_LABELS)
+            return DeviceProblem(problem, is_routine), [*self.topics(), *of_nodes]
         if demand is None or not self._has_searched(demand):
             return Undecided(), [DeviceChange.NEXT_STEP]
         return None
@@ -92,8 +95,14 @@ class DeviceMatch(DeviceFilter):
             return
         table = self.devices.table
         for booking in ask.pinned:
-            reason = f"cannot reach the devices that claim {booking.key.partition('/')[2]} has"
+            name = booking.key.partition("/")[2]
+            reason = f"cannot reach the devices that claim {name} has"
             yield reason, ~table.reaching(booking.allocation.reach)
+            if self._is_full(booking):
+                yield (
+                    f"are of no use while claim {name} has {MAX_CONSUMERS} pods",
+                    self.nodes.present,
+                )
         for alternatives in demand.requests:
             unsuited = ~np.any([demand.suited(want) for want in alternatives], axis=0)
             for pool in list(table.troubled)[:_MAX_POOLS_NAMED] if unsuited.any() else ():
@@ -113,8 +122,18 @@ class DeviceMatch(DeviceFilter):
         return (
             demand is not None
             and all(reaches(it.allocation.reach, host.node) for it in ask.pinned)
+            and not any(map(self._is_full, ask.pinned))
             and all(any(demand.suited(it)[host.row] for it in each) for each in demand.requests)
         )
+
+    def topics(self) -> Iterator[Topic]:
+        yield from super().topics()
+        if self.devices.table.networks:  # Labels say which nodes reach those devices.
+            yield Change.NODE_LABELS
+
+    def _is_full(self, booking: Booking) -> bool:
+        """Unlike the stored claim, this counts the members of a gang that are placed by trial."""
+        return len(booking.pods) >= MAX_CONSUMERS and self.pod.uid not in booking.order
 
     def _problem(self, ask: Ask, demand: Demand | None) -> str | None:
         devices, pod = self.devices, self.pod

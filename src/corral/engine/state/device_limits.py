@@ -171,11 +171,16 @@ def _bill(
     request: Resources, devices: Resources, model: str | None, gpu_resources: frozenset[str]
 ) -> Resources:
     bill: Totals = {**request, **{it: max(n, request.get(it, 0)) for it, n in devices.items()}}
-    # One GPU can be there under two names: its class, and the extended resource for that.
-    counts = (
-        bill[it] * (1 if is_device(it) else WHOLE_DEVICE) for it in gpu_resources if it in bill
-    )
-    gpus = bill.pop(_CARDS, None) or max(counts, default=0)
+    by_class = backed = plain = 0
+    for name in gpu_resources & bill.keys():
+        if is_device(name):
+            by_class += bill[name]
+        elif name in devices:
+            backed += bill[name] * WHOLE_DEVICE
+        else:
+            plain += bill[name] * WHOLE_DEVICE
+    # One GPU can be there under two names: its class, and the extended resource that it backs.
+    gpus = bill.pop(_CARDS, None) or plain + max(by_class, backed)
     if model and gpus:
         bill[GPU_MODEL + model] = gpus
     return request if bill == request else FrozenMap(bill)

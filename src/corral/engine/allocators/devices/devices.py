@@ -30,6 +30,7 @@ from corral.engine.state.nodes.table import Host, Mask
 from corral.engine.state.pods import BINDING, GONE, HELD, TrackedPod
 from corral.model import hami
 from corral.model.devices import (
+    MAX_CONSUMERS,
     Allocation,
     ClaimSpec,
     DeviceClaim,
@@ -229,11 +230,14 @@ class Devices:
         return self.with_extended(bill)
 
     def with_extended(self, bill: Amounts) -> Amounts:
-        """A claim is no way round the quota of the extended resource that its class stands for."""
+        """A claim is no way round the quota of the extended resource that its class stands for.
+
+        That is counted in whole devices, so shares are rounded up.
+        """
         backed = {
             resource: whole
             for resource, name in self.stock.backed.items()
-            if (whole := bill.get(DEVICE_CLASS + name, 0) // WHOLE_DEVICE)
+            if (whole := -(-bill.get(DEVICE_CLASS + name, 0) // WHOLE_DEVICE))
         }
         return {**bill, **backed} if backed else bill
 
@@ -421,6 +425,8 @@ class Devices:
     def _shift(self, booking: Booking, pod: TrackedPod, sign: int) -> None:
         before = booking.payer
         (self.bookings.join if sign > 0 else self.bookings.leave)(booking, pod)
+        if sign < 0 and len(booking.pods) == MAX_CONSUMERS - 1:
+            self._cluster.signals.fire((DeviceClaim, booking.key))
         if booking.payer is not before:
             self._cluster.signals.fire((DeviceClaim, booking.key))
             self._cluster.rebilled += (it for it in (before, booking.payer) if it and it is not pod)

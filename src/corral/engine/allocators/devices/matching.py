@@ -6,6 +6,7 @@ ones: a matcher that has not seen every device yet is *behind*, and its pods wai
 
 from collections import OrderedDict
 from collections.abc import Hashable
+from contextlib import suppress
 from enum import IntEnum
 from functools import lru_cache
 
@@ -38,6 +39,10 @@ class Verdict(IntEnum):
     """The request's first selector is false. Higher codes are its later ones."""
 
 
+class _OutOfTimeError(Exception):
+    """The verdict on a device must wait. What its selectors have said so far is remembered."""
+
+
 class Matcher:
     def __init__(self, table: DeviceTable, request: DeviceRequest, of: DeviceClass) -> None:
         self._table = table
@@ -45,7 +50,8 @@ class Matcher:
         self._class_selectors = len(of.selectors)
         self._texts = (*of.selectors, *request.selectors)
         self._memos: dict[str, tuple[DeviceSelector, dict[Hashable, bool | str]]] = {}
-        self._spent = 0
+        self._spent = self._budget = 0
+        self._has_advanced = False
         self._epoch = table.epoch
         self.verdicts = bytearray()
         """By slot."""
@@ -59,13 +65,15 @@ class Matcher:
 
     def advance(self, budget: int) -> int:
         """Judge devices for about so long. Return the time that it took."""
-        table, self._spent = self._table, 0
+        table = self._table
+        self._spent, self._budget, self._has_advanced = 0, budget, False
         if self._epoch != table.epoch:
             self._epoch, self.verdicts, self._column = table.epoch, bytearray(), self._column[:0]
             self._memos.clear()
-        while len(self.verdicts) < len(table.slots) and self._spent < budget:
-            slot = table.slots[len(self.verdicts)]
-            self.verdicts.append(self._judge(slot) if slot.index >= 0 else Verdict.OTHER_CLASS)
+        with suppress(_OutOfTimeError):
+            while len(self.verdicts) < len(table.slots) and self._spent < budget:
+                slot = table.slots[len(self.verdicts)]
+                self.verdicts.append(self._judge(slot) if slot.index >= 0 else Verdict.OTHER_CLASS)
         return self._spent
 
     def having(self, verdict: int) -> Mask:
@@ -118,14 +126,21 @@ class Matcher:
 
     def _ask(self, text: str, device: Device) -> bool | str:
         if text not in self._memos:
+            self._spend(1000 + 4 * len(text))
             self._memos[text] = compile_selector(text), {}
-            self._spent += 1000 + 4 * len(text)
         selector, memo = self._memos[text]
         self._spent += _PER_DEVICE
         if (key := selector.key(device)) not in memo:
+            self._spend(selector.cost)
             memo[key] = selector.judge(device)
-            self._spent += selector.cost
         return memo[key]
+
+    def _spend(self, cost: int) -> None:
+        """A request and its class can have 64 selectors, which is too many for one step."""
+        if self._has_advanced and self._spent >= self._budget:
+            raise _OutOfTimeError
+        self._spent += cost
+        self._has_advanced = True
 
 
 class SizedMatcher(Matcher):
