@@ -351,7 +351,8 @@ def test_a_request_with_many_long_selectors_is_compiled_over_many_steps():
     sim = Lab().machines(1)
     texts = [f"device.driver != '{f'spread {number} ' * 600}'" for number in range(8)]
     sim.settle().pod("a", claims=[spec(request("gpu", 1, *texts))])
-    compiled = [compile_selector.cache_info().misses]
+    compile_selector.cache_clear()
+    compiled = [0]
     while not sim.placed():
         sim.step()
         compiled.append(compile_selector.cache_info().misses)

@@ -63,7 +63,7 @@ def _state(devices: Devices, slot: Slot) -> DeviceState:
 
 def _user(devices: Devices, booking: Booking, slot: Slot) -> DeviceUser:
     claim = devices.claims.by_key.get(booking.key)
-    pods = [pod.spec for pod in booking.pods if pod.spec.uid not in devices.stand_ins]
+    pods = [pod.spec for pod in booking.pods if pod.spec.uid not in devices.asks.stand_ins]
     share = sum(map(max, _parts(booking, slot)))
     uids = [pod.uid for pod in pods]
     return DeviceUser(

@@ -74,7 +74,8 @@ class DeviceQuota(DeviceFilter):
             only = np.arange(self.nodes.size) == host.row
             return not self._judge(only, is_strict=False)
         return not all(
-            self._refusal(self.devices.full_bill(ask, it), model) for it in chain([first], bills)
+            self._refusal(self.devices.chooser.full_bill(ask, it), model)
+            for it in chain([first], bills)
         )
 
     def topics(self) -> Iterator[Topic]:
@@ -150,8 +151,8 @@ class DeviceQuota(DeviceFilter):
                 found, _ = demand.searched(choice, demand.counted(choice, among))
                 offers = [(bill, found == number) for bill, number in demand.bills.items()]
             for bill, mask in offers:
-                yield self.devices.full_bill(ask, bill), mask
+                yield self.devices.chooser.full_bill(ask, bill), mask
                 left &= ~mask
         for choice in demand.choices:
             suited = np.all([left, *map(demand.suited, choice.wants)], axis=0)
-            yield self.devices.full_bill(ask, demand.least_bill(choice)[0]), suited
+            yield self.devices.chooser.full_bill(ask, demand.least_bill(choice)[0]), suited

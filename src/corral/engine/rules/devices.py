@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from corral.engine.allocators.devices.asks import Ask
 from corral.engine.allocators.devices.bookings import Booking
 from corral.engine.allocators.devices.claims import extended_key, keys_of
 from corral.engine.allocators.devices.demand import NO_BILL, Choice, Demand
-from corral.engine.allocators.devices.devices import Ask, Devices
+from corral.engine.allocators.devices.devices import Devices
 from corral.engine.allocators.devices.matching import Verdict, quote
 from corral.engine.allocators.devices.search import Want
 from corral.engine.allocators.devices.table import DeviceChange, reaches
@@ -54,7 +55,7 @@ class DeviceFilter(PodFilter):
 
     def current(self) -> tuple[Ask, Demand | None]:
         """The demand is None while it cannot be judged."""
-        demand = self.devices.demand(ask := self.devices.ask(self.pod))
+        demand = self.devices.asks.demand(ask := self.devices.asks.of(self.pod))
         return ask, demand if demand is not None and demand.is_ready else None
 
     def serving(self, demand: Demand, choice: Choice, among: Mask) -> Mask:
@@ -99,10 +100,8 @@ class DeviceMatch(DeviceFilter):
             reason = f"cannot reach the devices that claim {name} has"
             yield reason, ~table.reaching(booking.allocation.reach)
             if self._is_full(booking):
-                yield (
-                    f"are of no use while claim {name} has {MAX_CONSUMERS} pods",
-                    self.nodes.present,
-                )
+                reason = f"are of no use while claim {name} has {MAX_CONSUMERS} pods"
+                yield reason, self.nodes.present
         for alternatives in demand.requests:
             unsuited = ~np.any([demand.suited(want) for want in alternatives], axis=0)
             for pool in list(table.troubled)[:_MAX_POOLS_NAMED] if unsuited.any() else ():
@@ -140,7 +139,7 @@ class DeviceMatch(DeviceFilter):
         if pod.uid in devices.claims.pods and (problem := devices.claims.problem(pod)):
             return problem
         if demand is None:
-            name = devices.missing_class(ask)
+            name = devices.asks.missing_class(ask)
             return name and f"device class {name} does not exist"
         if (key := extended_key(pod.uid)) in devices.claims.releasing or (
             key in devices.claims.by_key and key not in devices.bookings.by_claim
@@ -271,7 +270,7 @@ class FreeDevices(DeviceFilter):
     def _is_networked(self) -> bool:
         if not self.devices.table.networks:
             return False
-        ask, stock = self.devices.ask(self.pod), self.devices.stock
+        ask, stock = self.devices.asks.of(self.pod), self.devices.stock
         requests = (it for part in ask.parts for each in part.spec.requests for it in each)
         return not all(stock.is_local(it.device_class) for it in requests)
 

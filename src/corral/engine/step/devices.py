@@ -145,7 +145,7 @@ class DeviceIntake:
         if key in self.remains or not self.inventory.synced or not (host := self._host(booking)):
             return
         price = devices.stock.price(claim.spec)
-        counted = devices.with_extended(price) if claim.is_extended else price
+        counted = devices.stock.with_extended(price) if claim.is_extended else price
         spec = Pod(
             uid=f"remains of {key}",
             namespace=claim.namespace,
@@ -156,7 +156,7 @@ class DeviceIntake:
             deleted_at=self.timers.now,
         )
         pod = self.remains[key] = self.lifecycle.track(spec, virtual=True)
-        pod.state, devices.stand_ins[spec.uid] = BOUND, key
+        pod.state, devices.asks.stand_ins[spec.uid] = BOUND, key
         self.ledger.charge(pod, host)
         self.binder.evictions.mark_leaving(pod)
 
@@ -165,7 +165,7 @@ class DeviceIntake:
             host = pod.place
             self.ledger.release(pod)
             self.binder.evictions.note_gone(pod)
-            del self.devices.stand_ins[pod.spec.uid]
+            del self.devices.asks.stand_ins[pod.spec.uid]
             self.cluster.nodes.drop_if_unused(host)
             self.cluster.signals.fire(Change.DEPARTURES)
 

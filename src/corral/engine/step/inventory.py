@@ -67,7 +67,7 @@ class Inventory:
     def restock(self, name: str) -> None:
         """Follow a change to the devices that a node has."""
         if (host := self.cluster.nodes.hosts.get(name)) and host.node:
-            self.set_node(name, self.devices.as_watched.get(name, host.node))
+            self.set_node(name, self.devices.asks.as_watched.get(name, host.node))
 
     def move(self, app: Application, queue: Queue) -> None:
         jobs_were_gangs = app.queue.properties.jobs_are_gangs

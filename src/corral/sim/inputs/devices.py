@@ -69,7 +69,9 @@ class DeviceReader:
             spec, _, flaw = devices.read_claim_spec(bytes(source.read(_parse_template).spec.spec))
             if not self._is_flawed(source, flaw):
                 self._templates[f"{source.namespace}/{source.name}"] = spec
-        elif item := source.read(lambda data: _decode(source.kind, _parse_object(data))):
+            return
+        read = devices.DEVICE_KINDS[source.kind].decode
+        if item := source.read(lambda data: read(_parse_object(data))):
             self._is_flawed(source, getattr(item, "flaw", ""))
             self._objects.append(item)
             if isinstance(item, DeviceClaim):
@@ -112,17 +114,6 @@ class DeviceReader:
         if flaw:
             self._notes.add(f"{source.place}: {source.title} cannot be used: {flaw}")
         return bool(flaw)
-
-
-def _decode(kind: str, wire: devices.WireDeviceObject) -> DeviceObject | None:
-    match kind:
-        case "DeviceClass":
-            return devices.decode_class(wire)
-        case "ResourceSlice":
-            return devices.decode_slice(wire)
-        case "ResourceClaim":
-            return devices.decode_claim(wire)
-    return devices.decode_taint_rule(wire)
 
 
 def _check_spelling(source: Manifest, fields: Any, path: str) -> None:

@@ -162,7 +162,7 @@ class Packer:
 
     def switch(self, *, is_on: bool) -> None:
         self._cluster.pack = self.narrow if is_on else None
-        self._devices.rank = self.rank if is_on else None
+        self._devices.chooser.rank = self.rank if is_on else None
         if is_on:
             self._learn()
 

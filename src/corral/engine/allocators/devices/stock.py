@@ -24,7 +24,7 @@ from corral.engine.state.nodes.table import Mask
 from corral.model.devices import ClaimSpec, DeviceClass, DeviceRequest
 from corral.model.nodes import Node
 from corral.model.quantity import DEVICE_CLASS, WHOLE_DEVICE
-from corral.model.resources import Totals, add
+from corral.model.resources import Amounts, Totals, add
 
 _IN_CLASS = (Verdict.MATCH, Verdict.TAINTED, Verdict.FLAWED_POOL)
 
@@ -98,6 +98,18 @@ class Stock:
         return {
             DEVICE_CLASS + name: WHOLE_DEVICE * it.networked for name, it in counts if it.networked
         }
+
+    def with_extended(self, bill: Amounts) -> Amounts:
+        """A claim is no way round the quota of the extended resource that its class stands for.
+
+        That is counted in whole devices, so shares are rounded up.
+        """
+        backed = {
+            resource: whole
+            for resource, name in self.backed.items()
+            if (whole := -(-bill.get(DEVICE_CLASS + name, 0) // WHOLE_DEVICE))
+        }
+        return {**bill, **backed} if backed else bill
 
     def is_local(self, name: str) -> bool:
         """Whether the nodes' counts cover a class. If not, a pod's request must not name it."""
