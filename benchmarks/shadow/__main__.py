@@ -1,6 +1,7 @@
 """`python -m benchmarks.shadow`: exits 1 at a difference that should not be there."""
 
 import argparse
+import shutil
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -38,8 +39,10 @@ def _yunikorn(options: argparse.Namespace) -> bool:
     if options.yunikorn is None:
         print("The real YuniKorn is left out, as no --yunikorn BINARY was given")
         return True
-    causes: Counter[Cause] = Counter()
-    decisions = 0
+    if options.keep:
+        options.keep.mkdir(parents=True, exist_ok=True)
+    causes: Counter[str] = Counter()
+    decisions, could_tell = 0, True
     with open_control_plane() as plane:
         for seed in range(options.seed, options.seed + options.seeds):
             playing = beside_yunikorn.play(
@@ -47,18 +50,28 @@ def _yunikorn(options: argparse.Namespace) -> bool:
             )
             report = uvloop.run(playing)
             found = {str(each.cause): each.pods + each.mismatches for each in report.causes}
-            print(f"seed {seed}: {report.judged.decisions} decisions, {report.verdict}, {found}")
+            outcome = f"{report.judged.decisions} decisions, {report.verdict}, {found}"
+            print(f"seed {seed}: {outcome}", flush=True)
             _list(report, {Cause.UNEXPLAINED})
+            for obstacle in (each for each in report.findings if each.blocks):
+                print(f"  {obstacle.text}", flush=True)
+                could_tell = False
             causes.update(found)
             decisions += report.judged.decisions
     print(f"{decisions:,} decisions; differences by cause: {dict(causes.most_common())}")
-    return Cause.UNEXPLAINED not in causes
+    return could_tell and decisions > 0 and Cause.UNEXPLAINED not in causes
 
 
 def _list(report: Report, causes: set[Cause]) -> None:
     for each in (*report.differences, *report.mismatches):
         if each.cause in causes:
             print(f"  {getattr(each, 'name', None) or each.subject}: {each.detail}", flush=True)
+
+
+def _program(text: str) -> str:
+    if (found := shutil.which(Path(text).absolute())) is None:
+        raise argparse.ArgumentTypeError(f"{text} is not an executable file")
+    return str(found)
 
 
 def _parse() -> argparse.Namespace:
@@ -73,7 +86,7 @@ def _parse() -> argparse.Namespace:
     case("rate", _rate, rate.__doc__).add_argument("--seconds", type=int, default=800)
     case("corral", _corral, beside_corral.__doc__).add_argument("--pods", type=int, default=10_000)
     add = case("yunikorn", _yunikorn, beside_yunikorn.__doc__).add_argument
-    add("--yunikorn", metavar="BINARY", help="YuniKorn 1.9's scheduler, which listens on port 9080")
+    add("--yunikorn", type=_program, metavar="BINARY", help="YuniKorn 1.9's scheduler")
     add("--rest", default="127.0.0.1:9080", metavar="HOST:PORT", help="where its REST API answers")
     add("--seed", type=int, default=0, help="the first; they count up")
     add("--seeds", type=int, default=10, help="how many to play, for about 90 s each")

@@ -12,6 +12,7 @@ import msgspec
 from corral.shadow.report import Report
 from tests.support.cluster import Cluster
 from tests.support.scheduler import Command, fetch, open_program, readiness
+from tests.support.yunikorn import environment_for
 
 
 @asynccontextmanager
@@ -27,13 +28,8 @@ async def open_corral(cluster: Cluster, *flags: str) -> AsyncIterator[tuple[Comm
 
 @asynccontextmanager
 async def open_yunikorn(cluster: Cluster, binary: str, rest: str) -> AsyncIterator[Command]:
-    # Inside a pod, it would prefer that cluster to the kubeconfig.
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("KUBE")}
-    own = {"KUBECONFIG": str(cluster.kubeconfig), "NAMESPACE": cluster.namespace}
-    async with (
-        open_program(binary, env=inherited | own, echo=False) as program,
-        asyncio.timeout(600),
-    ):
+    environment = environment_for(cluster, cluster.namespace)
+    async with open_program(binary, env=environment, echo=False) as program, asyncio.timeout(600):
         while not await _has_nodes(rest):
             if program.process.returncode is not None:
                 raise RuntimeError(f"YuniKorn has ended:\n{program.output[-2000:]}")

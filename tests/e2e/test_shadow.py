@@ -112,6 +112,9 @@ async def test_missing_rights_and_a_refused_configuration_are_findings(control_p
             await cluster.patch(broken, {"data": {"queues.yaml": "# nothing"}})
             report = await report_when(shadow.address, says("Corral refuses the configuration"))
             assert report["verdict"] == "unknown"
+            assert not says("has no ConfigMap")(report)
+            await cluster.delete(broken)
+            await report_when(shadow.address, says(f"{cluster.namespace} has no ConfigMap"))
 
 
 async def test_a_token_that_the_server_does_not_know_is_a_finding(control_plane, tmp_path):

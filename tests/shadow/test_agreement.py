@@ -166,7 +166,7 @@ def test_pods_that_were_never_seen_waiting_are_not_judged_but_their_excess_is_a_
     sim.restart()
     sim.settle().pod("pinned", node="n1")
     report = sim.wait(OVERDUE).report()
-    assert (report.verdict, report.judged.skipped) == ("agrees", 1)
+    assert (report.verdict, report.judged.skipped) == ("unknown", 1)
     assert report.findings[0].text == "Queue root.default uses 3 CPUs, above its maximum of 1."
     assert report.findings[0].link == Cause.CPU_LIMIT.link
 
@@ -190,7 +190,7 @@ def test_a_deletion_that_yunikorn_could_not_have_made_counts_only_if_it_says_so(
 
 def test_nothing_is_judged_while_the_picture_may_be_wrong():
     sim = cluster(queue("default", max={"vcore": 1}))
-    assert sim.report().summary.endswith("It has seen no pod of the scheduler that it watches.")
+    assert sim.report().summary.endswith("It has seen no pod wait for the scheduler.")
     sim.obstacles.append("Cannot watch pods.")
     sim.pod("waiting")
     report = sim.wait(OVERDUE).start("large", cpu=2).report()

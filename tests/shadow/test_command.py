@@ -2,6 +2,7 @@
 
 import json
 import socket
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -61,7 +62,7 @@ async def test_the_three_verdicts_and_their_exit_codes(capsys):
     async with open_site(sim) as site:
         code, text, _ = await corral(capsys, "shadow", "--server", site.url)
         assert code == 2
-        assert text.endswith("tell. It has seen no pod of the scheduler that it watches.\n")
+        assert text.endswith("tell. It has seen no pod wait for the scheduler.\n")
 
         sim.start("fine")
         code, text, errors = await corral(capsys, "shadow", "--server", site.url)
@@ -87,6 +88,32 @@ async def test_the_three_verdicts_and_their_exit_codes(capsys):
         code, text, _ = await corral(capsys, "shadow", "--json", "--server", site.url)
         names = [each["name"][-1] for each in json.loads(text)["differences"]]
         assert (code, names) == (1, list("0123456"))
+
+
+async def test_a_binding_that_is_still_in_doubt_is_waited_for(capsys, monkeypatch):
+    sim = cluster().start("lost", "nowhere")
+    assert (sim.report().differing, sim.report().suspects) == (0, 1)
+    monkeypatch.setattr(command, "time", SimpleNamespace(sleep=sim.wait))
+    async with open_site(sim) as site:
+        code, text, _ = await corral(capsys, "shadow", "--json", "--server", site.url)
+    assert (code, "node nowhere, which does not exist" in text) == (1, True)
+
+
+async def test_pods_that_ran_already_are_evidence_only_once_compared(capsys):
+    sim = cluster(queue("default"))
+    sim.pod("old", app="old", node="n1")
+    leaf = {"queuename": "root.default", "allocatedResource": {"vcore": 1000, "pods": 1}}
+    same = yunikorns(leaf, apps=[running("old", "root.default")])
+    async with open_site(sim.settle()) as site, serving(*same) as address:
+        alone = ("shadow", "--server", site.url)
+        assert (await corral(capsys, *alone))[0] == 2
+        assert (await corral(capsys, *alone, "--yunikorn", address))[0] == 0
+
+
+async def test_a_shadow_is_not_compared_with_itself(capsys):
+    async with open_site(cluster().start("job")) as site:
+        code, text, _ = await corral(capsys, "shadow", "--server", site.url, "--yunikorn", site.url)
+    assert (code, "a shadow answers there" in text) == (2, True)
 
 
 async def test_it_cannot_tell_without_a_shadow_or_with_a_bad_flag(capsys):
@@ -202,6 +229,17 @@ async def test_only_a_figure_that_stays_as_it_is_counts():
         "queue root.b": Cause.ZERO_MAXIMUM,
         "queue root.extra": Cause.UNEXPLAINED,
     }
+
+
+async def test_many_figures_of_one_cause_do_not_hide_another(monkeypatch):
+    monkeypatch.setattr(comparison, "MAX_LISTED", 2)
+    sim = cluster(*(queue(name, max={"gpu": 0}) for name in "abc"), queue("d", max={"vcore": 1}))
+    theirs = read_yunikorns(*yunikorns(*({"queuename": f"root.{name}"} for name in "abcd")))
+    compared = Comparison("http://yunikorn")
+    for now in (0, LAG):
+        compared.update(await books_of(sim.view), theirs, now)
+    compared.add_to(report := sim.report())
+    assert [it.cause for it in report.mismatches] == [*[Cause.ZERO_MAXIMUM] * 2, Cause.UNEXPLAINED]
 
 
 def test_it_reads_the_replies_of_a_running_yunikorn():

@@ -18,6 +18,12 @@ def steps(heading):
     return re.findall(r"```sh\n(.*?)```", section, re.S)
 
 
+def environment_for(cluster, namespace):
+    # Inside a pod, YuniKorn would prefer that cluster to the kubeconfig.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("KUBE")}
+    return inherited | {"KUBECONFIG": str(cluster.kubeconfig), "NAMESPACE": namespace}
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--yunikorn",
@@ -45,10 +51,7 @@ class Yunikorn:
         """Run it for one block, with its ConfigMaps in `namespace`."""
         if not self.is_real:
             return scheduler_for(cluster, namespace=namespace)
-        # Inside a pod, it would prefer that cluster to the kubeconfig.
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("KUBE")}
-        ours = {"KUBECONFIG": str(cluster.kubeconfig), "NAMESPACE": namespace}
-        return open_program(self.binary, env=inherited | ours)
+        return open_program(self.binary, env=environment_for(cluster, namespace))
 
 
 @pytest.fixture(params=["stand-in", "real"])

@@ -13,7 +13,7 @@ from corral.config.problems import printable
 from corral.engine.views import counted, duration
 from corral.shadow.books import Books
 from corral.shadow.report import Finding, Group, Report, Verdict, conclude
-from corral.shadow.timing import LAG
+from corral.shadow.timing import LAG, RACE, REVIEW_EVERY
 
 EXIT_CODES = {Verdict.AGREES: 0, Verdict.DIFFERS: 1, Verdict.UNKNOWN: 2}
 EXAMPLES = 5
@@ -33,7 +33,7 @@ def shadow(*, yunikorn: str | None = None, json: Flag = False, client: Client | 
     client = client or Client()
     try:
         address = rest_address(yunikorn)
-        report = client.get(Report, "shadow", limit=None if json else EXAMPLES)
+        report = _settled_report(client, limit=None if json else EXAMPLES)
         if address and report.is_ready:
             asyncio.run(_compare(client, address, report))
     except (ClientError, ValueError) as error:
@@ -44,6 +44,15 @@ def shadow(*, yunikorn: str | None = None, json: Flag = False, client: Client | 
     else:
         show("\n".join(map(printable, _lines(report))))
     return EXIT_CODES[report.verdict]
+
+
+def _settled_report(client: Client, limit: int | None) -> Report:
+    """Wait for the judgement of what has only just happened, so as not to count it as agreed."""
+    report = client.get(Report, "shadow", limit=limit)
+    if not report.suspects:
+        return report
+    time.sleep(RACE + REVIEW_EVERY)
+    return client.get(Report, "shadow", limit=limit)
 
 
 async def _compare(client: Client, address: str, report: Report) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 import structlog
 
 from corral import __version__
+from corral.config.configmaps import CONFIGS, DEFAULTS
 from corral.config.problems import ConfigError
 from corral.config.values import Configuration
 from corral.engine.actions import PostEvent, Write
@@ -102,7 +103,7 @@ class Shadow(Scheduler):
 
 
 class _Sight:
-    """The watches, and a world in which nothing but a lookup of groups can be done."""
+    """Runs the watches, and stands in for the cluster: it performs only lookups of groups."""
 
     def __init__(
         self,
@@ -113,6 +114,7 @@ class _Sight:
         on_log_levels: _SetLevels,
     ) -> None:
         self._groups = groups
+        self._namespace = settings.namespace
         self.loop = loop
         self._on_log_levels = on_log_levels
         self.cluster = ClusterWatch(
@@ -159,8 +161,15 @@ class _Sight:
         return [*found, trouble] if trouble else found
 
     def remarks(self) -> list[str]:
-        trouble = self._preemptions.trouble
-        return [sentence(f"some preemptions may go unnoticed: {trouble}")] if trouble else []
+        found = []
+        if self.config.written and not any(map(self.config.watch.uid, (CONFIGS, DEFAULTS))):
+            found.append(
+                f"Namespace {self._namespace} has no ConfigMap {CONFIGS} or {DEFAULTS}, "
+                "so it judges by the default queues. If that is wrong, see --namespace."
+            )
+        if trouble := self._preemptions.trouble:
+            found.append(sentence(f"some preemptions may go unnoticed: {trouble}"))
+        return found
 
     async def write(self, write: Write) -> WriteFinished:
         raise AssertionError(f"a shadow's engine ordered {write!r}")

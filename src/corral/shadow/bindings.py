@@ -127,7 +127,7 @@ class Bindings:
         """Drop the objections that later news has answered, and report those that have stood."""
         open_cases = []
         for each in self.suspects:
-            if self._is_answered(each, now):
+            if self._is_answered(each):
                 if each.is_reported:
                     self._tally.withdraw(each.found)
             elif now < each.found.time + RACE:
@@ -136,7 +136,8 @@ class Bindings:
                 self._tally.add(each.found)
         self.suspects = open_cases
 
-    def _is_answered(self, suspect: _Suspect, now: float) -> bool:
+    def _is_answered(self, suspect: _Suspect) -> bool:
+        """Whether a change that was seen just after the binding may have come before it."""
         pod, verdict, then = suspect.pod, suspect.verdict, suspect.found.time
         changes, namespace = self._changes, pod.spec.namespace
         if suspect.is_reported:
@@ -155,6 +156,7 @@ class Bindings:
     def _is_race(
         self, pod: TrackedPod, node: str, verdict: Verdict, seen: float, now: float
     ) -> bool:
+        """Whether a change that was seen just before the binding may have come after the choice."""
         changes, namespace = self._changes, pod.spec.namespace
         # A pod that waits for volumes or devices is bound long after its node was chosen.
         is_slow = pod.spec.constraints.claims or pod.spec.device_claims

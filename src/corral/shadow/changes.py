@@ -1,4 +1,13 @@
-"""What has changed just now, and so may have crossed with a decision in flight."""
+"""What has changed just now, and so may have crossed with a decision in flight.
+
+A subject is one of the constants below, or a pair:
+
+- ("node", name) or ("added", name): a node or its room has changed, or it is new.
+- ("namespace", name): its labels or annotations have changed.
+- ("bound", namespace) or ("left", namespace): a pod has come to a node, or gone from it.
+- ("slow", namespace): a pod has volumes or devices, so it is bound well after it is placed.
+- ("started", queue) or ("ended", queue): the queue's usage has risen or fallen.
+"""
 
 import math
 from collections.abc import Hashable

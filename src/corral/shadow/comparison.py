@@ -6,6 +6,7 @@ have kept it unchanged for a while.
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -14,13 +15,14 @@ import msgspec
 
 from corral.engine.views import Figures, amounts
 from corral.model.resources import total
+from corral.shadow import HEADER
 from corral.shadow.books import AppEntry, Books, QueueEntry, read_yunikorns
 from corral.shadow.causes import Cause
 from corral.shadow.report import Compared, Finding, Mismatch, Report
+from corral.shadow.tally import MAX_LISTED
 from corral.shadow.timing import LAG
 
 TIMEOUT = 30.0
-MAX_MISMATCHES = 2000
 _MAX_REPLY = 512 * 2**20
 _PATHS = ("queues", "applications/active")
 _FIELDS = {
@@ -29,6 +31,10 @@ _FIELDS = {
     "max_applications": "Its limit on applications is",
     "used": "It uses",
 }
+
+
+class _BadReplyError(Exception):
+    pass
 
 
 class _Gap(NamedTuple):
@@ -47,6 +53,8 @@ class Comparison:
         self._trouble: str | None = "It has not read YuniKorn's REST API yet."
         self._compared: Compared | None = None
         self._mismatches: dict[tuple[str, str], Mismatch] = {}
+        self._counts: Counter[Cause] = Counter()
+        """Each cause has its own cap, so that a common one cannot hide an unexplained one."""
 
     async def fetch(self, session: aiohttp.ClientSession) -> Books | None:
         """Return YuniKorn's books. A failure becomes a finding."""
@@ -55,8 +63,10 @@ class Comparison:
                 return read_yunikorns(*[await self._get(session, path) for path in _PATHS])
         except TimeoutError:
             cause = f"no answer within {TIMEOUT:g} s"
-        except aiohttp.ClientResponseError as error:
-            cause = f"it answered HTTP {error.status}"
+        except _BadReplyError as error:
+            cause = str(error)
+        except aiohttp.ClientResponseError:
+            cause = "it does not answer in HTTP"
         except (aiohttp.ClientError, OSError) as error:
             number = getattr(error, "errno", None)
             cause = os.strerror(number) if number and number > 1 else str(error) or "no reply"
@@ -79,8 +89,8 @@ class Comparison:
                 continue
             if not gap.is_final and now < before.get(gap, now) + LAG:
                 self.unconfirmed[gap] = before.get(gap, now)
-            elif len(self._mismatches) < MAX_MISMATCHES:
-                cause = gap.cause or Cause.UNEXPLAINED
+            elif self._counts[cause := gap.cause or Cause.UNEXPLAINED] < MAX_LISTED:
+                self._counts[cause] += 1
                 self._mismatches[key] = Mismatch(
                     subject=gap.subject, time=now, cause=cause, detail=gap.detail
                 )
@@ -100,13 +110,15 @@ class Comparison:
     async def _get(self, session: aiohttp.ClientSession, path: str) -> bytes:
         url = f"{self.address}/ws/v1/partition/default/{path}"
         async with session.get(url, allow_redirects=False) as reply:
+            if HEADER in reply.headers:
+                raise _BadReplyError("a shadow answers there, so give YuniKorn's own address")
             if reply.status != 200:
-                raise aiohttp.ClientResponseError(reply.request_info, (), status=reply.status)
+                raise _BadReplyError(f"it answered HTTP {reply.status}")
             body = bytearray()
             async for chunk in reply.content.iter_any():
                 body += chunk
                 if len(body) > _MAX_REPLY:
-                    raise OSError("its reply is too large")
+                    raise _BadReplyError("its reply is too large")
             return bytes(body)
 
 

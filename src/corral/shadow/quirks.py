@@ -35,6 +35,7 @@ def of_maximum(view: View, queue: Queue, resource: str) -> Cause | None:
 
 
 def of_guarantee(view: View, queue: Queue) -> Cause | None:
+    """Say why YuniKorn would ignore a queue's guarantee."""
     specs = _specs(view, queue)
     if queue.config is None:
         template = next((it.childtemplate for it in reversed(specs) if it.childtemplate), None)
@@ -47,6 +48,7 @@ def of_guarantee(view: View, queue: Queue) -> Cause | None:
 
 
 def of_breach(view: View, pod: TrackedPod, quota: Quota, resource: str | None) -> Cause | None:
+    """Say why YuniKorn lets a pod past a limit: on a resource, or else on applications."""
     app = pod.owner.app
     if isinstance(quota, Queue):
         cause = of_maximum(view, quota, resource) if resource else None
@@ -55,7 +57,8 @@ def of_breach(view: View, pod: TrackedPod, quota: Quota, resource: str | None) -
         cause = _of_member_limit(view, app.queue, quota, resource)
     if resource is None and any(state is AppState.COMPLETING for _, state, _ in app.log):
         cause = cause or Cause.COMPLETING
-    return cause or of_identity(view, app) or _of_neighbours(view, quota, app.queue)
+    queue = quota if isinstance(quota, Queue) else app.queue
+    return cause or of_identity(view, app) or of_lost_nodes(view, queue)
 
 
 def of_namespace(view: View, queue: Queue) -> Cause | None:
@@ -140,10 +143,6 @@ def of_lost_nodes(view: View, queue: Queue) -> Cause | None:
     lost = (pod for host in view.nodes.hosts.values() if host.node is None for pod in host.pods)
     counts = any(pod.tenant and queue in pod.tenant.app.queue.lineage for pod in lost)
     return Cause.DELETED_NODE if counts else None
-
-
-def _of_neighbours(view: View, quota: Quota, leaf: Queue) -> Cause | None:
-    return of_lost_nodes(view, quota if isinstance(quota, Queue) else leaf)
 
 
 def _of_member_limit(view: View, leaf: Queue, quota: Quota, resource: str | None) -> Cause | None:

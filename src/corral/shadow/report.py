@@ -71,8 +71,12 @@ class Finding(Record, kw_only=True):
 
 
 class Judged(Record, kw_only=True):
-    """`skipped` are bindings that it did not see happen, or that raced with a change."""
+    """`pods` are those that it has seen waiting, whatever became of them.
 
+    `skipped` are bindings that it did not see happen, or that raced with a change.
+    """
+
+    pods: int = 0
     bindings: int = 0
     preemptions: int = 0
     rejections: int = 0
@@ -98,6 +102,7 @@ class Report(Record, kw_only=True):
 
     `agreement` is the share of the judged decisions that Corral would have made too.
     `isReady` says whether the shadow's picture of the cluster is whole and current.
+    `suspects` counts the pods that will differ in a few seconds, unless a late change excuses them.
     """
 
     verdict: Verdict = Verdict.UNKNOWN
@@ -110,6 +115,7 @@ class Report(Record, kw_only=True):
     checksum: str
     judged: Judged
     differing: int
+    suspects: int
     agreement: float | None = None
     causes: list[Group]
     differences: list[Difference]
@@ -150,5 +156,7 @@ def _verdict(report: Report, counts: Counter[Cause]) -> tuple[Verdict, str]:
         return Verdict.DIFFERS, f"Corral differs on {' and '.join(parts)}. {known}{partial}"
     if obstacle:
         return Verdict.UNKNOWN, f"The shadow cannot tell. {obstacle}"
+    if not (report.judged.pods or (report.compared and report.compared.applications)):
+        return Verdict.UNKNOWN, "The shadow cannot tell. It has seen no pod wait for the scheduler."
     decisions = counted(report.judged.decisions, "decision")
     return Verdict.AGREES, f"No difference was found in {decisions}."

@@ -13,7 +13,7 @@ from corral.engine.views import (
     duration,
     staying,
 )
-from corral.model.resources import excess
+from corral.model.resources import Amounts, excess
 from corral.shadow import quirks
 from corral.shadow.causes import Cause
 from corral.shadow.report import Kind
@@ -21,9 +21,11 @@ from corral.shadow.tally import Tally, difference
 from corral.shadow.timing import LAG
 
 _LATE = 5.0
+"""A pod that is bound so many seconds after its creation was part of a backlog."""
 _BACKLOG = 5
 """A scheduler that binds so many late pods between two surveys is behind, and not unwilling."""
 _SATURATED = 1000
+"""A survey lists no more pods, so beyond this one that is not listed may have been ready too."""
 
 
 class Waits:
@@ -52,15 +54,16 @@ class Waits:
         self._surveyed, self._late_bindings = now, 0
         overdue = [it for it in starts if self._waited[it.pod] >= LAG]
         if fresh := [it for it in overdue if not self._tally.has(it.pod.spec.uid)]:
-            is_crowded = view.root.pending.get("pods", 0) > len(starts)
+            rivals = self._rivals()
             for each in fresh:
-                cause = self._cause(each, is_crowded) or Cause.UNEXPLAINED
+                cause = self._cause(each, rivals) or Cause.UNEXPLAINED
                 self._tally.judged.waits += 1
                 self._tally.add(difference(each.pod, Kind.WAITING, cause, _detail(each), now))
 
-    def _cause(self, start: Start, is_crowded: bool) -> Cause | None:
+    def _cause(self, start: Start, rivals: set[Amounts]) -> Cause | None:
         view, pod, app = self._view, start.pod, start.pod.owner.app
-        queue, node = app.queue, view.nodes.hosts[start.node].node
+        queue, host = app.queue, view.nodes.hosts[start.node]
+        may_be_reserved = any(not excess(request, host.allocatable) for request in rivals)
         if pod.spec.labels.get("placeholder") == "true" and not pod.placeholder:
             return Cause.PLACEHOLDER_LABEL
         if not queue.is_leaf or any(each.is_leaf for each in queue.lineage[1:]):
@@ -69,8 +72,8 @@ class Waits:
             return quirks.of_acceptance(view, pod) or Cause.LATE_PODS
         if start.way is Way.EVICT:
             cause = self._cause_of_sparing(pod) or quirks.of_identity(view, app)
-            return cause or (Cause.RESERVATION_RANK if self._is_reserved(start) else None)
-        if node is not None and node.cordoned:
+            return cause or (Cause.RESERVATION_RANK if may_be_reserved else None)
+        if host.node is not None and host.node.cordoned:
             return Cause.CORDON
         if cause := quirks.of_identity(view, app):
             return cause
@@ -78,20 +81,17 @@ class Waits:
             return Cause.BACKFILL
         if queue.properties.backoff_after:
             return Cause.BACKOFF
-        if is_crowded and self._is_reserved(start):
-            return Cause.RESERVATIONS
-        return None
+        return Cause.RESERVATIONS if may_be_reserved else None
 
-    def _is_reserved(self, start: Start) -> bool:
-        """Whether a pod waits for which YuniKorn may have reserved the node."""
-        size = self._view.nodes.hosts[start.node].allocatable
-        return any(
-            pod.state is WAITING
-            and pod not in self._waited
-            and all(amount <= size.get(name, 0) for name, amount in pod.spec.request.items())
-            and not (pod.owner.lacks_quota(pod.spec.request) or pod.owner.lacks_slot())
+    def _rivals(self) -> set[Amounts]:
+        """Return the sizes of the pods that lack only room, for which YuniKorn reserves nodes."""
+        return {
+            pod.spec.request
             for pod in self._view.pods.values()
-        )
+            if pod.state is WAITING
+            and pod not in self._waited
+            and not (pod.owner.lacks_quota(pod.spec.request) or pod.owner.lacks_slot())
+        }
 
     def _cause_of_sparing(self, pod: TrackedPod) -> Cause | None:
         """Say why YuniKorn does not preempt where Corral would."""

@@ -32,11 +32,10 @@ from corral.shadow.comparison import Comparison
 from corral.shadow.gangs import GangStarts
 from corral.shadow.report import Finding, Report, conclude
 from corral.shadow.tally import MAX_LISTED, Tally
-from corral.shadow.timing import LAG
+from corral.shadow.timing import LAG, REVIEW_EVERY
 from corral.shadow.victims import Victims
 from corral.shadow.waits import Waits
 
-_REVIEW_EVERY = 0.25
 _LONGEST_REJECTION_PAUSE = 300.0
 _MAX_FINDINGS = 20
 
@@ -75,7 +74,6 @@ class Watcher:
         self._victims = Victims(view, tally, changes, self._unbound)
         self._batch: list[Event] = []
         self._actions: list[Action] = []
-        self._has_seen_pods = False
 
     @property
     def ready(self) -> bool:
@@ -85,7 +83,7 @@ class Watcher:
     def deadline(self) -> float | None:
         times = [self._engine.deadline]
         if self._bindings.suspects or self._victims.convictions:
-            times.append(self._reviewed + _REVIEW_EVERY)
+            times.append(self._reviewed + REVIEW_EVERY)
         if self.ready and (self._unbound or self._gangs.partial):
             times.append(self._survey_at)
         return min((each for each in times if each is not None), default=None)
@@ -107,7 +105,7 @@ class Watcher:
     def decide(self, now: float) -> list[Action]:
         """Return nothing but lookups of users' groups."""
         actions, self._actions = self._actions + self._engine.decide(now), []
-        if self.ready and now >= self._reviewed + _REVIEW_EVERY:
+        if self.ready and now >= self._reviewed + REVIEW_EVERY:
             self._reviewed = now
             self._bindings.review(now)
             self._victims.review(now)
@@ -118,6 +116,7 @@ class Watcher:
     def report(self, now: float, limit: int = MAX_LISTED) -> Report:
         tally, comparison = self.tally, self.comparison
         listed = (it for each in tally.listed.values() for it in islice(each.values(), limit))
+        unreported = sum(not each.is_reported for each in self._bindings.suspects)
         report = Report(
             is_ready=self.ready and not self._obstacles(),
             time=now,
@@ -127,6 +126,7 @@ class Watcher:
             checksum=self._view.configuration.checksum,
             judged=replace(tally.judged),
             differing=tally.pods.total(),
+            suspects=unreported + len(self._victims.convictions),
             causes=[],
             differences=sorted(listed, key=lambda each: each.time),
             findings=list(self._findings()),
@@ -180,8 +180,8 @@ class Watcher:
             elif (node := spec.node or spec.nominated_node) and spec.uid not in self._view.pods:
                 self._changes.note(("node", node), now)  # Two schedulers can take the same room.
             return
-        self._has_seen_pods = True
         if spec.node is None and not is_leaving:
+            self.tally.judged.pods += spec.uid not in self._unbound
             self._unbound.setdefault(spec.uid, now)
             if spec.constraints.claims or spec.device_claims:
                 self._changes.note(("slow", spec.namespace), now)
@@ -275,8 +275,6 @@ class Watcher:
         view, obstacles = self._view, self._obstacles()
         if not (obstacles or self.ready):
             obstacles = ["It is still reading the cluster."]
-        elif not (obstacles or self._has_seen_pods):
-            obstacles = ["It has seen no pod of the scheduler that it watches."]
         yield from (Finding(text=each, blocks=True) for each in obstacles)
         yield from (Finding(text=each) for each in self.remarks())
         if gangs := self._gangs.with_spare_placeholders:

@@ -13,6 +13,7 @@ from importlib import import_module
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
+from corral import shadow
 from corral.web.context import CONTEXT, Context
 from corral.web.pacing import Pacer
 from corral.web.recording.recalled import recall
@@ -36,10 +37,16 @@ def build_application(
     app = web.Application(middlewares=list(middlewares), client_max_size=MAX_BODY)
     app[CONTEXT] = context
     app.add_routes(more)
+    if context.shadow:
+        app.on_response_prepare.append(_mark_as_shadows)
     for prefix, module in _SECTIONS.items():
         app.router.add_route("*", prefix + "/{_:(?s:.*)}", _Section(module).handle)
     app.router.add_route("*", "/", _Section(_SECTIONS["/ui"]).handle)
     return app
+
+
+async def _mark_as_shadows(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers[shadow.HEADER] = "true"
 
 
 def is_api(request: web.Request) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 from corral.engine.allocators.volumes.catalog import claim_key
 from corral.engine.rules import devices, pod_affinity, spread, taints
 from corral.engine.rules.base import Filter
-from corral.engine.rules.devices import DeviceMatch, FreeDevices
 from corral.engine.rules.fit import Fit
 from corral.engine.rules.node_affinity import NodeAffinity
 from corral.engine.rules.node_features import NodeFeatures
@@ -59,8 +58,6 @@ _WORDS: dict[type[Filter], str | Callable[[Any], str]] = {
         if cause[1]
         else "node(s) didn't satisfy existing pods anti-affinity rules"
     ),
-    DeviceMatch: "cannot allocate all claims",
-    FreeDevices: "cannot allocate all claims",
     devices.DeviceMatch: _CLAIMS,
     devices.FreeDevices: _CLAIMS,
     NodeFeatures: "node declared features check failed - unsatisfied requirements: {}".format,
