@@ -9,7 +9,7 @@ import pytest
 
 from corral.cli import app
 from corral.cli.client import Client
-from corral.web.api.replies import AppPage
+from corral.web.api.replies.work import AppPage
 from corral.web.replies import error_body
 from tests.engine.harness import gang, queue, task_group, tree
 from tests.support.backfill import lending_cluster

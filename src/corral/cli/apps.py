@@ -9,7 +9,7 @@ from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import shorten
 from corral.engine.views import amounts, duration, expected_start
-from corral.web.api.replies import AppInfo, AppPage
+from corral.web.api.replies.work import AppInfo, AppPage
 
 _HEADER = (
     *("NAMESPACE", "APPLICATION", "QUEUE", "USER", "STATE", "OUTCOME", "PODS", "GANG", "AGE"),

@@ -19,7 +19,9 @@ from cyclopts import Parameter
 
 from corral.config.problems import printable
 from corral.service.settings import DEFAULT_LISTEN
-from corral.web.api.replies import NOTICES, AppPage, Failure, QueuePage, Status
+from corral.web.api.replies.common import NOTICES, Failure, Status
+from corral.web.api.replies.queues import QueuePage
+from corral.web.api.replies.work import AppPage
 
 R = TypeVar("R")
 P = TypeVar("P", AppPage, QueuePage)

@@ -7,7 +7,7 @@ from corral.cli.options import Flag
 from corral.cli.output import show, show_json, show_table
 from corral.config.problems import printable
 from corral.engine.views import Figures, amount, amounts
-from corral.web.api.replies import QueueInfo, QueuePage
+from corral.web.api.replies.queues import QueueInfo, QueuePage
 
 _HEADER = (
     *("QUEUE", "APPS", "PODS", "WAITING", "RESOURCE"),

@@ -17,7 +17,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from corral.web.address import Address
-from corral.web.api.replies import NOTICES
+from corral.web.api.replies.common import NOTICES
 from corral.web.application import is_api
 from corral.web.replies import RequestError, StartingError, refusal, write
 from corral.web.uploads import read_body

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from corral.web.api.replies import NOTICES
+from corral.web.api.replies.common import NOTICES
 from corral.web.pacing import Pacer
 
 JSON = "application/json; charset=UTF-8"

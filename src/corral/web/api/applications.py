@@ -20,7 +20,8 @@ from corral.web.api.paging import Sieve, select
 from corral.web.api.parameters import AppQuery, AppsQuery, PodsQuery
 from corral.web.api.pods import pods
 from corral.web.api.queues import subtree_prefix
-from corral.web.api.replies import AppDetail, AppInfo, AppPage, ControlInfo
+from corral.web.api.replies.common import ControlInfo
+from corral.web.api.replies.work import AppDetail, AppInfo, AppPage
 from corral.web.api.topology import whereabouts
 from corral.web.context import Context
 from corral.web.pacing import Pacer

@@ -6,7 +6,7 @@ from corral.config.problems import Problem
 from corral.config.written import Written, queues_key
 from corral.web.api.notices import status
 from corral.web.api.parameters import Nothing
-from corral.web.api.replies import Config, ConfigWarning, HealthCheck, PendingChange
+from corral.web.api.replies.scheduler import Config, ConfigWarning, HealthCheck, PendingChange
 from corral.web.context import Context
 
 _FAULTS = {

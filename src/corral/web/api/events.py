@@ -4,7 +4,7 @@ import re
 
 from corral.engine.views import AppState, quantities
 from corral.web.api.parameters import EventsQuery
-from corral.web.api.replies import Event, EventPage
+from corral.web.api.replies.scheduler import Event, EventPage
 from corral.web.context import Context
 from corral.web.recording import kinds
 from corral.web.recording.history import Kind, Record, Subject

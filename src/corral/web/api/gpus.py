@@ -6,7 +6,7 @@ import numpy as np
 
 from corral.engine.views import Host
 from corral.model.quantity import WHOLE_DEVICE
-from corral.web.api.replies import GpuColumns, Gpus
+from corral.web.api.replies.nodes import GpuColumns, Gpus
 from corral.web.context import Context
 
 

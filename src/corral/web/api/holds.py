@@ -8,7 +8,7 @@ from corral.history.held_room import borrowers, idle_room
 from corral.model.resources import total
 from corral.web.api.paging import select
 from corral.web.api.parameters import HoldsQuery
-from corral.web.api.replies import HoldInfo, HoldPage, Occupant
+from corral.web.api.replies.work import HoldInfo, HoldPage, Occupant
 from corral.web.context import Context
 from corral.web.pacing import Pacer
 from corral.web.recording.outcomes import started_at

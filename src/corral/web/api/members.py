@@ -18,7 +18,7 @@ from corral.engine.views import (
 from corral.model.resources import Resources, Totals, add, total
 from corral.web.api.paging import select, slices
 from corral.web.api.parameters import MembersQuery
-from corral.web.api.replies import Member, MemberLimit, MemberPage
+from corral.web.api.replies.queues import Member, MemberLimit, MemberPage
 from corral.web.context import Context
 from corral.web.pacing import Pacer
 from corral.web.recording.set_aside import Tally

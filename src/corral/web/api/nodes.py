@@ -11,7 +11,7 @@ from corral.web.api.lookup import find_node
 from corral.web.api.paging import select
 from corral.web.api.parameters import NodeQuery, NodesQuery, PodsQuery
 from corral.web.api.pods import pods
-from corral.web.api.replies import NodeDetail, NodePage
+from corral.web.api.replies.nodes import NodeDetail, NodePage
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
 from corral.web.node_status import fault_of, is_out_of_service

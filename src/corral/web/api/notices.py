@@ -2,7 +2,7 @@
 
 from corral.engine.views import control_state, counted, sentence
 from corral.web.api.parameters import Nothing
-from corral.web.api.replies import Notice, Status
+from corral.web.api.replies.common import Notice, Status
 from corral.web.context import Context
 
 MAX_DETAILS = 5

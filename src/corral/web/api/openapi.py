@@ -8,7 +8,7 @@ import msgspec
 
 from corral import __version__
 from corral.engine.views import Record
-from corral.web.api.replies import Failure
+from corral.web.api.replies.common import Failure
 from corral.web.context import Context
 
 _DESCRIPTION = (

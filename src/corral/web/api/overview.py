@@ -10,7 +10,7 @@ from corral.web.api.gpus import gpu_totals
 from corral.web.api.notices import status
 from corral.web.api.parameters import Nothing, OverviewQuery
 from corral.web.api.queues import queue_info, shortfall
-from corral.web.api.replies import Census, Overview
+from corral.web.api.replies.scheduler import Census, Overview
 from corral.web.api.trends import usage
 from corral.web.context import Context
 from corral.web.node_status import fault_of

@@ -23,7 +23,7 @@ from corral.web.api.lookup import find_node, find_run, unadmitted_pods, with_nam
 from corral.web.api.paging import Sieve, select, sift, slices
 from corral.web.api.parameters import PodQuery, PodsQuery
 from corral.web.api.queues import subtree_prefix
-from corral.web.api.replies import PodInfo, PodPage
+from corral.web.api.replies.work import PodInfo, PodPage
 from corral.web.api.unknown import near_matches, not_found
 from corral.web.context import Context
 from corral.web.pacing import Pacer

@@ -3,7 +3,8 @@
 from corral.engine.views import Figures, Queue, View
 from corral.web.api.paging import select
 from corral.web.api.parameters import QueuesQuery
-from corral.web.api.replies import ControlInfo, QueueInfo, QueuePage
+from corral.web.api.replies.common import ControlInfo
+from corral.web.api.replies.queues import QueueInfo, QueuePage
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
 from corral.web.pacing import Pacer

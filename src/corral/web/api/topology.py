@@ -10,7 +10,7 @@ from corral.model.spans import path_of, span_of
 from corral.web.api.lookup import find_run
 from corral.web.api.paging import slices
 from corral.web.api.parameters import TopologyQuery
-from corral.web.api.replies import Domain, DomainNodes, Topology
+from corral.web.api.replies.nodes import Domain, DomainNodes, Topology
 from corral.web.api.unknown import unknown
 from corral.web.context import Context
 from corral.web.node_status import fault_of, is_out_of_service

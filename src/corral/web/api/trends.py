@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from corral.web.api.parameters import QueueUsageQuery
 from corral.web.api.queues import find_queue
-from corral.web.api.replies import Series, Totals, Usage
+from corral.web.api.replies.common import Series
+from corral.web.api.replies.queues import Totals, Usage
 from corral.web.context import Context
 from corral.web.pacing import Pacer
 from corral.web.recording.trends import CLUSTER, HELD, PENDING, USED, Snapshot, weighted_sum
