@@ -76,7 +76,7 @@ def _row(app: AppInfo, now: float) -> tuple[str, ...]:
         ended if app.outcome else f"{app.placed_pods}/{app.pods}",
         f"{gang.minimum - gang.lacking}/{gang.minimum} {gang.phase.lower()}" if gang else "",
         duration(now - app.submitted),
-        duration((app.ended or now) - app.started) if app.started else "",
+        duration((app.ran_until or app.ended or now) - app.started) if app.started else "",
         amounts(app.used) if app.used else "-",
         amounts(app.held) if app.held else "",
         amounts(app.pending) if app.pending else "-",

@@ -115,6 +115,30 @@ async def test_a_gang_that_timed_out_and_a_rejected_job_keep_all_their_pods(sim)
     assert (mpi["application"]["state"], mpi["application"]["outcome"]) == ("Failed", "TimedOut")
     assert mpi["application"]["message"] == "its gang did not get all its room within 1m"
 
+    sim.restart()
+    async with open_site(sim.wait(1)) as site:
+        again = await site.get(f"{API}/applications/team/lost")
+        assert again["application"]["message"] == lost["application"]["message"]
+        for before, name in ((lost, "lost"), (mpi, "mpi")):
+            path = f"/pods?namespace=team&application={name}"
+            expected = [(it["outcome"], it["summary"]) for it in before["pods"]["items"]]
+            assert await listed(site, path, "outcome", "summary") == expected
+
+
+async def test_time_in_which_only_waiting_pods_are_left_is_not_running_time(sim):
+    job(sim, "job", duration=20)
+    sim.pod("huge", app="job", queue="root.a", cpu=9)
+    async with open_site(sim.wait(5)) as site:
+        assert await listed(site, "/applications", "ranUntil", "ended") == [(None, None)]
+        sim.wait(95)
+        assert await listed(site, "/applications", "ranUntil", "ended") == [(START + 20, None)]
+        sim.delete("huge")
+        sim.settle()
+        assert await listed(site, "/applications", "ranUntil", "ended") == [(START + 20, sim.now)]
+        assert await listed(site, "/pods?node=n1", "summary") == [
+            "It ran on node n1, and succeeded."
+        ]
+
 
 @pytest.mark.parametrize("pause", [1, 100])
 @pytest.mark.parametrize("controlled", [True, False])

@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 
 from corral.engine.actions import BindPod
 from corral.engine.events import Outcome
-from tests.engine.harness import queue, tree
+from corral.model.nodes import Node
+from tests.engine.harness import amounts, queue, tree
 from tests.support.web import WebHarness
 
 
@@ -44,7 +45,7 @@ def test_the_queue_tree_has_four_figures_for_each_resource(tab):
     expect_all(cpu, "3 used", "2 pending", "guaranteed 2", "max 6")
     widths = cpu.locator(".meter i").evaluate_all("all => all.map(i => parseInt(i.style.width))")
     assert widths == [33, 16, 33]  # Within the guarantee, beyond it, and pending.
-    expect(tab.row("etl")).to_contain_text("0 used6 pendingmax 8, by org5 held")
+    expect(tab.row("etl")).to_contain_text("0 used, 5 held6 pendingmax 8, by org")
     expect(tab.row("lab")).to_contain_text("2 GiB used")
 
     tab.page.get_by_role("button", name="Queues in root.org").click()
@@ -81,6 +82,27 @@ def test_applications_are_searched_and_show_gangs_and_timelines(tab):
     expect(lines.nth(0).locator("i.other")).to_have_attribute("title", "Ran for 1m\xa01s")
     expect(lines.nth(3).locator("i.pending")).to_have_attribute("title", "Waited for 1m\xa01s")
     expect(lines.nth(3).locator("i.used")).to_have_attribute("title", "Ran for 9s")
+
+
+def test_a_job_that_does_not_run_is_not_shown_as_running(visit):
+    sim = WebHarness()
+    sim.nodes(1)
+    sim.pod("first", app="stalled", duration=20)
+    sim.pod("huge", app="stalled", cpu=9)
+    sim.pod("stranded", app="stranded")
+    sim.pod("gated", app="gated", gated=True, owners=("Job/nightly",))
+    sim.wait(60).cluster.put_node(Node(name="n1", allocatable=amounts(cpu=4), ready=None))
+    tab = visit(sim).go("applications")
+    expect(tab.row("stalled")).to_contain_text("ran 20s")
+    expect(tab.row("stalled").get_by_title("Waited for 40s")).to_be_visible()
+    tab.link("stalled").click()
+    expect(tab.main).to_contain_text("Ran20suntil 40s ago")
+
+    expect(tab.go("pods?state=bound").row("stranded")).to_contain_text("On n1 down")
+    expect(tab.go("pods/team/stranded").main).to_contain_text("node n1, which is down")
+
+    tab.go("applications?state=all&search=nightly").link("Look among the pods").click()
+    tab.expect_names("gated")
 
 
 def test_the_explanation_is_one_click_from_wherever_a_pod_waits(tab):

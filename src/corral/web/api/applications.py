@@ -151,7 +151,8 @@ def _info(
     gang, used = app and _gang_of(app), tally.in_use(app) if app else {}
     starts = (started_at(pod) for pod in (app.pods if app else ()) if not pod.placeholder)
     placed, waiting = used.get("pods", 0), _waiting(run, tally) + len(unadmitted.get(run, ()))
-    ended = run.ended or run.log[-1][0]
+    ended = (run.ended or run.log[-1][0]) if outcome or run.state in FINAL else None
+    started = min(filter(None, (run.started, *starts)), default=None)
     return AppInfo(
         namespace=run.namespace,
         id=run.id,
@@ -165,8 +166,9 @@ def _info(
         queue=run.queue,
         user=run.identity.user,
         submitted=run.submitted,
-        started=min(filter(None, (run.started, *starts)), default=None),
-        ended=ended if outcome or run.state in FINAL else None,
+        started=started,
+        ended=ended,
+        ran_until=(run.ran_until or ended) if started and not placed else None,
         pods=placed + waiting,
         placed_pods=placed,
         waiting_pods=waiting,

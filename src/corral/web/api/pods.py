@@ -26,6 +26,7 @@ from corral.web.api.queues import subtree_prefix
 from corral.web.api.replies.work import PodInfo, PodPage
 from corral.web.api.unknown import near_matches, not_found
 from corral.web.context import Context
+from corral.web.node_status import fault_of
 from corral.web.pacing import Pacer
 from corral.web.recording.outcomes import FAILURES, Outcome, bound_at, started_at
 from corral.web.recording.runs import Departure, Runs
@@ -36,9 +37,9 @@ _CLAUSE_END = re.compile(r"[:.] ")
 _LIVE = ("live", "waiting", "gated", "bound")
 _FAILED = FAILURES | {Outcome.REJECTED}
 _ENDINGS = {
-    Outcome.DELETED: "it was deleted",
-    Outcome.EVICTED: "it was evicted",
-    Outcome.PREEMPTED: "it was evicted",
+    Outcome.DELETED: "was deleted",
+    Outcome.EVICTED: "was evicted",
+    Outcome.PREEMPTED: "was evicted",
 }
 
 
@@ -114,12 +115,18 @@ def _has_ended(pod: TrackedPod) -> bool:
     return pod.state is GONE or pod.state is DISMISSED
 
 
+def _is_on_a_down_node(pod: TrackedPod) -> bool:
+    return bool(pod.state is BOUND and pod.host and pod.host.node and fault_of(pod.host.node))
+
+
 def _summary(summary: str, pod: TrackedPod, runs: Runs) -> str:
     preemption, departure = runs.preemptions.get(pod.spec.uid), _departure(pod, runs)
     if departure and pod.last and pod.bound_to:  # The engine has only the kubelet's last phase.
         why = f" ({pod.last.end_reason})" if pod.last.end_reason else ""
-        ending = _ENDINGS.get(departure.outcome, f"it {pod.last.phase.lower()}{why}")
-        summary = f"It is gone: {ending}. It ran on node {pod.bound_to}."
+        ending = _ENDINGS.get(departure.outcome, f"{pod.last.phase.lower()}{why}")
+        summary = f"It ran on node {pod.bound_to}, and {ending}."
+    elif _is_on_a_down_node(pod) and not pod.leaving:
+        summary = f"It is bound to node {pod.bound_to}, which is down, so it may not be running."
     is_over = pod.leaving or pod.state is GONE
     return f"{summary} {sentence(preemption[1])}" if preemption and is_over else summary
 
@@ -224,6 +231,7 @@ def _info(pod: TrackedPod, runs: Runs, finding: Finding) -> PodInfo:
         queue=run.queue if run else None,
         user=submission.identity.user if spec.submission else None,
         node=_node_of(pod),
+        node_down=_is_on_a_down_node(pod),
         request=dict(pod.bill if pod.bound_to and pod.bill else spec.request),
         priority=spec.priority,
         task_group=submission.task_group or submission.pod_group or None,

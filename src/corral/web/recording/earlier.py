@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from heapq import nlargest
 
 from corral.engine.events import Event, PodChanged
-from corral.engine.views import COMPLETION_DELAY, GONE, AppState, TrackedPod, View
+from corral.engine.views import COMPLETION_DELAY, DISMISSED, GONE, AppState, TrackedPod, View
 from corral.model.pods import Identity
 from corral.web.recording.outcomes import Outcome, outcome_of
 from corral.web.recording.runs import MAX_DEPARTED, Departure, Run, Runs
@@ -42,7 +42,10 @@ class Earlier:
         if pod.placeholder:
             return
         time = (pod.last and pod.last.finished) or now
-        self._found[pod.spec.uid] = Departure(pod, None, outcome_of(pod), time)
+        outcome = outcome_of(pod)
+        if outcome in _STATES and (why := _why_failed(pod)):
+            pod.story.insert(-1, (time, DISMISSED, why))
+        self._found[pod.spec.uid] = Departure(pod, None, outcome, time)
         if len(self._found) > 2 * MAX_DEPARTED:
             self._found = {each.pod.spec.uid: each for each in self._latest()}
 
@@ -76,7 +79,9 @@ class Earlier:
                 app_id, spec.namespace, Identity(user, pod.submission.identity.groups), pod.serial
             )
             run.state = state or AppState.COMPLETED
-            run.log = [(time, run.state, "found ended when the scheduler started")]
+            if state is AppState.REJECTED:
+                run.reason = _why_failed(pod).removeprefix(f"application {app_id} was rejected: ")
+            run.log = [(time, run.state, run.reason or "found ended when the scheduler started")]
             run.queue = None if state is AppState.REJECTED else queue or None
             self._later[spec.namespace, app_id] = run
             runs.file(run, now)
@@ -84,3 +89,9 @@ class Earlier:
         runs.keep(departure._replace(run=run))
         if spec.uid in runs.departed:
             runs.departed.move_to_end(spec.uid, last=False)
+
+
+def _why_failed(pod: TrackedPod) -> str:
+    """The scheduler that fails a pod leaves its reason in the pod's condition."""
+    condition = (pod.last or pod.spec).condition
+    return condition.message if condition else ""

@@ -38,7 +38,8 @@ def outcome_of(pod: TrackedPod) -> Outcome:
         return Outcome.EVICTED if last.disrupted else Outcome.DELETED
     if last.phase is Phase.SUCCEEDED:
         return Outcome.SUCCEEDED
-    return _OUR_REASONS.get(last.end_reason, Outcome.FAILED)
+    reason = last.end_reason or (last.condition.reason if last.condition else "")
+    return _OUR_REASONS.get(reason, Outcome.FAILED)
 
 
 def bound_at(pod: TrackedPod) -> float | None:

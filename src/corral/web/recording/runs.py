@@ -41,7 +41,7 @@ class Run:
     __slots__ = (
         *("app", "controller", "ended", "endings", "first_name", "id", "identity", "key"),
         *("last_created", "log", "namespace", "outcomes", "owners", "peak", "placed_by"),
-        *("queue", "reason", "started", "state", "submitted", "uid"),
+        *("queue", "ran_until", "reason", "started", "state", "submitted", "uid"),
     )
 
     def __init__(self, app_id: str, namespace: str, identity: Identity, key: int) -> None:
@@ -62,6 +62,8 @@ class Run:
         # Of the pods that have ended.
         self.started: float | None = None
         self.ended: float | None = None
+        self.ran_until: float | None = None
+        """Like `ended`, without the pods that never started."""
         self.peak: Totals = {}
         self.outcomes: dict[Outcome, int] = {}
         self.endings: dict[Outcome, _Ending] = {}
@@ -96,6 +98,7 @@ class Run:
         self.ended = max(self.ended or ended, ended)
         if started is not None:
             self.started = min(self.started or started, started)
+            self.ran_until = max(self.ran_until or ended, ended)
         began = ended if spec.deleted_at is None else min(ended, spec.deleted_at - spec.grace)
         why = f" ({spec.end_reason})" if spec.end_reason else ""
         ending = _Ending(

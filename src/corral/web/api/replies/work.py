@@ -31,6 +31,7 @@ class PodInfo(Record, kw_only=True):
     queue: str | None
     user: str | None
     node: str | None
+    node_down: bool = False
     request: Figures
     priority: int
     task_group: str | None
@@ -51,7 +52,8 @@ class AppInfo(Record, kw_only=True):
     """One run of an ID. `run` names it while one of its pods is known, and `key` until a restart.
 
     `state` is YuniKorn's. `outcome` is set once no pod is left, and `outcomes` counts the pods that
-    have ended. `started` is its first pod's start and `ended` its last pod's end.
+    have ended. `started` is its first pod's start and `ended` its last pod's end. `ranUntil`
+    is when the last pod that ran ended: null while one runs, and set if the rest only wait.
 
     `used` is what its placed pods have. `held` is room set aside, placeholders' included, and
     `heldPods` are the waiting pods that have some. `message` is the cause of its state or outcome,
@@ -73,6 +75,7 @@ class AppInfo(Record, kw_only=True):
     submitted: float
     started: float | None
     ended: float | None
+    ran_until: float | None = None
     pods: int
     placed_pods: int
     waiting_pods: int

@@ -21,7 +21,8 @@ const clock = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
 const calendar = new Intl.DateTimeFormat("en-GB", { dateStyle: "medium", timeStyle: "long" });
 
 export const number = (value) => digits[0].format(value);
-export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const plural = (value, noun) => (value === 1 ? noun : `${noun}s`);
+export const count = (value, noun) => `${number(value)} ${plural(value, noun)}`;
 export const sum = (values) => values.reduce((total, each) => total + each, 0);
 export const timeOfDay = (seconds) => clock.format(seconds * 1000);
 export const dateAndTime = (seconds) => calendar.format(seconds * 1000);

@@ -53,10 +53,10 @@ export const application = {
           ],
         ],
         [
-          app.ended ? "Ran" : "Running",
+          app.ranUntil ? "Ran" : "Running",
           app.started !== null && [
-            duration((app.ended ?? time) - app.started),
-            app.ended && h("div.minor", "ended ", since(app.ended, time)),
+            duration((app.ranUntil ?? time) - app.started),
+            app.ranUntil && h("div.minor", "until ", since(app.ranUntil, time)),
           ],
         ],
         [

@@ -4,8 +4,12 @@ import { hrefWith, route } from "../core/route.js";
 import { applicationTable } from "../parts/application-table.js";
 import { chips, choice, chosen, pager, passed, search } from "../parts/controls.js";
 import { empty, heading } from "../parts/layout.js";
+import { link } from "../parts/links.js";
 
-const STATES = ["active", "running", "waiting", "finished", "failed", "stopped", "rejected", "all"];
+const STATES = [
+  ...["active", "running", "waiting", "finished"],
+  ...["succeeded", "failed", "stopped", "rejected", "all"],
+];
 const FILTERS = ["queue", "namespace", "user"];
 
 export const applications = {
@@ -40,10 +44,11 @@ export const applications = {
 function nothing() {
   if (["search", ...FILTERS].some((name) => route.query[name])) {
     const wider = h("a", { href: hrefWith({ state: "all" }) }, "Look in every state");
-    return empty(
-      "No application matches",
-      route.query.state === "all" ? "Remove a filter." : wider,
-    );
+    // A job whose pods are all gated is no application yet.
+    const { search: text, namespace } = route.query;
+    const pods = link("Look among the pods", ["pods"], { search: text, namespace, state: "all" });
+    const widest = text ? pods : "Remove a filter.";
+    return empty("No application matches", route.query.state === "all" ? widest : wider);
   }
   const state = chosen("state", STATES);
   return empty(state === "all" ? "No applications" : `No ${state} applications`, [

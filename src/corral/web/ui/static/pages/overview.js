@@ -7,6 +7,7 @@ import {
   number,
   outOf,
   percent,
+  plural,
   resourceTitle,
   resourcesOf,
 } from "../core/format.js";
@@ -59,6 +60,7 @@ export const overview = {
 
 function census({ counts, gpus }) {
   const running = counts.applications.Running ?? 0;
+  const cordoned = counts.cordonedNodes ? `, ${number(counts.cordonedNodes)} cordoned` : "";
   const stat = (value, label, target, tone) =>
     h(
       "a.stat",
@@ -68,17 +70,17 @@ function census({ counts, gpus }) {
     );
   return h(
     "div.census",
-    stat(running, "running applications", href(["applications"], { state: "running" })),
-    stat(counts.boundPods, "bound pods", href(["pods"], { state: "bound" })),
-    stat(counts.waitingPods, "waiting pods", href(["pods"]), "warn"),
-    stat(counts.preemptedPods, "preempted so far", href(["pods"], { state: "preempted" })),
     stat(
-      counts.nodes,
-      counts.cordonedNodes ? `nodes, ${number(counts.cordonedNodes)} cordoned` : "nodes",
-      href(["nodes"]),
+      running,
+      plural(running, "running application"),
+      href(["applications"], { state: "running" }),
     ),
+    stat(counts.boundPods, plural(counts.boundPods, "bound pod"), href(["pods"], { state: "bound" })),
+    stat(counts.waitingPods, plural(counts.waitingPods, "waiting pod"), href(["pods"]), "warn"),
+    stat(counts.preemptedPods, "preempted so far", href(["pods"], { state: "preempted" })),
+    stat(counts.nodes, plural(counts.nodes, "node") + cordoned, href(["nodes"])),
     counts.downNodes > 0 &&
-      stat(counts.downNodes, "of them down", href(["nodes"], { status: "down" }), "bad"),
+      stat(counts.downNodes, "down", href(["nodes"], { status: "down" }), "bad"),
     gpus &&
       h(
         "a.stat",

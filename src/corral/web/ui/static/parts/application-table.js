@@ -17,7 +17,7 @@ export function applicationTable({ items, time }) {
       "names",
     ],
     ["State", verdict],
-    ["Queue and usage", (app) => twoLines(queueLink(app.queue) ?? "–", usage(app)), "text"],
+    ["Queue and usage", (app) => twoLines(queueLink(app.queue) ?? "–", usage(app)), "text usage"],
     ["Progress", progress, "bar"],
     ["Timeline", (app) => life(app, time), "bar"],
     ["Submitted", (app) => since(app.submitted, time), "figure"],
@@ -44,17 +44,18 @@ export const waitingLink = (app) =>
   app.waitingPods > 0 &&
   link(`${number(app.waitingPods)} waiting`, ["pods"], { ...podsOf(app), placeholders: "hidden" });
 
-function life({ submitted, started, ended, forecast }, now) {
+function life({ submitted, started, ranUntil, ended, forecast }, now) {
   const end = ended ?? now;
   const waited = (started ?? end) - submitted;
+  const ran = (ranUntil ?? end) - started;
   return h(
     "div.gauge",
     h(
       "div.spread.minor",
       h("span", waited >= 1 && `${(started ?? ended) ? "waited" : "waiting"} ${duration(waited)}`),
-      h("span", started !== null && `${ended ? "ran" : "running"} ${duration(end - started)}`),
+      h("span", started !== null && `${ranUntil ? "ran" : "running"} ${duration(ran)}`),
     ),
-    lifeline(submitted, end, { born: submitted, ran: started, ended }),
+    lifeline(submitted, end, { born: submitted, ran: started, ranUntil, ended }),
     forecast &&
       h(
         "div.minor",

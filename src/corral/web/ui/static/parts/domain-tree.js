@@ -33,7 +33,9 @@ export function spanText(span) {
 }
 
 export const freeRoom = ({ free, allocatable }, resource) =>
-  `${amount(resource, free)} of ${amount(resource, allocatable)} ${resourceTitle(resource)} free`;
+  allocatable
+    ? `${amount(resource, free)} of ${amount(resource, allocatable)} ${resourceTitle(resource)} free`
+    : `no ${resourceTitle(resource)}`;
 
 export function domainTree(focus, { titles, resource }) {
   let [depth, row, boxes] = [focus.path.length, [focus], 0];
@@ -70,12 +72,13 @@ function contents(domain, look) {
 }
 
 function box(domain, look) {
-  const { id, path, pods, held, free, nodes, idleNodes } = domain;
+  const { id, path, pods, held, free, allocatable, nodes, idleNodes } = domain;
   const level = look.titles[path.length - 1];
   const isLowest = path.length >= look.depth;
   const prefix = !isLowest && h("span.muted", level, " ");
   const idle = `${number(idleNodes)} of ${count(nodes, "node")} idle`;
-  const room = `${freeRoom(domain, look.resource)}, ${idle}`;
+  const room = freeRoom(domain, look.resource) + (allocatable ? `, ${idle}` : "");
+  const brief = allocatable ? `${amount(look.resource, free)} free` : "has none";
   return h(
     "li.domain",
     { key: id, class: `${isLowest ? "lowest" : "upper"} ${pods + held ? "has-job" : ""}` },
@@ -83,7 +86,7 @@ function box(domain, look) {
       "div.caption",
       { title: `${level} ${path.join(" / ")}: ${room}` },
       h("a", { href: hrefWith({ within: id }) }, prefix, path.at(-1)),
-      h("span.minor", isLowest ? `${amount(look.resource, free)} free` : room),
+      h("span.minor", isLowest ? brief : room),
     ),
     contents(domain, look),
     pods + held > 0 && h("div.share", shareOfJob(domain)),

@@ -18,6 +18,7 @@ const TONES = {
     "Failed",
     "Rejected",
     "TimedOut",
+    "down",
     "notReady",
     "unreachable",
     "starved",

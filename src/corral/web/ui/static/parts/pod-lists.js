@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { amounts, count, duration, number } from "../core/format.js";
-import { empty, since, table, twoLines, verdict } from "./layout.js";
+import { empty, pill, since, table, twoLines, verdict } from "./layout.js";
 import { appLink, nodeLink, podHref, podLink, queueLink } from "./links.js";
 import { share } from "./meters.js";
 import { timeAxis } from "./usage-chart.js";
@@ -21,7 +21,8 @@ export function podTable({ items, time }) {
     pod.namespace,
     pod.run && [" · ", appLink(pod.namespace, pod.application, pod.run)],
   ];
-  const where = (pod) => (pod.state === "Bound" ? ["On ", nodeLink(pod.node)] : pod.summary);
+  const where = ({ state, node, nodeDown, summary }) =>
+    state === "Bound" ? ["On ", nodeLink(node), nodeDown && [" ", pill("down")]] : summary;
   const age = ({ created, started, ended }) =>
     twoLines(
       since(created, time, ""),
@@ -69,8 +70,8 @@ export function waitingList({ items, time, next }, most) {
   return h("ul.waiting", [...alike.values()].slice(0, most).map(row));
 }
 
-/** Waiting, then running, between `start` and `end`. `ran` is null for what never did. */
-export function lifeline(start, end, { born, ran, ended, holds }) {
+/** Waiting, running from `ran` if ever, and waiting again from `ranUntil`, within a period. */
+export function lifeline(start, end, { born, ran, ranUntil, ended, holds }) {
   const whole = end - start;
   const stretch = (kind, from, to) =>
     h("i", {
@@ -82,10 +83,12 @@ export function lifeline(start, end, { born, ran, ended, holds }) {
       },
     });
   const last = ended ?? end;
+  const stopped = ranUntil ?? ended;
   return h(
     "div.lifeline",
     (ran ?? last) > born && stretch("pending", born, ran ?? last),
-    ran != null && stretch(holds ? "held" : ended == null ? "used" : "other", ran, last),
+    ran != null && stretch(holds ? "held" : stopped == null ? "used" : "other", ran, stopped ?? end),
+    stopped != null && stopped < last && stretch("pending", stopped, last),
   );
 }
 

@@ -135,7 +135,8 @@ function absence(page, error) {
   if (error.isStarting) return empty("Starting", "This page appears once the cluster is read.");
   if (!error.isRefusal)
     return empty("Nothing to show yet", "It appears once the scheduler answers.");
-  const section = SECTIONS.find(({ path }) => path[0] === route.path[0]) ?? SECTIONS[0];
+  const section =
+    offered(feed.cluster).find(({ path }) => path[0] === route.path[0]) ?? SECTIONS[0];
   return empty(
     error.status === 404 ? "Not found" : "This link does not work",
     sentence(error.message),
