@@ -103,6 +103,9 @@ def test_any_period_is_exact(store, monkeypatch):
         report = store.answer(Query(NOW, by, since, until, limit=limit, chart=chart))
         rows = expected(pods, by, since, until)
         largest = sorted(((it["gpu"], it["cpu"]) for it in rows.values()), reverse=True)
+        if chart:  # Applications are still chosen by their GPUs first.
+            chosen = largest[:limit] if by == "application" else largest
+            largest = sorted(chosen, key=lambda each: each[1], reverse=True)
         assert [(it["gpu"], it["cpu"]) for it in map(figures, report.rows)] == largest[:limit]
         assert all(figures(row) == rows[getattr(row, by)] for row in report.rows)
         assert figures(report.total) == sum(rows.values(), Counter())

@@ -45,7 +45,7 @@ def test_the_queue_tree_has_four_figures_for_each_resource(tab):
     expect_all(cpu, "3 used", "2 pending", "guaranteed 2", "max 6")
     widths = cpu.locator(".meter i").evaluate_all("all => all.map(i => parseInt(i.style.width))")
     assert widths == [33, 16, 33]  # Within the guarantee, beyond it, and pending.
-    expect(tab.row("etl")).to_contain_text("0 used, 5 held6 pendingmax 8, by org")
+    expect(tab.row("etl")).to_contain_text("0 used6 pendingmax 8, by org5 held")
     expect(tab.row("lab")).to_contain_text("2 GiB used")
 
     tab.page.get_by_role("button", name="Queues in root.org").click()

@@ -113,6 +113,10 @@ class _Reporter:
         found = [each for each in found if each[1].figures != Figures()]
         found.sort(key=lambda each: list(each[0].values()))
         found.sort(key=lambda each: each[1].figures.weight, reverse=True)
+        is_cut = len(found) > query.limit
+        if query.by == "application":
+            del found[query.limit :]  # Only this far is it known that none is missing.
+        found.sort(key=lambda each: each[1].figures.used.get(query.chart, 0), reverse=True)
         return Report(
             by=query.by,
             since=self._since,
@@ -123,7 +127,7 @@ class _Reporter:
                 for place, (names, tally) in enumerate(found[: query.limit])
             ],
             total=self._usage(total, {}, is_charted=True),
-            is_cut=len(found) > query.limit,
+            is_cut=is_cut,
             series_start=floor(self._since, self._step) if query.chart else 0,
             series_step=self._step if query.chart else 0,
         )

@@ -149,7 +149,10 @@ class UsageQuery(Record):
     namespace: str = ""
     limit: Annotated[int, Meta(ge=1, le=10_000)] = 1000
     chart: Annotated[
-        str, Meta(max_length=400, description="A resource whose use over time to send as `series`.")
+        str,
+        Meta(
+            max_length=400, description="A resource to sort by, and to send as `series` over time."
+        ),
     ] = ""
 
 

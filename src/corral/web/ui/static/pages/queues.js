@@ -225,7 +225,7 @@ function figures(each, resource, capacity) {
     { class: !(used || held || pending || guaranteed) && "idle" },
     h(
       "div.spread",
-      h("span", h("strong", say(used ?? 0)), " used", held > 0 && `, ${say(held)} held`),
+      h("span", h("strong", say(used ?? 0)), " used"),
       pending > 0 && h("span.queued", `${say(pending)} pending`),
     ),
     queueMeter(each, resource, most ?? all),
@@ -239,6 +239,7 @@ function figures(each, resource, capacity) {
         parent && `, by ${parent.split(".").at(-1)}`,
       ),
     ),
+    held > 0 && h("div.minor", `${say(held)} held`),
   );
 }
 

@@ -148,7 +148,7 @@ function rows(report, resource) {
   const keyOf = (row) => JSON.stringify([row.namespace, row.application, row.queue, row.user]);
   return card(
     capitalised(unitOf(resource)),
-    report.isCut ? `The largest ${ROWS}` : null,
+    report.isCut && `The largest ${ROWS}${by === "application" ? " by GPU, then CPU" : ""}`,
     table(columns, [...report.rows, total], keyOf),
     h(
       "p.muted",
