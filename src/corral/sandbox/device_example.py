@@ -35,7 +35,7 @@ async def add_devices(client: Client, nodes: int) -> None:
 
     card = {"count": 10, "devmem": 24576, "devcore": 100, "type": "NVIDIA-L4", "health": True}
     allocatable = {"cpu": "8", "memory": "32Gi", "pods": "110", "nvidia.com/gpu": "20"}
-    shared = simulated_node("node-hami", allocatable, {})
+    shared = simulated_node("node-hami", allocatable, {"nvidia.com/gpu.product": "NVIDIA-L4"})
     cards = [{"id": f"GPU-{number}", "index": number, **card} for number in range(2)]
     shared["metadata"]["annotations"] = {REGISTER: json.dumps(cards)}
     await client.request("POST", "/api/v1/nodes", body=shared)

@@ -386,3 +386,11 @@ def test_cordoning_the_node_on_which_a_selector_fails_wakes_its_pod():
     assert not sim.wait(600).placed()
     sim.node("n2", cordoned=True)
     assert sim.settle().placed() == {"a": "n1"}
+
+
+def test_a_wait_names_the_selector_that_keeps_a_pod_from_free_devices():
+    sim = Lab().put(described("n1", model=["H100"]), described("n2", model=["L4"] * 3))
+    sim.nodes(2)
+    sim.pods("a", 2, claims=[spec(request("gpu", 1, has("model", "H100")))])
+    refusal = f"match request gpu (selector `{has('model', 'H100')}` refuses 3 devices)"
+    assert refusal in sim.wait(5).why("a-1")

@@ -8,7 +8,7 @@ from corral.engine.events import Outcome
 from corral.model import hami
 from corral.model.constraints import Constraints
 from corral.model.devices import MAX_CONSUMERS
-from tests.engine.devices.rig import Lab, allocation, networked
+from tests.engine.devices.rig import GPUS, Lab, allocation, networked
 from tests.engine.hardware import asking, cards, gpus
 from tests.engine.harness import gang, task_group
 
@@ -233,3 +233,21 @@ def test_a_gang_with_more_members_than_a_claim_can_have_writes_nothing():
     sim.job("a", MAX_CONSUMERS + 1, claims=["one"])
     assert not sim.wait(5).sent(AllocateClaim)
     assert "257 members" in sim.why("a-0")
+
+
+def test_nodes_without_gpus_do_not_hide_why_no_card_suits():
+    sim = hami_lab(2)
+    sim.node("plain")
+    sim.pod("a", gpu=1, constraints=Constraints(gpu_shares=(hami.share("c", 1, memory=99_000),)))
+    assert sim.wait(5).why("a").endswith("of which the capacity asked for rules out 2")
+    sim.node("plain", gpu=1)
+    assert sim.settle().placed() == {"a": "plain"}
+
+
+@pytest.mark.parametrize("length", range(226, 232))
+def test_the_claim_for_a_pod_with_a_long_name_has_a_valid_one(length):
+    sim = Lab().machines(1)
+    sim.pod(f"{'a' * length}.{'b' * 20}", resources={GPUS: 1})
+    (write,) = sim.settle().sent(AllocateClaim)
+    assert len(write.claim.name) <= 253
+    assert ".-" not in write.claim.name

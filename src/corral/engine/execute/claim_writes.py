@@ -34,6 +34,7 @@ BIND_TIMEOUT = 600.0
 FIRST_LOOK = 2.0
 """A pod that an earlier scheduler gave devices has so long to start before it loses them."""
 _NEXT_LOOK = 30.0
+_MAX_NAME = 253
 
 
 class _BindingError(Exception):
@@ -260,7 +261,8 @@ def _extended_claim(pod: Pod, booking: Booking) -> DeviceClaim:
         (DeviceRequest(name=name, device_class=booking.classes[name], count=count),)
         for name, count in counts.items()
     )
-    name = f"{pod.name}-extended-resources-{pod.uid[-5:]}"
+    suffix = f"-extended-resources-{pod.uid[-5:]}"
+    name = pod.name[: _MAX_NAME - len(suffix)].rstrip(".") + suffix
     return DeviceClaim(
         namespace=pod.namespace,
         name=name,

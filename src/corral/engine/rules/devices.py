@@ -28,7 +28,7 @@ _MAX_POOLS_NAMED = 3
 
 
 class DeviceFilter(PodFilter):
-    """What the filters on devices share. Their causes are their own descriptions."""
+    """What the filters on devices share. Most of their causes are their own descriptions."""
 
     __slots__ = ("devices",)
     is_quick_on_one_node = is_about_devices = True
@@ -89,7 +89,7 @@ class DeviceMatch(DeviceFilter):
             return Undecided(), [DeviceChange.NEXT_STEP]
         return None
 
-    def rejections(self) -> Iterator[tuple[str, Mask]]:
+    def rejections(self) -> Iterator[tuple[str | Want, Mask]]:
         ask, demand = self.current()
         if (problem := self._problem(ask, demand)) or demand is None:
             yield f"are of no use while {problem or 'its selectors are tried'}", self.nodes.present
@@ -109,12 +109,19 @@ class DeviceMatch(DeviceFilter):
                     near = np.any([table.reaching(place) for place in pool.places], axis=0)
                     yield f"depend on pool {pool.title}, which {pool.flaw}", unsuited & near
                     unsuited = unsuited & ~near
-            yield f"have too few devices that match {_title(alternatives[0])}", unsuited
+            yield alternatives[0], unsuited
             if all(want.request.count is None for want in alternatives):
                 for pool in table.troubled:
                     near = np.any([table.reaching(place) for place in pool.places], axis=0)
                     fact = pool.flaw or "is incomplete"
                     yield f"cannot give all devices while pool {pool.title} {fact}", near
+
+    def describe(self, cause: object) -> str:
+        if not isinstance(cause, Want):
+            return str(cause)
+        lack = f"have too few devices that match {_title(cause)}"
+        parts = [f"{fate} {_devices(count)}" for fate, count in self._refusals(cause).items()]
+        return f"{lack} ({' and '.join(parts)})" if parts else lack
 
     def allows(self, host: Host) -> bool:
         ask, demand = self.current()
@@ -163,25 +170,35 @@ class DeviceMatch(DeviceFilter):
     def _diagnose(self, demand: Demand) -> str:
         """Name a request that no node can serve, and what has refused how many devices."""
         for alternatives in demand.requests if self.nodes.count else ():
-            if not any((demand.suited(it) & self.nodes.present).any() for it in alternatives):
+            among = self.nodes.present
+            if alternatives[0].request.device_class == hami.CLASS:
+                # The request does not apply to other nodes, which only count if they have GPUs.
+                on = demand.where[alternatives[0].claim]
+                assert on is not None
+                among = among & (on | (self.nodes.allocatable(hami.GPU) > 0))
+            if not any((demand.suited(it) & among).any() for it in alternatives):
                 parts = (f"{_title(it)} needs {self._census(it)}" for it in alternatives[:3])
                 return f"no node has the devices: {'; '.join(parts)}"
         return ""
 
-    def _census(self, want: Want) -> str:
-        matcher, request, table = want.matcher, want.request, self.devices.table
+    def _refusals(self, want: Want) -> dict[str, int]:
+        """Count the devices of a request's class that it cannot have, by what is in the way."""
         fates = {
             Verdict.SELECTOR + number: f"selector {quote(text)} refuses"
-            for number, text in enumerate(request.selectors)
+            for number, text in enumerate(want.request.selectors)
         }
         fates[Verdict.TOO_SMALL] = "the capacity asked for rules out"
         fates[Verdict.TAINTED] = "taints rule out"
+        counts = ((fate, int(want.matcher.having(code).sum())) for code, fate in fates.items())
+        return {fate: count for fate, count in counts if count}
+
+    def _census(self, want: Want) -> str:
+        matcher, request, table = want.matcher, want.request, self.devices.table
+        counts = self._refusals(want)
         pool = next((each for each in table.troubled if each.flaw), None)
-        fates[Verdict.FLAWED_POOL] = (
-            f"pools such as {pool.title}, which {pool.flaw}, have" if pool else ""
-        )
-        counts = {fate: int(matcher.having(code).sum()) for code, fate in fates.items()}
-        parts = [f"{fate} {count}" for fate, count in counts.items() if count]
+        if pool and (flawed := int(matcher.having(Verdict.FLAWED_POOL).sum())):
+            counts[f"pools such as {pool.title}, which {pool.flaw}, have"] = flawed
+        parts = [f"{fate} {count}" for fate, count in counts.items()]
         if matching := int(matcher.matching.sum()):
             parts.append(f"no node reaches more than {table.count_by_node(matcher.matching).max()}")
         of = (
