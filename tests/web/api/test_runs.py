@@ -87,6 +87,9 @@ async def test_an_outcome_stands_beside_the_state(sim):
         assert failed == [("bad", "pod bad-0 failed")]
         assert await listed(site, "/pods?state=failed", "name") == ["bad-0", "retried-0"]
         assert await listed(site, "/applications?search=waited", "started") == [None]
+        events = await listed(site, "/events?subject=application", "text", "warning")
+        assert ("Application bad completed (failed)", True) in events
+        assert ("Application waited completed (deleted)", False) in events
 
 
 async def test_executors_that_their_driver_deleted_do_not_spoil_its_success(sim):

@@ -90,7 +90,7 @@ def _event(context: Context, number: int, record: Record) -> Event:
         subject=subject,
         kind=kind.title,
         text="",
-        warning=kind in _WARNINGS,
+        warning=kind in _WARNINGS or record.outcome in FAILURES,
         application=_application(record),
         node=record.object_id if subject == "node" else None,
         queue={"queue": record.object_id, "member": record.reference_id}.get(subject),
@@ -118,6 +118,7 @@ def _event(context: Context, number: int, record: Record) -> Event:
         text += f" for pod {event.pod}" if pod and subject == "node" else ""
         text += f" in queue {event.queue}" if subject == "member" else ""
         text += f" ({figures})" if record.resource else ""
+        text += f" ({record.outcome.lower()})" if record.outcome else ""
     event.text = f"{text}: {record.message}" if record.message else text
     return event
 

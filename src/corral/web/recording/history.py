@@ -9,6 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from corral.model.resources import Amounts
+from corral.web.recording.outcomes import Outcome
 
 STREAM_BACKLOG = 20_000
 """Kept for streams however short the history is, since one step can add thousands of records."""
@@ -46,6 +47,8 @@ class Record(msgspec.Struct, gc=False):
     reference_id: str = ""
     resource: Amounts | None = None
     message: str = ""
+    outcome: Outcome | None = None
+    """Of an application that has completed. YuniKorn's form of the record leaves it out."""
 
 
 class History:

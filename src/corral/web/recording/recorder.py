@@ -219,9 +219,12 @@ class Recorder(Observer):
             self.seconds_late += now - promised
 
     def application_moved(self, app: Application, now: float) -> None:
+        run = self.runs.live.get(app)
         self.runs.note_move(app, now)
         log, state, path = app.log, app.state, app.queue.path
         moved = Record(kinds.APP_STATES[state], now, app.id, "", None, log[-1][2])
+        if run and state is AppState.COMPLETED:
+            moved.outcome = run.outcome
         if state is AppState.REJECTED:
             self.counts.apps[state] = self.counts.apps.get(state, 0) + 1
             self._add(Record(kinds.APP_ADDED, now, app.id), moved)
