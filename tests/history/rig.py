@@ -6,12 +6,13 @@ import msgspec
 
 from corral.history.records import AnyRequest, Query
 from corral.history.store.worker import Store
+from tests.engine.operated import Operated
 from tests.support.web import WebHarness
 
 GPU = "nvidia.com/gpu"
 
 
-class Recorded(WebHarness):
+class Recorded(Operated, WebHarness):
     store = None
 
     def restart(self):

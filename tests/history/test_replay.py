@@ -74,6 +74,50 @@ async def test_a_replay_under_the_same_configuration_gives_the_same_waits(databa
     assert run.recorder.preemptions == len(h.evicted)
 
 
+@pytest.mark.parametrize("since", [0, 25])
+async def test_orders_are_replayed_even_if_they_are_older_than_the_period(tmp_path, since):
+    url = f"sqlite:///{tmp_path}/history.db"
+    with recorded(url) as h:
+        configure(h, tree(queue("a"), queue("b"), queue("full", max={"vcore": 0})))
+        h.nodes(1)
+        h.pod("first", app="first", queue="root.a", cpu=4, duration=100)
+        for name in ("held", "passed", "boosted"):
+            h.wait(1).pod(name, app=name, queue="root.a", cpu=4, duration=100)
+        h.pod("moved", app="moved", queue="root.full", cpu=4, duration=100)
+        h.pod("paused", app="paused", queue="root.b", cpu=4, duration=100)
+        h.command("hold", "held")
+        h.command("boost", "boosted", by=1)
+        h.command("pause", "root.b")
+        await h.write()
+        h.unseen(20)
+        for verb, name, fields in (
+            ("move", "moved", {"queue": "root.a"}),
+            ("release", "held", {}),
+            ("resume", "root.b", {}),
+        ):
+            await h.wait(300).write()
+            h.command(verb, name, **fields)
+        await h.wait(300).write()
+        bound = dict(h.select(f"SELECT name, bound - {START} FROM corral_pods ORDER BY bound"))
+    assert list(bound) == ["first", "boosted", "passed", "moved", "held", "paused"]
+    run = replay(history.load(url, str(START + since), "now", None))
+    started = {it.arrival.pod.name: it.started - START for it in run.lives[1:]}
+    assert {"first": 0, **started} == bound
+
+
+async def test_a_preemption_is_replayed_although_kubernetes_has_whole_seconds(tmp_path):
+    url = f"sqlite:///{tmp_path}/history.db"
+    with recorded(url) as h:
+        configure(h, queues(4))
+        h.nodes(1)
+        h.pod("victim", app="victim", queue="root.a", cpu=4, grace=0)
+        h.wait(10.9).pod("owed", app="owed", queue="root.b", cpu=4, duration=5, created=START + 10)
+        await h.wait(100).write()
+    scenario = history.load(url, "0", "now", None)
+    assert "a pod that was preempted runs only as long as it did (1 pod)" in scenario.notes
+    assert replay(scenario).recorder.preemptions == 1
+
+
 async def test_the_command_compares_with_other_queues(tmp_path):
     url = f"sqlite:///{tmp_path}/history.db"
     with recorded(url) as h:

@@ -1,4 +1,4 @@
-"""Follows what a replay needs beside the pods: nodes, namespaces, groups and the configuration."""
+"""Follows what a replay needs beside the pods, such as nodes, configurations and orders."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -12,13 +12,18 @@ from corral.history import documents
 from corral.history.records import ObjectRecord
 
 NODE, NAMESPACE, PRIORITY_CLASS, GROUP = "node", "namespace", "priority class", "group"
-CONFIGURATION = "configuration"
+CONFIGURATION, ORDERS = "configuration", "orders"
 MAX_CHANGES = 50_000
 
 Key = tuple[str, str]
 
 _READERS: dict[type[Event], Callable[[Any], tuple[str, str, object]]] = {
     events.Configured: lambda it: (CONFIGURATION, "", it.configuration.keys),
+    events.ControlsChanged: lambda it: (
+        ORDERS,
+        "",
+        tuple(order.as_asked() for order in it.controls) or None,
+    ),
     events.NamespaceChanged: lambda it: (NAMESPACE, it.namespace.name, it.namespace),
     events.NamespaceRemoved: lambda it: (NAMESPACE, it.name, None),
     events.PriorityClassChanged: lambda it: (

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from corral.model.values import Value
 
@@ -50,6 +51,10 @@ class Control(Value, frozen=True, kw_only=True, omit_defaults=True, cache_hash=T
     """Digests of the names and controllers of its pods, which outlast an edit of their labels."""
     creates: bool = False
     """A move leads to a dynamic queue, which a restart must create again."""
+
+    def as_asked(self) -> "Control":
+        """Return the order without anything that the scheduler added."""
+        return replace(self, answer="", refused=False, newest=0.0, marks=(), creates=False)
 
     @property
     def is_about_queue(self) -> bool:

@@ -7,6 +7,7 @@ as a pod that replaced a preempted one, is an input now.
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -23,6 +24,7 @@ from corral.history.periods import format_moment, parse_window
 from corral.history.records import HistoryError, Kind, Outcome, PodRecord
 from corral.history.store.database import Database
 from corral.history.store.reading import Past, count_pods, read_past
+from corral.model.controls import Control
 from corral.model.gangs import PodGroup
 from corral.model.nodes import Node
 from corral.model.pods import Identity, Phase, Pod, Submission
@@ -36,8 +38,11 @@ from corral.sim.scenario import Arrival, Scenario
 
 T = TypeVar("T")
 
-_SLACK = 0.5
-"""Added to a victim's run, which would otherwise end just before its eviction."""
+_SLACK = 2.0
+"""Added to a victim's run, so that it does not end just before its eviction.
+
+Delays count from Kubernetes' times, which are whole seconds, so an eviction can be replayed later.
+"""
 
 
 def load(url: str, since: str, until: str, queues: str | None) -> Scenario:
@@ -46,8 +51,10 @@ def load(url: str, since: str, until: str, queues: str | None) -> Scenario:
     try:
         location = locate(url)
         start, end = parse_window(since, until, now, "before")
-        if not location.url or (location.file and not location.file.exists()):
-            raise ValueError(f"there is no file {location.file or ''}".strip())
+        if not location.url:
+            raise ValueError("the URL is empty")
+        if location.file and not location.file.exists():
+            raise ValueError(f"there is no file {location.file}")
         end = end or now
         with closing(Database(location, read_only=True)) as database, database.reading() as it:
             if count_pods(it, start, end) > MAX_PODS:
@@ -109,31 +116,50 @@ class _Builder:
         for row in self._past.objects:
             versions[row.kind, row.name].append(row)
         for (kind, _), rows in versions.items():
-            # Only nodes come and go as they did. A pod that starts later now still needs the rest.
             first = max((n for n, row in enumerate(rows) if row.since <= origin), default=0)
             if kind == surroundings.NODE:
                 self._add_node(rows[first:])
             elif kind == surroundings.CONFIGURATION:
                 loaded = [(row.since, self._configuration(row.body)) for row in rows[first:]]
                 scenario.configuration, scenario.reloads = loaded[0][1], loaded[1:]
+            elif kind == surroundings.ORDERS:
+                self._add_orders(rows[first:])
             elif kind in _OBJECTS:
-                value_type, changed = _OBJECTS[kind]
-                for row in rows[first:]:
-                    if value := self._decode(row.body, value_type):
-                        if row is not rows[first]:
-                            scenario.changes.append((row.since, changed(value)))
-                        elif isinstance(value, Namespace):
-                            scenario.namespaces[value.name] = value
-                        elif isinstance(value, PriorityClass):
-                            scenario.priority_classes.append(value)
-                        else:
-                            scenario.pod_groups.append(value)
+                self._add_object(rows[first:], *_OBJECTS[kind])
+
+    def _add_object(
+        self, rows: list[Any], kind: type[Any], changed: Callable[[Any], events.Event]
+    ) -> None:
+        """It is there from time zero and stays, as a pod may need it later than it did then."""
+        scenario = self._scenario
+        for row in rows:
+            if value := self._decode(row.body, kind):
+                if row is not rows[0]:
+                    scenario.changes.append((row.since, changed(value)))
+                elif isinstance(value, Namespace):
+                    scenario.namespaces[value.name] = value
+                elif isinstance(value, PriorityClass):
+                    scenario.priority_classes.append(value)
+                else:
+                    scenario.pod_groups.append(value)
+
+    def _add_orders(self, rows: list[Any]) -> None:
+        """The engine judges them anew, as other pods may be waiting under other queues."""
+        scenario, origin = self._scenario, self._scenario.origin
+        for row, removed in self._lifetimes(rows):
+            # An order that is older than its application is refused, and none is older than this.
+            orders = tuple(
+                replace(order, time=max(order.time, origin))
+                for order in self._decode(row.body, tuple[Control, ...]) or ()
+            )
+            scenario.changes.append((max(row.since, origin), events.ControlsChanged(orders)))
+            if removed is not None:
+                scenario.changes.append((removed, events.ControlsChanged(())))
+            self._notes.add("operators' orders are given when they were")
 
     def _add_node(self, rows: list[Any]) -> None:
         scenario = self._scenario
-        for row, following in zip(rows, [*rows[1:], None], strict=True):
-            if (row.until or math.inf) <= scenario.origin:
-                continue
+        for row, removed in self._lifetimes(rows):
             if (node := self._decode(row.body, Node)) is None:
                 continue
             if node.name not in scenario.nodes and row.since > scenario.origin:
@@ -141,10 +167,16 @@ class _Builder:
             if node.name in scenario.nodes or row.since > scenario.origin:
                 scenario.changes.append((row.since, events.NodeChanged(node)))
             scenario.nodes.setdefault(node.name, node)
-            is_gone = row.until is not None and (following is None or following.since > row.until)
-            if is_gone and row.until < self._until:
-                scenario.changes.append((row.until, events.NodeRemoved(node.name)))
+            if removed is not None and removed < self._until:
+                scenario.changes.append((removed, events.NodeRemoved(node.name)))
                 self._notes.add("nodes come and go as they did, and utilisation is of all of them")
+
+    def _lifetimes(self, rows: list[Any]) -> Iterator[tuple[Any, float | None]]:
+        """Yield an object's versions from time zero on, with when each was removed, if it was."""
+        for row, following in zip(rows, [*rows[1:], None], strict=True):
+            if (until := row.until or math.inf) > self._scenario.origin:
+                is_replaced = following is not None and following.since <= until
+                yield row, None if is_replaced else row.until
 
     def _configuration(self, body: str) -> Configuration:
         try:
@@ -188,6 +220,7 @@ class _Builder:
             duration = _finer(finished - bound, record.stayed)
             if record.preempted is not None:
                 duration, grace = duration + _SLACK, max(finished - record.preempted, 0.0)
+                self._notes.count("a pod that was preempted runs only as long as it did", "pod")
         elif finished is not None:
             withdrawn = max(finished, pod.created + 0.001)
             self._scenario.changes.append((withdrawn, events.PodRemoved(record.uid)))
