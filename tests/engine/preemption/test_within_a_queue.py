@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.engine.explain.asking import why
 from tests.engine.harness import gang, queue, task_group
 from tests.engine.preemption.scenes import Scene, cores
 
@@ -34,6 +35,16 @@ def test_an_equal_priority_is_safe():
     sim = team()
     sim.occupy("peer", 4, queue=TEAM, priority=5)
     assert sim.ask(queue=TEAM, priority=5).is_stopped_by("runs at a lower priority")
+
+
+def test_the_explanation_promises_no_equal_priority():
+    sim = team()
+    sim.occupy("equal", 4, queue=TEAM)
+    details = why(sim.ask(queue=TEAM), "ask").preemption.details
+    assert details == [
+        "In queue root.team it may take the room of pods with a lower priority.",
+        "Only a queue below its guarantee may take room from others.",
+    ]
 
 
 def test_it_gives_no_right_over_other_queues():

@@ -45,7 +45,9 @@ def prospect(evidence: Evidence, pod: Request, now: float) -> Preemption:
 
     delay = leaf.properties.preemption_delay
     by_law = _shields(evidence, pod, leaf)
-    details = [*guarantees, *(_reach(law, paths) for law, paths in sorted(by_law.items()))]
+    # Its own queue is open by a stricter rule, which `_guarantees` has given.
+    others = by_law | {_OPEN: [it for it in by_law.get(_OPEN, ()) if it != leaf.path]}
+    details = [*guarantees, *(_reach(law, paths) for law, paths in sorted(others.items()) if paths)]
     if (left := pod.spec.created + delay - now) > 0:
         if _OPEN not in by_law:
             return Preemption(False, "It cannot preempt: no other queue is open to it.", details)

@@ -88,7 +88,8 @@ def _forecast(forecast: Forecast, now: float) -> Iterator[str]:
 def _queue(it: Explanation) -> Iterator[str]:
     if it.queue:
         is_rule = (it.placed_by or "").startswith("rule ")
-        yield f"{it.queue}, chosen by {'placement ' * is_rule}{it.placed_by}"
+        how = f", chosen by {'placement ' * is_rule}{it.placed_by}" if it.placed_by else ""
+        yield f"{it.queue}{how}"
         yield f"Application {it.application}, user {it.user}"
 
 
@@ -111,8 +112,7 @@ def _past_use(shares: list[PastShare]) -> Iterator[str]:
     for it in shares:
         who = f"queue {it.queue}" if it.user is None else f"user {it.user}"
         mean_life = it.halflife / math.log(2)
-        steady = {name: round(each / mean_life) for name, each in it.seconds.items()}
-        used = wording.quantities({name: each for name, each in steady.items() if each})
+        used = wording.averages({name: each / mean_life for name, each in it.seconds.items()})
         yield wording.sentence(
             f"{who}{', which goes first' * it.ahead}: {used} on average, a share of "
             f"{it.share * 100:.3g}% (half-life {wording.duration(it.halflife)})"

@@ -1,6 +1,6 @@
 """Figures and lists as people say them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 from corral.model.quantity import format_amount
@@ -63,7 +63,19 @@ def quantities(figures: Amounts) -> str:
     return listing([quantity(name, figures[name]) for name in _named(figures)]) or "nothing"
 
 
-def _named(figures: Amounts) -> list[str]:
+def averages(means: Mapping[str, float]) -> str:
+    """Like `quantities`, but what comes only whole can be a fraction, as in `0.25 amd.com/gpu`."""
+    parts = []
+    for name in _named(means):
+        is_whole = format_amount(name, 1) == "1" and not name.startswith(_IN_BYTES)
+        if is_whole and means[name] < 10:
+            parts += [f"{mean:g} {name}"] if (mean := round(means[name], 2)) else []
+        elif rounded := round(means[name]):
+            parts.append(quantity(name, rounded))
+    return listing(parts) or ("almost nothing" if any(means.values()) else "nothing")
+
+
+def _named(figures: Mapping[str, float]) -> list[str]:
     """Leave out `pods`, of which every pod asks one, unless there is nothing else."""
     return sorted(figures.keys() - {"pods"} or figures)
 

@@ -91,5 +91,7 @@ def _pod(record: records.PodRecord, asked: Submission, serial: int) -> TrackedPo
     )
     pod = TrackedPod(spec, serial)
     pod.state, pod.last = GONE, spec
-    pod.story = [(record.finished, GONE, record.reason or f"it ended: {record.outcome}")]
+    # A preemption is a moment of the story already, with its reason.
+    reason = record.reason if record.preempted is None else "it was evicted"
+    pod.story = [(record.finished, GONE, reason or f"it ended: {record.outcome}")]
     return pod
