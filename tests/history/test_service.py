@@ -6,12 +6,14 @@ import json
 import sqlite3
 from contextlib import closing
 
+import msgspec
 import pytest
 import structlog
 from structlog.testing import capture_logs
 
 from corral import Settings
 from corral.cli import app
+from corral.engine.views import Explanation, render
 from corral.history.location import locate
 from corral.history.periods import parse_window
 from corral.history.records import HistoryError, Kind, Outcome, Owner, PodRecord, Query, Write
@@ -52,6 +54,10 @@ async def test_the_command_prints_a_table_json_and_csv(capsys, monkeypatch):
         _, text, _ = await usage("--by", "application", "--csv")
         first, _ = csv.DictReader(io.StringIO(text))
         assert (first["application"], first["GPU H100 hours"]) == ('\'=cmd|"x",\\n1', "6.000000")
+        _, text, _ = await usage("--queue", "Team", "-n", "team", "--json")
+        assert [row["queue"] for row in json.loads(text)["rows"]] == ["root.team"]
+        _, text, _ = await usage("--since", "1970-01-02", "--until", "1970-01-03")
+        assert text.startswith("Nothing is recorded before 1970-01-03 00:00:00 UTC.")
         status, _, error = await usage("--since", "last week")
         assert (status, "since must be a time ago such as 30d" in error) == (1, True)
         series = 'corral_queue_resource_seconds_total{queue="root.team",resource="nvidia.com/gpu"'
@@ -136,6 +142,18 @@ def test_a_newer_format_is_left_alone(tmp_path):
         assert list(other.iterdump()) == before
 
 
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_nothing_is_written_to_a_file_that_has_been_deleted(tmp_path, is_replaced):
+    file = tmp_path / "history.db"
+    with closing(Store(locate(f"sqlite:///{file}"), 0)) as store:
+        store.answer(Write(1))
+        file.unlink()
+        if is_replaced:
+            file.touch()
+        with pytest.raises(HistoryError, match="the file has been removed or replaced"):
+            store.answer(Write(2))
+
+
 def test_a_full_disk_damages_nothing(tmp_path):
     def pods(numbers):
         times = {"created": 1, "bound": 1, "started": 1, "finished": 2, "outcome": Outcome.FAILED}
@@ -196,9 +214,11 @@ async def test_finished_jobs_outlive_a_restart_and_their_pods(tmp_path):
 
         found = {it["id"]: it for it in await eventually(listed)}
         detail = await site.get("/api/v1/applications/team/broken")
+        told = await site.get("/api/v1/pods/team/broken/explanation")
     assert {name: (it["outcomes"], it["ended"] - it["started"]) for name, it in found.items()} == {
         "train": ({"Succeeded": 12}, 40),
         "broken": ({"Failed": 1}, 5),
         "kept": ({"Succeeded": 1}, 7),
     }
     assert [pod["name"] for pod in detail["pods"]["items"]] == ["broken"]
+    assert "Queue       root.team\n" in render(msgspec.convert(told, Explanation))

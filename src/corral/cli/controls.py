@@ -6,6 +6,7 @@ from cyclopts import Parameter
 
 from corral.cli.client import ClientError, fail
 from corral.cli.orders import Desk
+from corral.config.names import full_path
 from corral.model.controls import MAX_BOOST, Verb
 
 DEFAULT_BOOST = 1_000_000_000
@@ -41,18 +42,18 @@ def boost(
 
 
 def move(application: _Application, queue: _Queue, /, *, desk: Desk | None = None) -> int:
-    """Move a waiting application to another queue."""
-    return _about_application(desk, Verb.MOVE, application, queue=_path(queue))
+    """Move a waiting application to another queue, whatever that queue's ACL."""
+    return _about_application(desk, Verb.MOVE, application, queue=full_path(queue))
 
 
 def pause(queue: _Queue, /, *, desk: Desk | None = None) -> int:
     """Start no more pods in a queue, or below it. Those that run go on."""
-    return _submit(desk, Verb.PAUSE, name=_path(queue))
+    return _submit(desk, Verb.PAUSE, name=full_path(queue))
 
 
 def resume(queue: _Queue, /, *, desk: Desk | None = None) -> int:
     """Let a paused queue start pods again."""
-    return _submit(desk, Verb.RESUME, name=_path(queue))
+    return _submit(desk, Verb.RESUME, name=full_path(queue))
 
 
 def _about_application(desk: Desk | None, verb: Verb, application: str, **fields: Any) -> int:
@@ -60,11 +61,6 @@ def _about_application(desk: Desk | None, verb: Verb, application: str, **fields
     if not slash:
         namespace, name = "default", application
     return _submit(desk, verb, namespace=namespace, name=name, **fields)
-
-
-def _path(queue: str) -> str:
-    path = queue.lower()
-    return path if path.partition(".")[0] in ("root", "") else f"root.{path}"
 
 
 def _submit(desk: Desk | None, verb: Verb, **fields: Any) -> int:

@@ -56,6 +56,7 @@ def simulate(
         Start from this live cluster. Nothing is written to it.
     history
         Replay the past from this database, as given to corral run. Nothing is written to it.
+        Give a password in $PGPASSWORD.
     since
         Where that past begins: a time ago such as 7d, or a date in UTC. Default: 30d.
     before

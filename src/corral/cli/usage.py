@@ -4,7 +4,9 @@ import csv as csv_format
 import io
 import sys
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from cyclopts import Parameter
 
 from corral.cli.client import Client, ClientError, fail
 from corral.cli.options import Flag
@@ -35,7 +37,7 @@ def usage(
     by: Dimension = "queue",
     queue: str = "",
     user: str = "",
-    namespace: str = "",
+    namespace: Annotated[str, Parameter(alias="-n")] = "",
     limit: int = 10_000,
     json: Flag = False,
     csv: Flag = False,
@@ -138,6 +140,8 @@ def _tables(report: Report) -> Iterator[str]:
     if report.rows:
         yield f"Resource-hours {period}\n"
         yield from table(report.rows, "seconds", ("PODS", "MEAN WAIT", "LONGEST", "PREEMPTED"))
+    elif report.until <= report.recorded_since:
+        yield f"Nothing is recorded before {format_moment(report.until)}."
     else:
         yield f"Nothing ran {period}."
     for figure, title in (

@@ -12,6 +12,12 @@ def is_queue_name(level: str) -> bool:
     return _QUEUE.fullmatch(level) is not None
 
 
+def full_path(queue: str) -> str:
+    """Return the path of a queue that a person typed, in any case and perhaps without `root.`."""
+    path = queue.lower()
+    return path if path.partition(".")[0] in ("root", "") else f"root.{path}"
+
+
 def is_user_name(name: str) -> bool:
     return _USER.fullmatch(name) is not None
 

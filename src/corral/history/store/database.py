@@ -1,8 +1,9 @@
 """Connecting, migrating and transactions, for SQLite and PostgreSQL alike."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ class Database:
     def __init__(self, location: Location, *, read_only: bool = False) -> None:
         self._location, self._read_only = location, read_only
         self._is_prepared = False
+        self._opened: os.stat_result | None = None
         self._is_sqlite = location.file is not None or not location.url
         with self._failures():
             if self._is_sqlite:
@@ -66,6 +68,7 @@ class Database:
         mode = "ro" if self._read_only else "rwc"
         name = f"{file.as_uri()}?mode={mode}" if file else ":memory:"
         connection = sqlite3.connect(name, uri=True, timeout=5, isolation_level=None)
+        self._opened = file.stat() if file else None
         connection.execute("PRAGMA synchronous = NORMAL")
         connection.execute("PRAGMA cache_size = -16000")
         connection.execute("PRAGMA temp_store = MEMORY")  # A container may have no /tmp to write.
@@ -81,6 +84,7 @@ class Database:
             yield connection
 
     def _prepare(self) -> None:
+        self._check_file()
         if self._is_prepared:
             return
         with self._transaction(writes=False) as connection:
@@ -96,6 +100,15 @@ class Database:
             with self._engine.connect() as connection:  # So that a replay can read beside us.
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
         self._is_prepared = True
+
+    def _check_file(self) -> None:
+        """SQLite would go on writing to a file that has been deleted, and all would seem well."""
+        if (file := self._location.file) is None or self._opened is None:
+            return
+        with suppress(OSError):
+            if os.path.samestat(file.stat(), self._opened):
+                return
+        raise self._error("the file has been removed or replaced. Restart Corral to open it anew")
 
     def _check_format(self, connection: Connection) -> None:
         found = connection.scalar(_VERSION)
