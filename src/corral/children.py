@@ -57,7 +57,15 @@ def _ended(status: int, stderr: bytes | bytearray) -> OSError:
 class Child:
     """A running program, without a shell or a terminal. Its owner must `close` it."""
 
-    def __init__(self, argv: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        *,
+        most_output: int | None = None,
+    ) -> None:
+        """Output that has not been taken is cut off at `most_output` bytes, or 16 MiB."""
+        self._most_output = most_output or _MOST_OUTPUT
         # Its own session keeps a terminal's Ctrl-C from it, and lets us kill its children too.
         pipe = subprocess.PIPE
         self._process = process = subprocess.Popen(
@@ -119,7 +127,7 @@ class Child:
             has_ended = self._process.poll() is not None
             for stream, output in self._outputs.items():
                 if more := stream.read(_MOST_IN_A_PIPE):
-                    output += more[: _MOST_OUTPUT - len(output)]
+                    output += more[: self._most_output - len(output)]
                     pause = _SHORTEST_POLL
             if has_ended or done():
                 return

@@ -64,6 +64,25 @@ async def test_the_command_prints_a_table_json_and_csv(capsys, monkeypatch):
         assert (await metrics(site.address))[series + ',kind="used"}'] == 8 * 3600
 
 
+async def test_a_report_can_be_longer_than_other_childrens_output():
+    h = WebHarness()
+    h.nodes(1)
+    name = "\N{SHEEP}" * 1000
+    async with open_site(h.wait(10)) as site:
+        times = {"created": h.now - 5, "bound": h.now - 5, "started": h.now - 5}
+        pods = [
+            PodRecord(
+                uid=str(n), kind=Kind.POD, owner=Owner(name, f"{n}{name}", name, name), **times
+            )
+            for n in range(1100)
+        ]
+        await site.get("/api/v1/usage")
+        h.context.archive._unsent = Write(h.now, pods)
+        report = await h.context.archive.report(Query(h.now, "application", 0, limit=2000))
+    assert len(report.rows) == 1100
+    assert len(msgspec.json.encode(report)) > 2**24
+
+
 async def test_room_that_a_gang_only_holds_is_not_allocated():
     h = WebHarness()
     h.nodes(1)

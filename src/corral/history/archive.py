@@ -55,6 +55,11 @@ MAX_QUESTIONS = 8
 PODS_IN_MEMORY = 50_000
 EARLIER_RUNS = 1000
 _LAZY_BACKLOG = 5000
+"""Without a database or a question, the child gets no records until so many wait."""
+_BUSY_PATIENCE, _IDLE_PATIENCE = 300.0, 2.0
+"""How long a pod waits before it is recorded as waiting, with and without writes in flight."""
+_LONGEST_ANSWER = 1 << 28
+"""In bytes. It is more than a report of the most rows with the longest names."""
 _SWEEP_SECONDS = 3600.0
 _EXPIRE_SECONDS = 60.0
 
@@ -171,7 +176,8 @@ class Archive:
             self._leading_since, self._written_at = now, time.monotonic()
         is_wanted = bool(self._questions) or self._is_stopping
         is_busy = self._engine.view.writes_in_flight > 0
-        journal.gather(now, patience=0 if is_wanted else 300 if is_busy else 2)
+        patience = _BUSY_PATIENCE if is_busy else _IDLE_PATIENCE
+        journal.gather(now, patience=0 if is_wanted else patience)
         if not (is_wanted or self._is_due(is_busy=is_busy)):
             return
         try:
@@ -288,7 +294,7 @@ class Archive:
         self.earlier_runs, self._journal.billed = runs, None
 
     async def _expire(self) -> None:
-        """A round deletes about as much as a busy turn writes."""
+        """Delete one batch of old records. While there are more, the next write goes on."""
         if not self.is_durable or time.monotonic() >= self._expired_at + _EXPIRE_SECONDS:
             most = None if self.is_durable else PODS_IN_MEMORY
             if not await self._ask(Expire(self._clock(), self.location.retention, most), bool):
@@ -308,8 +314,8 @@ class Archive:
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
                 if self._child is None:
-                    module = "corral.history.store.worker"
-                    self._child = Child([sys.executable, "-P", "-m", module])
+                    argv = [sys.executable, "-P", "-m", "corral.history.store.worker"]
+                    self._child = Child(argv, most_output=_LONGEST_ANSWER)
                     # Not an argument, since anybody on the machine can read those.
                     await self._child.ask(encode([self.location.url, self._began]))
                 reply = msgspec.json.decode(await self._child.ask(encode(request)), type=Reply)

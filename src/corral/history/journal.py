@@ -30,7 +30,8 @@ from corral.engine.views import (
 )
 from corral.history import documents
 from corral.history.gpus import with_model
-from corral.history.meters import PREEMPTED, Counters, HeldRoom, owner_of
+from corral.history.held_room import HeldRoom
+from corral.history.meters import PREEMPTED, Counters, owner_of
 from corral.history.records import Kind, Outcome, Owner, PodRecord, Write
 from corral.history.surroundings import NODE, Surroundings
 from corral.history.times import end_of, start_of
@@ -83,7 +84,7 @@ class Journal:
         self._is_durable = is_durable
         self._view: View
         self._waiting: OrderedDict[str, tuple[TrackedPod, float]] = OrderedDict()
-        """Most are bound within moments, and need no record of their wait alone."""
+        """Pods that wait, and since when. Most are bound before they need a record of that."""
         self._live: OrderedDict[str, _Entry] = OrderedDict()
         self._ended: OrderedDict[str, _Entry] = OrderedDict()
         self._fates: dict[str, _Entry] = {}
@@ -94,6 +95,7 @@ class Journal:
         self._vanished: deque[str] = deque()
         self._held: deque[PodRecord] = deque()
         self._charges: dict[Resources, bool] = {}
+        """Whether each recent charge can be recorded as it is, with no GPU model to add."""
 
     def follow(self, view: View) -> None:
         self._view = view
@@ -178,7 +180,7 @@ class Journal:
         return [(it.spec.namespace, it.spec.name, it.spec.uid) for it in self._missed(since)]
 
     def cut_short(self, since: float) -> None:
-        """Bill those only until then. Nobody pays for time that cannot be shown."""
+        """Bill the pods of `missed_ends` only until `since`, as their true ends are unknown."""
         for entry in self._missed(since):
             entry.gone_at = since
 
@@ -244,7 +246,7 @@ class Journal:
 
     def _with_model(self, bill: Amounts, node: Node | None) -> Resources:
         charge = bill if isinstance(bill, FrozenMap) else FrozenMap(bill)
-        if self._charges.get(charge):  # It is known to have no GPU.
+        if self._charges.get(charge):
             return charge
         full = with_model(charge, node.labels if node else EMPTY, self._view.options)
         if len(self._charges) >= _MAX_CHARGES:

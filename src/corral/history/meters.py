@@ -1,28 +1,15 @@
-"""Running totals of use and of held room, since this replica began to lead."""
+"""Running totals of use for Prometheus, since this replica began to lead."""
 
-import os
-from collections import defaultdict
-
-import msgspec
-
-from corral.engine.views import Tenant, TrackedPod, View
-from corral.history.held_room import idle_room
-from corral.history.records import Kind, Owner, PodRecord, Seconds
-from corral.model.resources import Amounts, Resources, Totals, add
+from corral.engine.views import Tenant, TrackedPod
+from corral.history.records import Owner, Seconds, accrue
+from corral.model.resources import Amounts, Resources
 
 USED, PLACEHOLDER, HELD, PREEMPTED = "used", "placeholder", "held", "preempted"
-HELD_PERIOD = 60.0
-"""Held room changes with every pod that ends, so it is recorded as a mean over this long."""
 
 
 def owner_of(tenant: Tenant) -> Owner:
     app = tenant.app
     return Owner(app.namespace, app.id, app.queue.path, tenant.account.identity.user)
-
-
-def accrue(seconds: Seconds, amounts: Amounts | Seconds, times: float) -> None:
-    for name, amount in amounts.items():
-        seconds[name] = seconds.get(name, 0.0) + amount * times
 
 
 class _Meter:
@@ -79,62 +66,4 @@ class Counters:
             for queue, kinds in self._settled.items()
             for kind, seconds in kinds.items()
             for name, total in seconds.items()
-        ]
-
-
-class HeldRoom:
-    """Samples the room that stands idle for each application."""
-
-    def __init__(self, counters: Counters) -> None:
-        self.pods: dict[TrackedPod, None] = {}
-        """Those that are charged to their queues, and not being bound yet."""
-        self._counters = counters
-        self._levels: dict[Owner, Totals] = {}
-        self._version: object = None
-        self._sampled_at = self._since = 0.0
-        self._seconds: dict[Owner, Seconds] = defaultdict(dict)
-
-    def sample(self, view: View, now: float) -> None:
-        if not self._seconds:
-            self._since = self._sampled_at
-        if now > self._sampled_at:
-            for owner, amounts in self._levels.items():
-                accrue(self._seconds[owner], amounts, now - self._sampled_at)
-                if owner.queue in view.queues:
-                    self._counters.add(owner.queue, HELD, amounts, now - self._sampled_at)
-        self._sampled_at = now
-        version = (view.version, view.nodes.version, len(self.pods))
-        if version == self._version:
-            return
-        self._version, levels = version, defaultdict[Tenant, Totals](dict)
-        for hold in view.holds():
-            if hold.owner.tenant is not None:
-                add(levels[hold.owner.tenant], idle_room([hold]))
-        for pod in self.pods:
-            if pod.hold is None and pod.tenant is not None:
-                add(levels[pod.tenant], pod.bill)
-        self._levels = {}
-        for tenant, amounts in levels.items():
-            amounts.pop("pods", None)  # A node nearly always has room for one more.
-            if amounts:
-                add(self._levels.setdefault(owner_of(tenant), {}), amounts)
-
-    def take(self, *, only_if_due: bool) -> list[PodRecord]:
-        since, until = self._since, self._sampled_at
-        if not self._seconds or (only_if_due and until - since < HELD_PERIOD):
-            return []
-        taken, self._seconds = self._seconds, defaultdict(dict)
-        return [
-            PodRecord(
-                uid=f"held-{os.urandom(12).hex()}",
-                kind=Kind.HELD,
-                owner=owner,
-                charge=msgspec.json.encode(
-                    {name: total / (until - since) for name, total in seconds.items()}
-                ).decode(),
-                created=since,
-                started=since,
-                finished=until,
-            )
-            for owner, seconds in taken.items()
         ]

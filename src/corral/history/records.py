@@ -1,6 +1,7 @@
 """What goes between the scheduler and the store. Times are Unix seconds."""
 
 import math
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
@@ -11,6 +12,11 @@ Seconds = dict[str, float]
 """Amounts times seconds, by resource name."""
 ByInstanceType = dict[str, dict[str, int]]
 UNKNOWN_TYPE = "UNKNOWN"
+
+
+def accrue(seconds: Seconds, amounts: Mapping[str, float], times: float) -> None:
+    for name, amount in amounts.items():
+        seconds[name] = seconds.get(name, 0.0) + amount * times
 
 
 class HistoryError(Exception):
@@ -69,14 +75,15 @@ class PodRecord(msgspec.Struct, array_like=True, gc=False, kw_only=True):
     """None with an `outcome` means that it ended at an unknown time."""
     outcome: Outcome | None = None
     arrived: float | None = None
+    """When the scheduler first saw it. A replay needs finer times than Kubernetes' seconds."""
     stayed: float | None = None
-    """When the scheduler saw it first, and how long on its node. Kubernetes has whole seconds."""
+    """For how long the scheduler saw it on its node, for the same purpose."""
     reason: str = ""
     preempted: float | None = None
     preempted_by: str = ""
     spec: int | None = None
     labels: int | None = None
-    """Like `spec`, an index into its batch's `documents`."""
+    """This and `spec` are indexes into the batch's `documents`."""
 
 
 class ObjectRecord(msgspec.Struct, array_like=True, gc=False):

@@ -7,7 +7,7 @@ from functools import lru_cache
 import msgspec
 
 from corral.history.periods import DAY, HOUR
-from corral.history.records import Kind, Outcome, Seconds
+from corral.history.records import Kind, Outcome, Seconds, accrue
 from corral.model.quantity import GPU_MODEL
 
 
@@ -31,13 +31,13 @@ class Figures(msgspec.Struct, omit_defaults=True, gc=False):
 
     def add(self, other: "Figures", share: float = 1.0) -> None:
         """Only what is spread evenly over its time can be taken in part."""
-        _accrue(self.used, other.used, share)
+        accrue(self.used, other.used, share)
         if other.lost:
-            _accrue(self.lost, other.lost, share)
+            accrue(self.lost, other.lost, share)
         if other.placeholder:
-            _accrue(self.placeholder, other.placeholder, share)
+            accrue(self.placeholder, other.placeholder, share)
         if other.held:
-            _accrue(self.held, other.held, share)
+            accrue(self.held, other.held, share)
         self.bound += other.bound
         self.waited += other.waited
         self.preempted += other.preempted
@@ -47,11 +47,11 @@ class Figures(msgspec.Struct, omit_defaults=True, gc=False):
     def add_time(self, kind: str, outcome: str | None, charge: str, seconds: float) -> None:
         amounts = amounts_of(charge)
         if kind == Kind.POD:
-            _accrue(self.used, amounts, seconds)
+            accrue(self.used, amounts, seconds)
             if outcome == Outcome.PREEMPTED:
-                _accrue(self.lost, amounts, seconds)
+                accrue(self.lost, amounts, seconds)
         else:
-            _accrue(self.held if kind == Kind.HELD else self.placeholder, amounts, seconds)
+            accrue(self.held if kind == Kind.HELD else self.placeholder, amounts, seconds)
 
     def add_wait(self, seconds: float) -> None:
         self.bound += 1
@@ -72,11 +72,6 @@ decode_figures = msgspec.json.Decoder(Figures).decode
 @lru_cache(maxsize=4096)
 def amounts_of(text: str) -> Mapping[str, float]:
     return msgspec.json.decode(text, type=Seconds)
-
-
-def _accrue(seconds: Seconds, amounts: Mapping[str, float], times: float) -> None:
-    for name, amount in amounts.items():
-        seconds[name] = seconds.get(name, 0.0) + amount * times
 
 
 def floor(time: float, step: int) -> int:
