@@ -232,6 +232,12 @@ async def test_every_time_and_count_is_the_pods_own_across_a_restart(control_pla
             await tab.go(scheduler, "applications?search=job/long")
             await expect(tab.page.locator("tbody .name")).to_have_text(["long"])
 
+            late = job("late", app="late", cpu=9)
+            late["spec"]["activeDeadlineSeconds"] = 2
+            await cluster.create(late)
+            await tab.go(scheduler, "applications?state=failed")
+            await expect(tab.row("late")).to_contain_text("Job late failed (DeadlineExceeded)")
+
 
 async def has_phases(cluster, **counts):
     return Counter(it["status"]["phase"] for it in await cluster.list("Pod")) == Counter(counts)

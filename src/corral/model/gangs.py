@@ -76,6 +76,8 @@ class PodGroup(Value, frozen=True, kw_only=True):
     """Each has its own minimum. What `min_member` asks beyond their sum can be of any role."""
     finished: int = 0
     """Members that have done their part, and whose pods may be gone."""
+    failure: str = ""
+    """Kubernetes' word for why a Job has failed, such as `DeadlineExceeded`. It decides nothing."""
     queue: str = ""
     asked: bool | None = None
     """The object's own answer to whether its pods are a gang."""

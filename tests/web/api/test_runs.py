@@ -2,6 +2,9 @@
 
 import pytest
 
+from corral.engine.events import PodGroupChanged
+from corral.model.dialects import Dialect
+from corral.model.gangs import PodGroup
 from corral.model.pods import Phase
 from tests.engine.harness import START, gang, queue, task_group, tree
 from tests.support.web import WebHarness, open_site
@@ -90,6 +93,20 @@ async def test_an_outcome_stands_beside_the_state(sim):
         events = await listed(site, "/events?subject=application", "text", "warning")
         assert ("Application bad completed (failed)", True) in events
         assert ("Application waited completed (deleted)", False) in events
+
+
+@pytest.mark.parametrize("seen_first", ["the Job", "the deletion"])
+async def test_a_job_that_deletes_its_pods_as_it_fails_has_failed(sim, seen_first):
+    job(sim, "slow")
+    failed = {"dialect": Dialect.JOB, "uid": "slow", "failure": "DeadlineExceeded"}
+    group = PodGroup(namespace="team", name="slow", min_member=1, **failed)
+    changes = [lambda: sim.cluster.put("job", PodGroupChanged(group)), lambda: sim.delete("slow-0")]
+    for change in changes if seen_first == "the Job" else changes[::-1]:
+        sim.wait(1)
+        change()
+    async with open_site(sim) as site:
+        found = await listed(site, "/applications?state=failed", "outcome", "message")
+    assert found == [("Failed", "Job slow failed (DeadlineExceeded)")]
 
 
 async def test_executors_that_their_driver_deleted_do_not_spoil_its_success(sim):

@@ -184,7 +184,8 @@ def _info(
 
 def _message(run: Run) -> str:
     if run.outcome is Outcome.FAILED:
-        return run.endings[Outcome.FAILED].text
+        ending = run.endings.get(Outcome.FAILED)
+        return run.failure or (ending.text if ending else "")
     if run.outcome is Outcome.TIMED_OUT:
         return run.reason or "its gang did not get all its room in time"
     return run.reason or (run.log[-1][2] if run.state is AppState.RESUMING else "")

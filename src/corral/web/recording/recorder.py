@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from corral.config.values import Limit, Options
-from corral.engine.events import Event
+from corral.engine.events import Event, PodGroupChanged
 from corral.engine.views import (
     BOUND,
     DISMISSED,
@@ -132,6 +132,9 @@ class Recorder(Observer):
 
     def events_applied(self, events: Sequence[Event], now: float) -> None:
         self.journal.events_applied(events, now)
+        for event in events:
+            if type(event) is PodGroupChanged and event.group.failure:
+                self.runs.note_failure(event.group)
         if self._is_starting:
             self.earlier.note_events(events)
             self._is_starting = not self._view.synced

@@ -6,7 +6,7 @@ pods of one submission together, with their times and outcomes.
 """
 
 from collections import OrderedDict
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from corral.engine.views import (
     COMPLETION_DELAY,
@@ -18,9 +18,12 @@ from corral.engine.views import (
     TrackedPod,
     duration,
 )
+from corral.model.gangs import PodGroup
 from corral.model.pods import Identity, Pod
 from corral.model.resources import Totals
 from corral.web.recording.outcomes import Outcome, started_at
+
+T = TypeVar("T")
 
 MAX_DEPARTED = 5000
 MAX_OWNERS = 1000
@@ -39,8 +42,8 @@ class _Ending(NamedTuple):
 
 class Run:
     __slots__ = (
-        *("app", "controller", "ended", "endings", "first_name", "id", "identity", "key"),
-        *("last_created", "log", "namespace", "outcomes", "owners", "peak", "placed_by"),
+        *("app", "controller", "ended", "endings", "failure", "first_name", "id", "identity"),
+        *("key", "last_created", "log", "namespace", "outcomes", "owners", "peak", "placed_by"),
         *("queue", "ran_until", "reason", "started", "state", "submitted", "uid"),
     )
 
@@ -52,6 +55,8 @@ class Run:
         self.log: list[tuple[float, AppState, str]] = []
         self.queue: str | None = None
         self.placed_by = self.reason = ""
+        self.failure = ""
+        """Set if a Job deleted pods of this run because it had failed, as at its deadline."""
 
         self.uid = self.first_name = ""
         self.controller: str | None = None
@@ -127,6 +132,8 @@ class Run:
             if not (it.can_be_retried and it.began <= self.last_created > it.created)
         ]
         worst = next(kind for kind in Outcome if kind in (final or own))
+        if worst is Outcome.DELETED and self.failure:
+            return Outcome.FAILED
         return Outcome.MIXED if worst is Outcome.DELETED and Outcome.SUCCEEDED in final else worst
 
     def __repr__(self) -> str:
@@ -140,6 +147,12 @@ class Departure(NamedTuple):
     time: float
 
 
+def _remember(latest: OrderedDict[str, T], key: str, value: T) -> None:
+    latest[key] = value
+    if len(latest) > MAX_DEPARTED:
+        latest.popitem(last=False)
+
+
 class Runs:
     def __init__(self) -> None:
         self.live: dict[Application, Run] = {}
@@ -149,6 +162,10 @@ class Runs:
         """By uid. A rejected pod is failed at once, and somebody will want to know why."""
         self.preemptions: OrderedDict[str, tuple[float, str]] = OrderedDict()
         """By the victim's uid: when, and for whom."""
+        # A Job's failure and the deletion of its pods come on two watches, in either order.
+        self._job_failures: OrderedDict[str, str] = OrderedDict()
+        self._with_deletions: OrderedDict[str, Run] = OrderedDict()
+        """Both are by the uid of the pods' controller."""
         self._rejected: dict[tuple[str, str], Run] = {}
         self._rejecting: Application | None = None
 
@@ -202,16 +219,22 @@ class Runs:
         self.keep(Departure(pod, run, outcome, (pod.last and pod.last.finished) or now))
 
     def keep(self, departure: Departure) -> None:
-        pod, run, outcome, time = self.departed[departure.pod.spec.uid] = departure
-        if len(self.departed) > MAX_DEPARTED:
-            self.departed.popitem(last=False)
+        pod, run, outcome, time = departure
+        _remember(self.departed, pod.spec.uid, departure)
         if run and not pod.placeholder:
             run.count(pod, outcome, time)
+            if outcome is Outcome.DELETED and (controller := pod.submission.controller):
+                _remember(self._with_deletions, controller, run)
+                run.failure = self._job_failures.get(controller, "")
+
+    def note_failure(self, job: PodGroup) -> None:
+        text = f"{job.dialect} {job.name} failed ({job.failure})"
+        _remember(self._job_failures, job.uid, text)
+        if run := self._with_deletions.get(job.uid):
+            run.failure = text
 
     def note_preemption(self, pod: TrackedPod, cause: str, now: float) -> None:
-        self.preemptions[pod.spec.uid] = (now, cause)
-        if len(self.preemptions) > MAX_DEPARTED:
-            self.preemptions.popitem(last=False)
+        _remember(self.preemptions, pod.spec.uid, (now, cause))
         # The watch can show a pod gone before the answer to its eviction arrives.
         if departure := self.departed.get(pod.spec.uid):
             if departure.run and not pod.placeholder:

@@ -8,6 +8,7 @@ from corral.kube.decode.wire import Parser, Wire
 from corral.model.dialects import Dialect, Membership
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+_MAX_REASON = 100
 _INTERVAL = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10}))?")
 
 
@@ -24,6 +25,7 @@ class JobSize(Wire):
 class _Condition(Wire):
     type: str = ""
     status: str = ""
+    reason: str = ""
 
 
 class _Status(Wire):
@@ -48,9 +50,14 @@ def _read(wire: WireGroup) -> dict[str, Any]:
     # An index that has used up its retries is never run again.
     intervals = _INTERVAL.findall(status.failed_indexes)
     given_up = sum(int(last or first) - int(first) + 1 for first, last in intervals)
-    if any((each.type, each.status) == ("Failed", "True") for each in status.conditions):
+    failed = [it for it in status.conditions if (it.type, it.status) == ("Failed", "True")]
+    if failed:
         given_up = size
-    return {"min_member": size, "finished": min(status.succeeded + given_up, size)}
+    return {
+        "min_member": size,
+        "finished": min(status.succeeded + given_up, size),
+        "failure": (failed[0].reason[:_MAX_REASON] or "Failed") if failed else "",
+    }
 
 
 JOB = Reader(Dialect.JOB, _member, source=Source("batch", ("v1",), "Job", _read))
