@@ -253,8 +253,12 @@ class FreeDevices(DeviceFilter):
             if left.any():
                 left &= ~self.serving(demand, choice, left)
         rules = dict.fromkeys(it.attribute for want in demand.wants for it in want.constraints)
-        meet = f"the constraint on {', '.join(rules)}" if rules else "all its requests together"
-        yield f"have no free devices that meet {meet}", left
+        if rules:
+            yield f"have no free devices that meet the constraint on {', '.join(rules)}", left
+        elif len(demand.requests) == 1:  # It asks for all, or its devices' counters have run out.
+            yield f"have too few free devices for {_title(demand.wants[0])}", left
+        else:
+            yield "have no free devices that meet all its requests together", left
 
     def allows(self, host: Host) -> bool:
         _, demand = self.current()
