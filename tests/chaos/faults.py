@@ -28,7 +28,10 @@ TARGETS = [
     ("POST", "/eviction$", 0.3),
     ("POST", "/pods$", 1),
     ("DELETE", "/pods/", 1),
-    ("PATCH", "/status$", 0.3),
+    ("PATCH", "/pods/.*/status$", 0.3),
+    ("PATCH", "/resourceclaims/", 0.5),
+    ("POST", "/resourceclaims$", 2),
+    ("PATCH", "/(nodes|pods)/[^/]*$", 2),
     ("POST", "/events$", 0.5),
     ("GET", "/pods/", 1),
     ("GET", r"/pods\?", 5),
@@ -57,6 +60,7 @@ class Faults:
                     tasks.create_task(self._fail_requests(*target))
                 tasks.create_task(self._break_watches(r"/pods\?", pause=2.5))
                 tasks.create_task(self._break_watches(r"/(nodes|namespaces|configmaps)\?", pause=1))
+                tasks.create_task(self._break_watches(r"/resource(claims|slices)\?", pause=2.5))
         finally:
             self._proxy.heal()
 

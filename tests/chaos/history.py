@@ -24,7 +24,7 @@ DEVICES = "chaos.example/devices"
 LANES, CARD_MEMORY = 4, 16000
 """What a shareable device has, and each of HAMi's cards."""
 PODS = "/api/v1/pods"
-_UNITS = {"m": 1, "": 1000, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
+_UNITS = {"m": 1, "": 1000, "k": 1000_000, "Mi": 1000 * 2**20, "Gi": 1000 * 2**30}
 
 
 def amounts(quantities):

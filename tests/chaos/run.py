@@ -6,7 +6,7 @@ import json
 import random
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import uvloop
@@ -17,6 +17,7 @@ from corral.sandbox.control_plane import open_control_plane
 from corral.sandbox.kubelets import open_kubelets
 from tests.chaos import usage
 from tests.chaos.checker import Violation, check
+from tests.chaos.devices import CLAIMS, Claim
 from tests.chaos.faults import KINDS, Faults
 from tests.chaos.history import History, open_recorder
 from tests.chaos.workload import Workload, furnish
@@ -54,21 +55,24 @@ def play(seed, duration, silence, *, database=None, replicas=1):
             open_kubelets(client),
             open_recorder(control_plane) as recorder,
             running(recorder),
+            open_recorder(control_plane, CLAIMS, Claim) as claims,
+            running(claims),
             open_proxy(control_plane) as proxy,
         ):
             cluster = Cluster(control_plane, client, "default")
             await furnish(cluster)
-            run = _Run(cluster, recorder, proxy, seed, silence)
+            run = _Run(cluster, recorder, claims, proxy, seed, silence)
             return await run.play(duration, database, replicas)
 
-    with open_control_plane() as control_plane:
+    with open_control_plane(devices=True) as control_plane:
         return uvloop.run(main())
 
 
 class _Run:
-    def __init__(self, cluster, recorder, proxy, seed, silence):
+    def __init__(self, cluster, recorder, claims, proxy, seed, silence):
         self._control_plane = cluster.control_plane
         self._recorder = recorder
+        self._claims = claims
         self._proxy = proxy
         self._silence = silence
         self._chance = random.Random(seed)
@@ -99,7 +103,7 @@ class _Run:
             figures = await self._check_usage() if database else {}
             for task in (*schedulers, users, hang_up):
                 task.cancel()
-        history = await self._recorder.history()
+        history = replace(await self._recorder.history(), claim_changes=list(self._claims.changes))
         violations = self._violations + check(history)
         return Report(violations, self._faults.counts, self._work(), history, self._log, figures)
 
@@ -162,7 +166,13 @@ class _Run:
     async def _kill(self):
         """Kill the scheduler in the middle of a write, if it makes one soon."""
         target = self._chance.choice(
-            [("POST", "/binding$"), ("POST", "/eviction$"), ("POST", "/pods$"), ("DELETE", "")]
+            [
+                ("POST", "/binding$"),
+                ("POST", "/eviction$"),
+                ("POST", "/pods$"),
+                ("DELETE", ""),
+                ("PATCH", "/resourceclaims/"),
+            ]
         )
         with suppress(TimeoutError):
             async with asyncio.timeout(3):
@@ -178,8 +188,9 @@ class _Run:
         self._faults.counts[RESTART] += 1
 
     async def _compact(self):
-        """Forget all that the recorder has, and make the scheduler's watches resume."""
-        await in_thread(self._control_plane.compact, self._recorder.version)
+        """Forget all that the recorders have, and make the scheduler's watches resume."""
+        recorded = min(self._recorder.version, self._claims.version)
+        await in_thread(self._control_plane.compact, recorded)
         self._faults.counts[COMPACTION] += 1
         self._faults.counts["watch reset"] += self._proxy.drop_watches()
 
@@ -194,6 +205,7 @@ class _Run:
                 and not self._proxy.writes_in_flight
                 and not await recorder.unfinished_jobs()
                 and await recorder.is_up_to_date()
+                and await self._claims.is_up_to_date()
             )
 
         recorder = self._recorder
@@ -215,6 +227,11 @@ class _Run:
                 "Jobs": len({pod.app for pod in real if pod.of_job and pod.node}),
                 "gangs": len({pod.app for pod in real if pod.gang_size and pod.node}),
                 "placeholders": sum(bool(pod.node) for pod in pods if pod.placeholder),
+                "pods with claims": sum(bool(pod.node and pod.devices) for pod in real),
+                "gangs with claims": len(
+                    {it.app for it in real if it.gang_size and it.node and it.devices}
+                ),
+                "pods with HAMi's cards": sum(bool(pod.node and pod.cards) for pod in real),
                 "evictions": sum(pod.evicted for pod in pods),
             }
         )

@@ -6,6 +6,7 @@ import random
 from functools import partial
 
 from corral.kube.errors import ApiError, KubeError
+from tests.chaos import device_workload
 from tests.chaos.history import CANCELLED, YUNIKORN
 from tests.support.manifests import config_map, gang_annotations, job, node, pod
 
@@ -25,6 +26,7 @@ partitions:
             queues:
               - {{name: batch, resources: {{max: {{vcore: {MAXIMUMS[BATCH]}, memory: 80Gi}}}}}}
               - {{name: training, resources: {{max: {{vcore: {MAXIMUMS[TRAINING]}}}}}}}
+          - name: devices
           - name: urgent
             properties: {{preemption.delay: 1s}}
             resources:
@@ -37,6 +39,7 @@ BACKLOG = 8
 async def furnish(cluster):
     await cluster.create_all(node(name, cpu=CORES, memory="16Gi") for name in NODES)
     await cluster.create(config_map({"queues.yaml": QUEUES}))
+    await device_workload.furnish(cluster)
 
 
 class Workload:
@@ -59,6 +62,8 @@ class Workload:
             self._gang_with_a_driver,
             self._driver_left_alone,
             self._urgent_work,
+            self._device_pods,
+            self._device_gang,
             self._change_of_mind,
             self._tidy_up,
         ]
@@ -72,10 +77,12 @@ class Workload:
         self._closing = True
 
     async def claim_everything(self):
-        """Ask for each whole node and each whole quota. Room that has leaked leaves one waiting."""
+        """Ask for each whole node, device and quota. Room that has leaked leaves one waiting."""
         for name in NODES:
             here = {"kubernetes.io/hostname": name}
             await self._submit("all-of-node", BATCH, cpu=CORES, duration=0, nodeSelector=here)
+        for options in device_workload.everything():
+            await self._submit("all-devices", device_workload.QUEUE, duration=0, **options)
         await self._until(lambda: all(it.over for it in self._pods.values()))
         for queue, cores in MAXIMUMS.items():
             await self._gang("all-of-queue", queue, size=cores // 2, cpu=2, duration=0)
@@ -144,10 +151,26 @@ class Workload:
             await self._until(lambda: self._closing or all(it.over for it in self._of(name)))
         return 1
 
+    async def _device_pods(self, chance):
+        if len(self._waiting(device_workload.QUEUE)) < BACKLOG:
+            options = device_workload.some_pod(chance) | {"duration": chance.choice([0.2, 1, 2])}
+            # A write in doubt keeps its device for five minutes, unless its claim is seen to go.
+            is_revocable = "resourceClaimTemplateName" in repr(options)
+            await self._submit(
+                "device" if is_revocable else "kept-device", device_workload.QUEUE, **options
+            )
+        return 0.1
+
+    async def _device_gang(self, chance):
+        size = chance.randint(2, 4)
+        member = device_workload.gang_member(size)
+        await self._gang("gang-devices", device_workload.QUEUE, size=size, **member)
+        return 1
+
     async def _change_of_mind(self, chance):
         """Delete a pod or a gang at any stage, and sometimes use a pod's name again at once."""
         live = [it for it in self._pods.values() if not it.over]
-        if choices := [it for it in live if it.app.startswith(("plain", "gang"))]:
+        if choices := [it for it in live if it.app.startswith(("plain", "gang", "device"))]:
             victim = chance.choice(choices)
             await self._cancel(victim.app)
             if not victim.gang_size and chance.random() < 0.5:
@@ -163,7 +186,7 @@ class Workload:
                 await _insist(partial(self._cluster.client.request, "DELETE", path, body=options))
         return 0.05
 
-    async def _gang(self, kind, queue, *, size, cpu, duration=0.5, driver_first=False):
+    async def _gang(self, kind, queue, *, size, cpu, duration=0.5, driver_first=False, **member):
         """Members work only once all are there, and give up together if one is lost."""
 
         def members():
@@ -178,7 +201,7 @@ class Workload:
 
         app = self._name(kind)
         options = {"app": app, "queue": queue, "cpu": cpu}
-        options["annotations"] = gang_annotations(size, cpu=cpu)
+        options |= member or {"annotations": gang_annotations(size, cpu=cpu)}
         manifests = [pod(f"{app}-{number}", **options) for number in range(size)]
         for wave in (manifests[:1], manifests[1:]) if driver_first else (manifests,):
             await asyncio.gather(*map(self._create, wave))
