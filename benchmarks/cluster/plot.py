@@ -25,6 +25,7 @@ SHAPES = {
     "gang": "Gangs",
     "evict": "One victim a pod",
     "preempt": "Four victims a pod",
+    "claims": "Device claims",
     "steady": "A full cluster",
 }
 CONTENDERS = {

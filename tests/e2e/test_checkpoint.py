@@ -58,6 +58,18 @@ async def test_a_bad_checkpoint_is_a_warning_and_is_replaced_while_running(
     assert (warning["log_level"], "malformed" in warning["cause"]) == ("warning", True)
 
 
+async def test_a_later_releases_checkpoint_is_left_as_it_is(control_plane):
+    later = {checkpoint.KEY: '{"format": 2, "patterns": []}'}
+    async with open_cluster(control_plane) as cluster:
+        await cluster.create_all([node("n1", cpu=1), config_map(later, name=checkpoint.NAME)])
+        with capture_logs() as logs:
+            async with scheduler_for(cluster):
+                await run_to_its_end(cluster, "etl")
+        assert (await cluster.get(STORED))["data"] == later
+    [warning] = [it for it in logs if "checkpoint" in it["event"]]
+    assert warning["cause"] == "it has format 2, and this release reads format 1"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -58,6 +58,10 @@ class _StoredUse(_Header):
 _S = TypeVar("_S", bound=_Header)
 
 
+class _NewerFormatError(ValueError):
+    pass
+
+
 def encode(memory: Memory) -> str:
     runs = {key: tuple(float(f"{it:.7g}") for it in figures) for key, figures in memory.items()}
     return msgspec.json.encode(_Stored(FORMAT, runs)).decode()
@@ -94,10 +98,17 @@ def decode_use(text: str) -> UseRecalled:
 def _decode(text: str, shape: type[_S]) -> _S:
     try:
         if (found := msgspec.json.decode(text, type=_Header).format) != FORMAT:
-            raise ValueError(f"it has format {found}, and this release reads format {FORMAT}")
+            kind = _NewerFormatError if found > FORMAT else ValueError
+            raise kind(f"it has format {found}, and this release reads format {FORMAT}")
         return msgspec.json.decode(text, type=shape)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ValueError(one_line(str(error))) from None
+
+
+_PARTS: dict[str, tuple[str, Callable[[str], Event]]] = {
+    KEY: ("past run times", lambda text: RunsRecalled(decode(text))),
+    USE_KEY: ("remembered use", decode_use),
+}
 
 
 class Checkpoint:
@@ -122,6 +133,8 @@ class Checkpoint:
         self._saved_use = (0, 0.0)
         """Its version, and the time."""
         self._sizes: dict[str, int] = {}
+        self._newer_keys: set[str] = set()
+        """What a later release stored is left for it, as a rollback is often undone."""
         self._trouble = ""
 
     async def start(self, scope: Scope) -> None:
@@ -163,16 +176,20 @@ class Checkpoint:
             if error.status != 404:
                 raise
             found = {}
-        if (text := (found.get("data") or {}).get(KEY)) is not None:
+        for key, (what, recall) in _PARTS.items():
+            if (text := (found.get("data") or {}).get(key)) is None:
+                continue
             try:
-                await self._deliver([RunsRecalled(decode(text))])
+                await self._deliver([recall(text)])
+            except _NewerFormatError as error:
+                self._newer_keys.add(key)
+                self._log.warning(
+                    f"neither reading nor saving the checkpoint of {what}",
+                    cause=str(error),
+                    remedy="upgrade, or delete the ConfigMap and restart",
+                )
             except ValueError as error:
-                self._log.warning("ignoring the checkpoint of past run times", cause=str(error))
-        if (text := (found.get("data") or {}).get(USE_KEY)) is not None:
-            try:
-                await self._deliver([decode_use(text)])
-            except ValueError as error:
-                self._log.warning("ignoring the checkpoint of remembered use", cause=str(error))
+                self._log.warning(f"ignoring the checkpoint of {what}", cause=str(error))
         self._is_read = True
 
     async def _write(self) -> None:
@@ -189,6 +206,8 @@ class Checkpoint:
 
     async def _apply(self, key: str, text: str, manager: str) -> None:
         """Each key has its own manager, as an apply removes those of its keys that it omits."""
+        if key in self._newer_keys:
+            return
         self._sizes[key] = len(text)
         # An apply creates the object if need be, and its right can be limited to this one name.
         await self._client.request(
