@@ -3,6 +3,9 @@
 An annotation whose value is a list or a dict here becomes JSON once it has been mutated.
 """
 
+import json
+
+from tests.support import device_manifests as dra
 from tests.support import dialects as d
 from tests.support import manifests as m
 
@@ -153,6 +156,78 @@ def volumes():
     ]
 
 
+def claims():
+    def part(name, slices):
+        draws = [{"counterSet": "card", "counters": {"slices": {"value": slices}}}]
+        attributes = {"kind": "part", "numa": 0, "driver": {"version": "1.2.3"}}
+        return dra.device(
+            name, attributes=attributes, capacity={"memory": "40Gi"}, consumesCounters=draws
+        )
+
+    own = f"device.attributes['{dra.DRIVER}']"
+    card = [{"name": "card", "counters": {"slices": {"value": "4"}}}]
+    steps = {"default": "2", "validRange": {"min": "1", "step": "1", "max": "6"}}
+    sizes = {"default": "1Gi", "validValues": ["1Gi", "2Gi"]}
+    capacity = {
+        "lanes": {"value": "8", "requestPolicy": steps},
+        "memory": {"value": "8Gi", "requestPolicy": sizes},
+    }
+    nic = dra.device(
+        "nic",
+        attributes={"kind": "nic", "numa": 0},
+        capacity=capacity,
+        allowMultipleAllocations=True,
+        bindingConditions=["attached"],
+        bindingFailureConditions=["broken"],
+        taints=[{"key": "worn", "value": "1", "effect": "NoSchedule"}],
+    )
+    in_zone = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": ["a"]}]}
+    large = f"device.capacity['{dra.DRIVER}'].memory.isGreaterThan(quantity('20Gi'))"
+    alternatives = [
+        dra.alternative(f"{own}.kind == 'whole'", name="whole", allocationMode="All"),
+        dra.alternative(large, name="parts", allocationMode="ExactCount", count=2),
+    ]
+    link = dra.request(
+        f"{own}.kind == 'nic'",
+        name="link",
+        capacity={"requests": {"lanes": "3"}},
+        tolerations=[{"key": "worn", "operator": "Exists"}],
+    )
+    parts = [part("a", "1"), part("b", "1"), part("c", "2"), part("d", "4")]
+    return [
+        dra.device_class("gpu", f"device.driver == '{dra.DRIVER}'"),
+        dra.device_class("part", f"{own}.kind == 'part'", extendedResourceName="example.com/part"),
+        dra.device_slice("n0", parts, sharedCounters=card),
+        dra.device_slice("n1", parts, sharedCounters=card),
+        dra.device_slice(None, [nic], pool="net", nodeSelector={"nodeSelectorTerms": [in_zone]}),
+        dra.taint_rule("old", "old", pool="n1", device="d"),
+        dra.device_claim(
+            "both",
+            {"name": "gpu", "firstAvailable": alternatives},
+            link,
+            constraints=[{"requests": ["gpu", "link"], "matchAttribute": f"{dra.DRIVER}/numa"}],
+        ),
+        dra.device_claim("watch", dra.request(large, adminAccess=True)),
+        m.pod("first", cpu=0, **dra.uses("both", "watch")),
+        m.pod("second", cpu=0, **dra.uses("both")),
+        m.pod("extended", cpu=0, resources={"example.com/part": 1}),
+    ]
+
+
+def shared_gpus():
+    node = dra.hami_node("hami")
+    cards = node["metadata"]["annotations"]
+    cards[dra.REGISTER] = json.loads(cards[dra.REGISTER])
+    had = {"hami.io/vgpu-devices-allocated": "GPU-0,NVIDIA,3000,30:;"}
+    picky = {"nvidia.com/use-gputype": "L4", "nvidia.com/nouse-gpuuuid": "GPU-1"}
+    return [
+        node,
+        m.pod("sliver", resources=dra.share(gpumem=4000, gpucores=20), annotations=picky),
+        m.pod("halves", resources=dra.share(2, gpumem_percentage=50)),
+        m.pod("had", resources=dra.share(gpumem=3000), annotations=had, nodeName="hami"),
+    ]
+
+
 def _pair(marks):
     return [d.member(f"m{n}", marks(n), cpu=2) for n in range(2)]
 
@@ -208,5 +283,6 @@ SCENES = [
     *[lone_pod, task_groups] * 4,
     *(volumes, volumes, coscheduling, volcano, kubernetes, workload, kueue),
     *(leader_worker_set, job_set, kubeflow, job),
+    *[claims, claims, shared_gpus] * 2,
 ]
 """The larger ones stand more often."""

@@ -5,6 +5,7 @@ Nothing may raise, no invariant may break, and another tenant's pod must still b
 
 import json
 import random
+from contextlib import suppress
 
 import msgspec
 from msgspec.structs import replace
@@ -13,12 +14,16 @@ from structlog.testing import capture_logs
 from corral.engine import events
 from corral.engine.actions import CreatePlaceholder
 from corral.kube import decode, watches
+from corral.kube.decode.devices import DEVICE_KINDS, WireDeviceObject
 from corral.kube.decode.dialects import READERS, SOURCES, WireGroup
+from corral.kube.decode.wire import DecodeError
 from corral.kube.listing import Reader, Undecodable
 from corral.kube.placeholders import render_placeholder
+from corral.model.devices import DeviceClaim
 from corral.model.nodes import Taint, Toleration
 from corral.sim.cluster import Behaviour
 from tests.engine.filters.rules import on_nodes
+from tests.engine.hardware import overcommitted
 from tests.fuzz import corpus
 from tests.fuzz.mutation import as_sent, mutate
 from tests.storm import insides
@@ -26,8 +31,8 @@ from tests.support.decoding import OURS
 from tests.support.web import WebHarness
 
 _CLUSTER_WIDE = {"Node", "Namespace", "PriorityClass", "StorageClass", "PersistentVolume"}
-_CLUSTER_WIDE |= {"CSIDriver", "CSINode", "VolumeAttachment"}
-_KINDS = {kind.path.rpartition("/")[2]: kind for kind in watches._KINDS}
+_CLUSTER_WIDE |= {"CSIDriver", "CSINode", "VolumeAttachment", *DEVICE_KINDS} - {"ResourceClaim"}
+_KINDS = {kind.path.rpartition("/")[2]: kind for kind in (watches._NODES, *watches._KINDS)}
 _DIALECTS = {(source.api_group, source.kind): dialect for dialect, source in SOURCES.items()}
 
 
@@ -56,9 +61,15 @@ class Fuzz(WebHarness):
             else:
                 group = reader.decode(wire)
             self.cluster.put(metadata["uid"], events.PodGroupChanged(group))
+        elif kind in DEVICE_KINDS:
+            if not isinstance(wire := read(WireDeviceObject), Undecodable):
+                with suppress(DecodeError):
+                    self._put_devices(DEVICE_KINDS[kind].decode(wire))
         elif kind != "Pod":
             watched = _KINDS[f"{kind.lower()}s".replace("sss", "sses").replace("tys", "ties")]
-            self._apply(metadata["uid"], watches._translate(watched, read(watched.shape)))
+            if isinstance(wire := read(watched.shape), decode.WireNode):
+                self._put_devices(decode.decode_cards(wire))
+            self._apply(metadata["uid"], watches._translate(watched, wire))
         elif not isinstance(wire := read(decode.WirePod), Undecodable):
             self._put_pod(self._decoder.convert(wire))
 
@@ -81,6 +92,12 @@ class Fuzz(WebHarness):
                 self.cluster.storage.put(item)
             case _:
                 self.cluster.put(key, event)
+
+    def _put_devices(self, item):
+        # A claim's spec cannot be edited.
+        devices = self.cluster.devices
+        if item and not (type(item) is DeviceClaim and devices.get(DeviceClaim, item.key)):
+            devices.put(item)
 
     def _put_pod(self, pod):
         if old := self.cluster.pods.get(pod.uid):  # Its spec cannot be edited.
@@ -109,10 +126,12 @@ def play(seed, mutations=(1, 1, 2, 4)):
         mutate_some()
         for manifest in around + scene:
             sim.show(manifest)
+        sim.allow_overcommitted_devices = bool(overcommitted(sim.cluster))
         sim.pod("innocent", cpu=0, namespace="theirs", constraints=tolerant)
         assert "innocent" in sim.wait(3).placed()
         sim.explain_all()
         sim.wait(40)
+        sim.allow_overcommitted_devices = True  # One may now shrink under its pods.
         for manifest in mutate_some():
             sim.show(manifest)
         sim.wait(5).explain_all()

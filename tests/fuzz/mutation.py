@@ -38,7 +38,7 @@ _IDENTITY = {"apiVersion", "kind", "name", "namespace", "uid"}
 def mutate(manifest, dice):
     """Change one value, key or list in place."""
     is_custom = "." in manifest["apiVersion"].removesuffix("/v1").removesuffix(".k8s.io")
-    is_custom &= not manifest["apiVersion"].startswith("storage.")
+    is_custom &= not manifest["apiVersion"].startswith(("storage.", "resource."))
     if not (places := list(_places(manifest, (), is_custom))):
         return
     annotated = [each for each in places if each[3]]

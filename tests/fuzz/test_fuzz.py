@@ -16,5 +16,6 @@ def test_no_input_ends_the_engine_or_stops_another_tenant(first):
 @pytest.mark.parametrize("scene", dict.fromkeys(SCENES))
 def test_every_pod_of_the_corpus_is_bound_unless_it_is_mutated(scene):
     sim = play(SCENES.index(scene), mutations=[0])
-    names = {each["metadata"]["name"] for each in scene() if each["kind"] == "Pod"}
+    pods = [each for each in scene() if each["kind"] == "Pod"]
+    names = {each["metadata"]["name"] for each in pods if "nodeName" not in each["spec"]}
     assert names <= {write.pod.name for write in sim.sent(BindPod)}

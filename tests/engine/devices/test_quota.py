@@ -193,6 +193,15 @@ def test_shares_are_no_way_round_the_quota_of_the_resource_that_their_class_back
     assert sim.settle().running() == {"a": 2}
 
 
+def test_running_claims_are_billed_anew_when_their_class_backs_another_resource():
+    sim = capped({"nvidia.com/gpu": 2}).machines(1, memory=80)
+    sim.pods("a", 2, claims=[asking(memory=79)], **TEAM)
+    sim.settle().put(DeviceClass(name="gpu", extended_resource="nvidia.com/gpu"))
+    sim.settle().pods("b", 1, claims=[asking(memory=79)], **TEAM)
+    assert sim.settle().running() == {"a": 2}
+    assert sim.put(DeviceClass(name="gpu")).settle().running() == {"a": 2, "b": 1}
+
+
 @pytest.mark.parametrize(
     ("asked", "count"),
     [

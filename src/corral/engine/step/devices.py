@@ -44,6 +44,8 @@ class DeviceIntake:
     remains: dict[str, TrackedPod] = field(default_factory=dict)
     """By the key of a claim whose pods have gone."""
     _priced_at: int = 0
+    _billed_with: dict[str, str] = field(default_factory=dict)
+    """The classes behind extended resources, as the bills have them."""
 
     @property
     def is_busy(self) -> bool:
@@ -90,6 +92,9 @@ class DeviceIntake:
             booking.bill = devices.bookings.bill(booking.allocation.grants, booking.classes)
             self.ledger.bill_again(booking.pods)
             devices.claims.changed.update({booking.key: None} if booking.key else {})
+        if self._billed_with != stock.backed:
+            self._billed_with = stock.backed
+            self.ledger.bill_again(pod for pod in self.lifecycle.pods.values() if pod.allocations)
         stock.settle()
         if stock.networked != nodes.networked:
             nodes.set_networked(stock.networked)
