@@ -31,7 +31,16 @@ OUR_OWN = (Maintenance, Domains, DeviceQuota)
 
 @pytest.fixture(scope="module")
 def bare_control_plane():
-    with open_control_plane(controller_manager=False, devices=Programs().has_devices) as running:
+    """With the devices' gates on, kube-scheduler 1.34.3 puts hugepages on nodes that have none."""
+    with open_control_plane(controller_manager=False) as running:
+        yield running
+
+
+@pytest.fixture
+def bare_device_plane():
+    if not Programs().has_devices:
+        pytest.skip("devices need Kubernetes 1.34")
+    with open_control_plane(controller_manager=False, devices=True) as running:
         yield running
 
 
@@ -58,11 +67,9 @@ async def test_no_verdict_differs_on_random_clusters(bare_control_plane):
     assert report.totals["cases that fit some nodes but not all"] > CLUSTERS * CASES / 2
 
 
-async def test_no_verdict_differs_on_pods_that_claim_devices(bare_control_plane):
-    if not bare_control_plane.has_device_gates:
-        pytest.skip("devices need Kubernetes 1.34")
-    report, scenario = Report(), devices.generate(0, 80, minor_version(bare_control_plane))
-    async with open_comparison(bare_control_plane) as compare:
+async def test_no_verdict_differs_on_pods_that_claim_devices(bare_device_plane):
+    report, scenario = Report(), devices.generate(0, 80, minor_version(bare_device_plane))
+    async with open_comparison(bare_device_plane) as compare:
         report.add(scenario, *await compare(scenario))
     assert not report.differences, str(report)
     names = (OBSTACLE, *(kind.__name__ for kind in ON_DEVICES))

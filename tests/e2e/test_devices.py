@@ -206,7 +206,7 @@ async def test_partitions_taints_and_capacity(device_plane):
         await submit(cluster, "half", kind("half"))
         assert await devices_of(cluster, "half") == ["n1/half-a"]
         await submit(cluster, "whole", kind("whole"))
-        await told(cluster, "whole", "no free devices")
+        await told(cluster, "whole", "too few free devices for request gpu")
         await cluster.finish("half")
         assert await devices_of(cluster, "whole") == ["n1/whole"]
 

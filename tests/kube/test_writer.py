@@ -289,6 +289,7 @@ async def test_a_placeholder_decodes_back_to_what_was_ordered(control_plane):
             assert await rig.outcome(order) is Outcome.DONE
             wanted, created = order.pod, await rig.read(order.pod.name)
             own = {"owner_pod": order.originator.uid, "image": Options().placeholder_image}
+            own["owners"] = (f"Pod/{order.originator.name}",)
             assert created.submission == replace(wanted.submission, **own)
             assert (created.request, created.constraints) == (wanted.request, wanted.constraints)
             assert created.priority == 9
