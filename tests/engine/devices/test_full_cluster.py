@@ -6,7 +6,7 @@ from corral.engine.views import Certainty
 from tests.engine.devices.rig import GPUS, Lab, described, has, networked, request, spec
 from tests.engine.devices.test_quota import H100, L4, models, with_models
 from tests.engine.hardware import asking
-from tests.engine.harness import queue, tree
+from tests.engine.harness import gang, queue, task_group, tree
 
 OWNER, GUEST = {"queue": "root.owner"}, {"queue": "root.guest"}
 H100_ONLY = spec(request("gpu", 1, has("model", "h100")))
@@ -98,6 +98,17 @@ def test_a_guarantee_of_a_model_reclaims_that_model_only():
     sim.settle().pods("a", 3, gpu=1, **OWNER)
     assert models(sim.wait(200)) == ["H100"] * 2
     assert sim.running() == {"cheap": 4, "dear": 2, "a": 2}
+
+
+@pytest.mark.parametrize(("free", "expected"), [(1, ["H100", "H100", "L4"]), (0, [])])
+def test_a_gang_reclaims_its_model_and_takes_others_only_where_they_are_free(free, expected):
+    sim = with_models(lab({H100: 2}), H100=1, L4=1)
+    sim.pods("cheap", 4 - free, gpu=1, node="L4-0", priority=-9, **GUEST)
+    sim.pods("dear", 4, gpu=1, node="H100-0", **GUEST)
+    members = {"gang": gang(task_group("all", 3, gpu=1, cpu=1)), "task_group": "all"}
+    sim.settle().pods("a", 3, gpu=1, app="a", **members, **OWNER)
+    assert models(sim.wait(200)) == expected
+    assert [name.partition("-")[0] for name in sim.evicted] == ["dear"] * 2 * free
 
 
 def test_the_quota_of_a_model_is_reclaimed_under_a_full_parent():

@@ -176,7 +176,7 @@ class VictimSearch:
             or (released := self._free_without_eviction(host)) is None
         ):
             return None
-        with ledger.trial():
+        with ledger.trial(), self._room.cluster.limits.evicting():
             for pod in released:
                 ledger.release(pod)
             for draft in self._drafts():

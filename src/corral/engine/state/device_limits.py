@@ -41,7 +41,7 @@ class DeviceLimits:
         self.find: Callable[[str], TrackedPod | None] = lambda uid: None
         self.is_kept: Callable[[TrackedPod, Quota, Amounts], bool] = lambda *_: False
         """Whether a hold keeps so much of a quota from a pod."""
-        self._is_preempting = False
+        self._is_preempting = self._is_evicting = False
         self._awaited: Amounts | None = None
 
     def configure(self, options: Options) -> None:
@@ -95,12 +95,24 @@ class DeviceLimits:
 
     @contextmanager
     def preempting(self) -> Iterator[None]:
-        """Open a block in which a pod may only get devices that its queue's guarantee covers."""
+        """Open a block in which no pod's devices may take its queue past a guarantee."""
         before, self._is_preempting = self._is_preempting, True
         try:
             yield
         finally:
             self._is_preempting = before
+
+    @contextmanager
+    def evicting(self) -> Iterator[None]:
+        """Within `preempting`, open a block in which a guarantee must also name what a pod gets.
+
+        Outside it, a gang's other members may take free devices of any model.
+        """
+        before, self._is_evicting = self._is_evicting, True
+        try:
+            yield
+        finally:
+            self._is_evicting = before
 
     @contextmanager
     def awaiting(self, taken: Amounts | None) -> Iterator[None]:
@@ -142,7 +154,8 @@ class DeviceLimits:
             for name in sorted(added.keys() & queue.guaranteed.keys()):
                 if staying(queue, name) + added[name] > queue.guaranteed[name]:
                     return Refusal(queue, name, added[name], True)
-        if queues and all(queue.guaranteed.keys().isdisjoint(bill) for queue in queues):
+        is_covered = any(not queue.guaranteed.keys().isdisjoint(bill) for queue in queues)
+        if queues and self._is_evicting and not is_covered:
             return Refusal(queues[0], next(iter(added), ""), 0, True)
         return None
 
