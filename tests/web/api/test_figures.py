@@ -102,6 +102,18 @@ async def test_a_queue_is_starved_only_below_its_guarantee_with_pods_waiting():
     assert (found["path"], found["shortfall"]) == ("root.starved", {"cpu": 2000})
 
 
+async def test_a_queue_that_waits_for_gpus_is_starved_of_the_models_that_it_is_owed():
+    h100, l4 = "gpu.corral.io/H100", "gpu.corral.io/L4"
+    queues = queue("fed", guaranteed={l4: 1}), queue("starved", guaranteed={h100: 4, l4: 1})
+    sim = WebHarness(tree(*queues))
+    sim.nodes(1, gpu=2, labels={"nvidia.com/gpu.product": "L4"})
+    sim.pods("fed", 3, gpu=1, queue="root.fed")
+    sim.pods("starved", 3, gpu=1, queue="root.starved")
+    async with open_site(sim.settle()) as site:
+        found = await one(site, "/queues?show=starved")
+    assert (found["path"], found["shortfall"]) == ("root.starved", {h100: 2000})
+
+
 @pytest.mark.parametrize(
     ("fields", "status"),
     [

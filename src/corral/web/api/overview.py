@@ -61,7 +61,7 @@ async def overview(context: Context, query: OverviewQuery) -> Overview:
             down_nodes=sum(fault_of(it) is not None for it in recorder.out_of_service.values()),
             reserved_nodes=len(set(view.reservations.values())),
             queues=len(view.queues),
-            starved_queues=sum(bool(shortfall(queue)) for queue in view.queues.values()),
+            starved_queues=sum(bool(shortfall(view, it)) for it in view.queues.values()),
             placed_pods=tally.in_use(root).get("pods", 0),
             bound_pods=counts.allocated - counts.released + recorder.foreign_pods,
             waiting_pods=counts.waiting + len(view.unadmitted),

@@ -1,6 +1,7 @@
 """The queue tree."""
 
 from corral.engine.views import Figures, Queue, View
+from corral.model.quantity import GPU_MODEL, WHOLE_DEVICE, is_device
 from corral.web.api.paging import select
 from corral.web.api.parameters import QueuesQuery
 from corral.web.api.replies.common import ControlInfo
@@ -17,7 +18,7 @@ async def queues(context: Context, query: QueuesQuery) -> QueuePage:
     top = await find_queue(view, query.queue)
     page = await select(
         list(top.walk()),
-        [lambda some: [it for it in some if query.show == "all" or shortfall(it)]],
+        [lambda some: [it for it in some if query.show == "all" or shortfall(view, it)]],
         key=lambda queue: queue.path.split("."),
         key_type=list[str],
         cursor=query.cursor,
@@ -50,7 +51,7 @@ async def subtree_prefix(context: Context, path: str) -> str:
     return f"{(await find_queue(context.view, path)).path}."
 
 
-def shortfall(queue: Queue) -> Figures:
+def shortfall(view: View, queue: Queue) -> Figures:
     """Return what a queue waits for and is guaranteed, unless it has all of something it wants."""
     if not (queue.guaranteed and queue.pending):
         return {}
@@ -59,6 +60,20 @@ def shortfall(queue: Queue) -> Figures:
         for name, wanted in queue.pending.items()
         if name in queue.guaranteed
     }
+    # A waiting pod has no model yet, so any that the queue is still owed would do.
+    gpus = max(
+        (
+            queue.pending.get(name, 0) * (1 if is_device(name) else WHOLE_DEVICE)
+            for name in view.options.gpu_resources
+        ),
+        default=0,
+    )
+    models = {
+        name: min(most - queue.used.get(name, 0), gpus)
+        for name, most in queue.guaranteed.items()
+        if gpus and name.startswith(GPU_MODEL)
+    }
+    owed |= {name: amount for name, amount in models.items() if amount > 0} or models
     return owed if all(amount > 0 for amount in owed.values()) else {}
 
 
@@ -84,7 +99,7 @@ def queue_info(context: Context, tally: Tally, queue: Queue) -> QueueInfo:
         in_use=tally.in_use(queue),
         held=tally.held(queue),
         guaranteed=dict(queue.guaranteed),
-        shortfall=shortfall(queue),
+        shortfall=shortfall(context.view, queue),
         maximum=dict(queue.max),
         effective_max_applications=most.pop("applications", 0),
         effective_maximum=most,
