@@ -12,7 +12,7 @@ def by_timestamps(pods):
     used = Counter()
     for pod in pods:
         if pod.node and pod.started_at and not pod.placeholder:
-            used[pod.queue] += pod.request["cpu"] * max(pod.ended_at - pod.started_at, 0)
+            used[pod.queue] += pod.request.get("cpu", 0) * max(pod.ended_at - pod.started_at, 0)
     return used
 
 
