@@ -78,6 +78,7 @@ class Harness(Simulation):
     def __init__(self, queues=None, **options):
         super().__init__(SimulatedCluster(START), Engine())
         self.actions = []
+        self.overheard = []
         self.intercept = lambda write: None
         """May answer a write in the cluster's place, with an `Outcome`, or "hold" it."""
         self.held = []
@@ -94,7 +95,24 @@ class Harness(Simulation):
 
     def restart(self):
         self.held.clear()
+        self.overheard.clear()
         self.attach(Engine())
+
+    def fail_over(self):
+        """Hand over to a standby that has watched since the last start."""
+        self.held.clear()
+        self.attach(self.brief(Engine()))
+
+    def brief(self, standby):
+        replies = (events.Synced, events.WriteFinished, events.GroupsResolved)
+        for event in (*self.overheard, *self.cluster.watch):
+            if not isinstance(event, replies):
+                standby.apply([event], self.now)
+        self.overheard.clear()
+        return standby
+
+    def overhear(self):
+        self.overheard += self.cluster.watch
 
     def node(self, name, *, labels=None, taints=(), cordoned=False, **allocatable):
         self.cluster.put_node(
@@ -207,6 +225,7 @@ class Harness(Simulation):
     def step(self):
         self._steps += 1
         assert self._steps < MAX_STEPS, "the engine does not come to rest"
+        self.overhear()
         super().step()
         self.engine.check_invariants()
         if self.cluster.devices.objects and not self.allow_overcommitted_devices:

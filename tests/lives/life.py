@@ -233,7 +233,8 @@ class Life:
             self.stage.cluster.delete(uid)
 
     def restart(self):
-        self.stage.restart()
+        """Half the time, a standby takes over."""
+        (self.stage.fail_over if self.stage.now % 2 < 1 else self.stage.restart)()
 
     def crash(self):
         """Corral dies when only some of its writes have landed."""
@@ -247,7 +248,7 @@ class Life:
         self.reconcile()
         self.stage.settle()
         self.stage.intercept = lambda write: None
-        self.stage.restart()
+        self.restart()
 
     def pause(self):
         self.rest(seconds := self.dice.choice([1, 3, 10, 70]))

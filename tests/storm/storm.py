@@ -2,6 +2,7 @@
 
 import math
 import random
+from itertools import cycle
 
 from msgspec.structs import replace
 
@@ -23,6 +24,7 @@ class Storm(Turmoil):
     def __init__(self, seed):
         self.watches = Watches(random.Random(seed))
         self._strays = []
+        self._was_standby = cycle([False, True])
         super().__init__(seed)
         self.cluster.storage.topology_label = "zone"
         self.cluster.storage.put(StorageClass(name="local", waits_for_consumer=True))
@@ -32,16 +34,26 @@ class Storm(Turmoil):
         self.restart()
 
     def restart(self):
-        """A first list is as late as it likes, but whole. The recorder listens, as in service."""
+        """A first list is as late as it likes, but whole. The recorder listens, as in service.
+
+        Every other scheduler has been a standby.
+        """
         self.watches.forget()
         self.context = Context(lambda: self.now)
+        if next(self._was_standby):
+            self.brief(self.context.engine)
         self.attach(self.context.engine)
         listing, self.cluster.watch = self.cluster.watch, []
+        self.overheard = list(listing)
         *objects, synced = listing
         self._dice.shuffle(objects)
         self.engine.apply([*objects, synced], self.now)
 
+    def overhear(self):
+        """A standby has watches of its own, so `step` notes events before it disturbs them."""
+
     def step(self):
+        super().overhear()
         self.cluster.watch[:] = self.watches.carry(list(self.cluster.watch))
         super().step()
 

@@ -19,7 +19,16 @@ from corral.engine.state.gangs import Gang, Phase, Roster
 from corral.engine.state.holds import Holds
 from corral.engine.state.ledger import Ledger
 from corral.engine.state.lifecycle import Lifecycle
-from corral.engine.state.pods import BINDING, BOUND, HELD, NOMINATED, WAITING, Request, TrackedPod
+from corral.engine.state.pods import (
+    BINDING,
+    BOUND,
+    HELD,
+    NEW,
+    NOMINATED,
+    WAITING,
+    Request,
+    TrackedPod,
+)
 from corral.engine.state.timers import Due, Timers
 from corral.model.pods import Condition
 from corral.model.resources import total
@@ -106,7 +115,10 @@ class Binder:
             self.ledger.has_surprises = True
         self.statuses.forget(pod)
         pod.bound_to = node
-        self.lifecycle.move(pod, BOUND, node)
+        if pod.state is NEW:
+            pod.state = BOUND  # As if first seen so: it counts, once, when it is admitted.
+        else:
+            self.lifecycle.move(pod, BOUND, node)
         if pod.role is not None:
             self._note_bound(pod)
 
