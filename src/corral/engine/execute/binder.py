@@ -117,6 +117,7 @@ class Binder:
         pod.bound_to = node
         if pod.state is NEW:
             pod.state = BOUND  # As if first seen so: it counts, once, when it is admitted.
+            self.lifecycle.unadmitted.pop(pod, None)
         else:
             self.lifecycle.move(pod, BOUND, node)
         if pod.role is not None:
