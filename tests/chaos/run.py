@@ -30,6 +30,8 @@ from tests.support.waiting import eventually, in_thread
 
 KILL, RESTART, COMPACTION = "SIGKILL", "API server restart", "etcd compaction"
 PATIENCE = 150
+LONGEST_HOLD = 330
+"""A gang keeps a lost member's room for five minutes, even if its other members have ended."""
 """Seconds for the work to finish after the faults, and for a run to cover everything."""
 BRISK = Timing(duration=5, authority=3, renew_every=0.5, look_every=0.2, request_timeout=1)
 
@@ -213,10 +215,11 @@ class _Run:
             async with asyncio.timeout(PATIENCE):
                 await asyncio.wait([users])
                 await eventually(is_at_rest, timeout=None)
+            async with asyncio.timeout(LONGEST_HOLD):
                 await self._workload.claim_everything()
                 await eventually(is_at_rest, timeout=None)
         except TimeoutError:
-            self._violations.append(Violation("no rest", f"{PATIENCE} s after the last fault"))
+            self._violations.append(Violation("no rest", "long after the last fault"))
 
     def _work(self):
         pods = self._recorder.pods.values()

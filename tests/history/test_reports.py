@@ -83,9 +83,20 @@ def figures(row):
 
 
 def fill(store, chance, pods):
-    """Each is written as running, then as ended, and some of that twice or too late."""
+    """Each is written as running, then as ended, and some of that twice or too late.
+
+    The ends of some are guessed before they are known, and again after.
+    """
     running = [msgspec.structs.replace(pod, finished=None, outcome=None) for pod in pods]
-    for batch in (running[::2], pods[:150], pods[100:], running, chance.sample(pods, 50)):
+    guessed = [
+        msgspec.structs.replace(
+            pod, finished=chance.randint(pod.started, NOW), outcome=Outcome.VANISHED
+        )
+        for pod in pods[::3]
+        if pod.finished
+    ]
+    late = (running, chance.sample(pods, 50), guessed)
+    for batch in (running[::2], guessed, pods[:150], pods[100:], *late):
         store.answer(Write(NOW, batch, is_all=True))
 
 

@@ -9,10 +9,9 @@ import asyncio
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 import structlog
@@ -20,7 +19,8 @@ from msgspec.json import encode
 
 from corral.children import Child
 from corral.engine.engine import Engine
-from corral.history.journal import BATCH_SIZE, Journal
+from corral.history.gaps import Gaps
+from corral.history.journal import Journal
 from corral.history.location import Location
 from corral.history.records import (
     Bill,
@@ -38,13 +38,13 @@ from corral.history.records import (
     Run,
     Write,
 )
-from corral.model.pods import Pod
 
 T = TypeVar("T")
 
 TICK_SECONDS = 1.0
 LONGEST_DELAY = 5.0
-"""While bindings are in flight, writes are put off for up to this long."""
+"""While many bindings are in flight, writes are put off for up to this long."""
+_BUSY_WRITES = 8
 HEARTBEAT_SECONDS = 5.0
 """A pod that is deleted while no replica runs is billed until the last of these."""
 REQUEST_SECONDS = 60.0
@@ -57,28 +57,13 @@ EARLIER_RUNS = 1000
 _LAZY_BACKLOG = 5000
 """Without a database or a question, the child gets no records until so many wait."""
 _BUSY_PATIENCE, _IDLE_PATIENCE = 300.0, 2.0
-"""How long a pod waits before it is recorded as waiting, with and without writes in flight."""
+"""How long a pod waits before it is recorded as waiting, with and without such a rush."""
 _LONGEST_ANSWER = 1 << 28
 """In bytes. It is more than a report of the most rows with the longest names."""
 _SWEEP_SECONDS = 3600.0
 _EXPIRE_SECONDS = 60.0
 
 log = structlog.get_logger()
-
-
-class Hindsight(Protocol):
-    """A way to the pods' changes that no watch of ours saw."""
-
-    @property
-    def version(self) -> str | None: ...
-
-    def take_gap(self) -> tuple[str, float] | None: ...
-
-    async def deleted_since(self, version: str) -> tuple[list[Pod], bool]: ...
-
-    async def last_versions(
-        self, version: str, pods: Iterable[tuple[str, str, str]]
-    ) -> list[Pod]: ...
 
 
 class Archive:
@@ -95,7 +80,6 @@ class Archive:
         self.earlier_runs: list[Run] = []
         """Those that had finished when this replica began to lead, the latest first."""
         self.on_unsummarised: Callable[[list[tuple[Owner, Bill]]], None] = lambda bills: None
-        self.hindsight: Hindsight | None = None
         self._has_written = False
         self._journal, self._engine, self._clock = journal, engine, clock
         self._child: Child | None = None
@@ -104,6 +88,7 @@ class Archive:
         self._unsent: Write | None = None
         self._questions: deque[tuple[Query, asyncio.Future[Report]]] = deque()
         self._wake = asyncio.Event()
+        self.gaps = Gaps(journal, clock, self._wake.set)
         self._is_stopping = False
         self._dropped_at_sweep = 0
         # These follow the process's own clock, even if the engine's is simulated.
@@ -143,6 +128,7 @@ class Archive:
         try:
             async with asyncio.TaskGroup() as group:
                 work = group.create_task(self._work(), name="keep the history")
+                group.create_task(self.gaps.run(), name="fill the history's gaps")
                 try:
                     await asyncio.Event().wait()
                 finally:
@@ -175,16 +161,19 @@ class Archive:
             # Starting the child takes a second of CPU, which a new leader's backlog needs more.
             self._leading_since, self._written_at = now, time.monotonic()
         is_wanted = bool(self._questions) or self._is_stopping
-        is_busy = self._engine.view.writes_in_flight > 0
+        is_busy = self._engine.view.writes_in_flight >= _BUSY_WRITES
         patience = _BUSY_PATIENCE if is_busy else _IDLE_PATIENCE
         journal.gather(now, patience=0 if is_wanted else patience)
         if not (is_wanted or self._is_due(is_busy=is_busy)):
             return
         try:
+            filled = self.gaps.filled
             await self._write_backlog()
             if self.trouble:
                 log.info("the history is being written again", dropped=journal.dropped)
             self.trouble, self._pause = None, 0.0
+            if self.gaps.are_open or self.gaps.filled != filled:
+                return  # Corrections are to come, or have yet to be written.
             while self._questions:
                 query, answer = self._questions.popleft()
                 try:
@@ -213,7 +202,7 @@ class Archive:
 
     async def _write_backlog(self) -> None:
         """Write what there is now. What arrives meanwhile may have to wait for the next turn."""
-        journal = self._journal
+        journal, gaps = self._journal, self.gaps
         if self._unsent is not None:
             await self._send_unsent()
         if self._swept_at < time.monotonic() - _SWEEP_SECONDS or (
@@ -222,45 +211,16 @@ class Archive:
             await self._sweep()
         left = journal.backlog
         while True:
-            await self._fill_gaps()
+            gaps.notice()
             self._unsent = write = journal.take(self._clock())
             is_drained, self._has_written = write.is_all, True
-            if self.hindsight is not None:
-                version = self.hindsight.version
-                write.is_all &= version is not None  # Or pods may have ended, unknown to us.
-                write.version = int(version) if version and version.isdecimal() else None
+            write.is_all &= gaps.is_current  # Or pods may have ended, unknown to us.
+            write.version = gaps.version
             await self._send_unsent()
             left -= len(write.pods) + len(write.vanished) + len(write.objects)
             if is_drained or (left <= 0 and not self._is_stopping):
                 break
         self._written_at = time.monotonic()
-
-    async def _fill_gaps(self) -> None:
-        """Before the ends of pods that a list found gone are written, look for their true times."""
-        while self.is_durable and self.hindsight and (gap := self.hindsight.take_gap()):
-            version, since = gap
-            if not await self._look_back(version, partial(self._journal.missed_ends, since)):
-                self._journal.cut_short(since)
-
-    async def _look_back(
-        self, version: str, missing: Callable[[], list[tuple[str, str, str]]]
-    ) -> bool:
-        """Return whether the last versions of all deleted pods were found."""
-        if self.hindsight is None:
-            return False
-        pods, is_all = await self.hindsight.deleted_since(version)
-        await self._amend(pods)
-        if not is_all:
-            await self._amend(await self.hindsight.last_versions(version, missing()))
-            if unknown := len(missing()):
-                log.info("pods were deleted unseen, and are billed until last seen", pods=unknown)
-        return is_all
-
-    async def _amend(self, pods: list[Pod]) -> None:
-        for count, pod in enumerate(pods, 1):
-            self._journal.amend(pod, self._clock())
-            if count % BATCH_SIZE == 0:
-                await asyncio.sleep(0)
 
     async def _send_unsent(self) -> None:
         """After a failure the same batch goes again. If it did land, that changes nothing."""
@@ -280,7 +240,7 @@ class Archive:
                 break
             after = stored.pods[-1][2]
         if stored.version and not self._has_written:  # It is the last leader's.
-            await self._look_back(str(stored.version), partial(journal.unaccounted, gone))
+            self.gaps.open(str(stored.version), journal.unaccounted(gone))
         journal.note_vanished(uid for _, _, uid in journal.unaccounted(gone))
         self._swept_at, self._dropped_at_sweep = time.monotonic(), dropped
 

@@ -8,7 +8,7 @@ end before the takeover may be deleted by then, and only the standby has seen th
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 import msgspec
@@ -65,6 +65,8 @@ class _Entry(msgspec.Struct, gc=False):
     bound_at: float = 0.0
     gone_at: float | None = None
     """None if it still exists, or had already ended when it was first seen."""
+    last_seen: float | None = None
+    """Set if it went at an unknown time between then and `gone_at`."""
     is_rejected: bool = False
     reason: str = ""
     preempted: float | None = None
@@ -175,23 +177,19 @@ class Journal:
     def note_vanished(self, uids: Iterable[str]) -> None:
         self._vanished += uids
 
-    def missed_ends(self, since: float) -> list[tuple[str, str, str]]:
-        """Return the pods that have gone since a time, and were running when last seen."""
-        return [(it.spec.namespace, it.spec.name, it.spec.uid) for it in self._missed(since)]
-
-    def cut_short(self, since: float) -> None:
-        """Bill the pods of `missed_ends` only until `since`, as their true ends are unknown."""
-        for entry in self._missed(since):
-            entry.gone_at = since
-
-    def _missed(self, since: float) -> Iterator[_Entry]:
+    def cut_short(self, since: float) -> list[tuple[str, str, str]]:
+        """Bill pods only until `since` if they have gone since, with no word of how. Name them."""
         latest = takewhile(lambda it: it.seen >= since, reversed(self._ended.values()))
-        return (it for it in latest if it.node_name and it.gone_at and not it.spec.ended)
+        missed = [it for it in latest if it.node_name and it.gone_at and not it.spec.ended]
+        missed = [it for it in missed if it.last_seen is None]
+        for entry in missed:
+            entry.last_seen = since
+        return [(it.spec.namespace, it.spec.name, it.spec.uid) for it in missed]
 
     def amend(self, last: Pod, now: float) -> None:
         """Take in the last version of a pod that was deleted unseen."""
         if (entry := self._ended.get(last.uid)) is not None:
-            entry.spec = entry.spec if entry.spec.ended else last
+            entry.spec, entry.last_seen = entry.spec if entry.spec.ended else last, None
         elif last.uid in self._view.pods:  # The engine has yet to hear that it is gone.
             self._amendments[last.uid] = last
         elif last.submission or last.node:
@@ -314,10 +312,12 @@ class Journal:
             record.bound = spec.scheduled or min(entry.bound_at or record.started, record.started)
         if has_ended:
             start, is_news = record.started or spec.created, entry.gone_at is not None
-            record.finished = end_of(spec, start, entry.gone_at or now, is_news=is_news)
-            record.stayed = (
-                entry.gone_at - entry.bound_at if entry.gone_at and entry.bound_at else None
-            )
+            gone_at = entry.gone_at
+            if entry.last_seen is not None:
+                gone_at = max(entry.last_seen, entry.preempted or 0)
+            elif gone_at and entry.bound_at:
+                record.stayed = gone_at - entry.bound_at
+            record.finished = end_of(spec, start, gone_at or now, is_news=is_news)
             record.outcome = _outcome(entry)
         if self._is_durable and kind is not Kind.PLACEHOLDER:
             record.spec, record.labels = texts.spec(spec, entry.identity), texts.labels(spec)
@@ -330,6 +330,8 @@ def _outcome(entry: _Entry) -> Outcome:
         return Outcome.PREEMPTED
     if entry.is_rejected:
         return Outcome.REJECTED
+    if entry.last_seen is not None:
+        return Outcome.VANISHED
     if last.disrupted:
         return Outcome.EVICTED
     if last.phase is Phase.SUCCEEDED:

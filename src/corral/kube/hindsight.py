@@ -45,14 +45,16 @@ class Hindsight:
 
     @property
     def version(self) -> str | None:
-        """How far the pods have been delivered, unless some changes are known to be missing."""
-        informer = self._informer
-        return None if informer.skipped or informer.trouble else informer.latest
+        """How far the pods have been delivered, unless a list or an outage is under way."""
+        return None if self._informer.trouble else self._informer.latest
 
-    def take_gap(self) -> tuple[str, float] | None:
-        """Return the version and the time after which a list has taken the place of changes."""
-        gap, self._informer.skipped = self._informer.skipped, None
-        return gap
+    @property
+    def gap(self) -> tuple[str, float] | None:
+        """The version and the time after which a list has taken the place of changes."""
+        return self._informer.skipped
+
+    def close_gap(self) -> None:
+        self._informer.skipped = None
 
     async def deleted_since(self, version: str) -> tuple[list[Pod], bool]:
         """Return as many as can be found in time, and whether those are all."""

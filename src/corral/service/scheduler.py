@@ -99,7 +99,8 @@ class Scheduler(Service):
         contact = Contact(client, prober, self._kubernetes.troubles)
         context.written, context.outage = lambda: keeper.written, contact.outage
         scope.spawn(contact.run(), name="note contact with the API server")
-        context.archive.hindsight = self._kubernetes.hindsight
+        if context.archive.is_durable:
+            context.archive.gaps.hindsight = self._kubernetes.hindsight
         scope.spawn(keep_up(context), name="keep records")
         if settings.leader_elect:
             # Apart, so that a renewal never waits behind a backlog of bindings.

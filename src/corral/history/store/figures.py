@@ -53,10 +53,10 @@ class Figures(msgspec.Struct, omit_defaults=True, gc=False):
         else:
             accrue(self.held if kind == Kind.HELD else self.placeholder, amounts, seconds)
 
-    def add_wait(self, seconds: float) -> None:
-        self.bound += 1
+    def add_wait(self, seconds: float, count: int = 1) -> None:
+        self.bound += count
         if seconds > 0:
-            self.waited += seconds
+            self.waited += count * seconds
             self.longest_wait = max(self.longest_wait, seconds)
 
     @property

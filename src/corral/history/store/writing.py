@@ -1,10 +1,10 @@
 """Merging a batch of records into the database, in one transaction.
 
 Any record may arrive twice, late, or from two replicas. The first word of a pod's end is final,
-and only that adds to the totals.
+and only that adds to the totals. The exception is a guess at the end of a pod that went unseen.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -78,12 +78,15 @@ class _Merge:
         for uid, new in rows.items():
             old = stored.get(uid)
             if old is not None:
-                if old["reach"] != OPEN or (old["node"] and not new["node"] and not new["outcome"]):
+                if old["reach"] != OPEN and not self._corrects(old, new):
+                    continue
+                if old["node"] and not new["node"] and not new["outcome"]:
                     continue
                 _keep_what_is_known(old, new)
             if new["outcome"] and new["finished"] is None:
                 # It was last known to be there when the last leader last wrote.
-                new["finished"] = max(new["started"] or new["created"], self._alive if old else 0)
+                alive = max(self._alive, new["preempted"] or 0) if old else 0
+                new["finished"] = max(new["started"] or new["created"], alive)
             if new["finished"] is not None:
                 if old is None and new["finished"] < self._horizon:
                     continue  # It may have been recorded before, and have expired.
@@ -92,6 +95,11 @@ class _Merge:
             if new != old:
                 changes.append((old, new))
         return changes
+
+    def _corrects(self, old: Row, new: Row) -> bool:
+        is_guess = old["stayed"] is None and old["outcome"] in (Outcome.VANISHED, Outcome.PREEMPTED)
+        is_known = new["finished"] is not None and new["outcome"] != Outcome.VANISHED
+        return is_guess and is_known and old["finished"] > self._horizon
 
     def _row(self, record: PodRecord) -> Row:
         row = msgspec.structs.asdict(record)
@@ -133,17 +141,23 @@ class _Merge:
     def _apply(self, old: Row | None, pod: Row) -> None:
         owner, finished = self._owners[pod["owner"]], pod["finished"]
         if old is not None:
-            self._owners[old["owner"]]["open_pods"] -= 1
-            if run := self._runs.get(old["run"]):
-                run["open_pods"] -= 1
+            self._take_back(old)
+            if old["run"] in self._runs:
                 pod["run"] = old["run"] if old["owner"] == pod["owner"] else None
         owner["open_pods"] += finished is None
         owner["earliest"] = min(owner["earliest"], pod["created"], pod["started"] or _NEVER)
         owner["latest"] = max(owner["latest"], finished or pod["created"], 1.0)
         if pod["kind"] == Kind.POD:
             self._join_run(owner, pod)
-        if finished is not None and pod["started"] is not None and pod["kind"] != Kind.FOREIGN:
-            self._count(pod)
+        self._count(pod, 1)
+
+    def _take_back(self, pod: Row) -> None:
+        is_open = pod["finished"] is None
+        self._owners[pod["owner"]]["open_pods"] -= is_open
+        if run := self._runs.get(pod["run"]):
+            run["open_pods"] -= is_open
+            run["outcomes"] = dict(Counter(run["outcomes"]) - Counter([pod["outcome"]]))
+        self._count(pod, -1)
 
     def _join_run(self, owner: Row, pod: Row) -> None:
         """Runs are made from the pods' own times, so a restart does not cut one in two."""
@@ -174,15 +188,17 @@ class _Merge:
         else:
             run["outcomes"][pod["outcome"]] = run["outcomes"].get(pod["outcome"], 0) + 1
 
-    def _count(self, pod: Row) -> None:
+    def _count(self, pod: Row, sign: int) -> None:
+        if pod["finished"] is None or pod["started"] is None or pod["kind"] == Kind.FOREIGN:
+            return
         totals, owner, kind, outcome = self._totals, pod["owner"], pod["kind"], pod["outcome"]
         for grain, start, seconds in spread(max(pod["started"], self._horizon), pod["finished"]):
-            totals[owner, grain, start].add_time(kind, outcome, pod["charge"], seconds)
+            totals[owner, grain, start].add_time(kind, outcome, pod["charge"], sign * seconds)
         if kind == Kind.POD:
             hour = floor(pod["bound"], HOUR)
-            totals[owner, Grain.HOURLY, hour].add_wait(pod["bound"] - pod["created"])
+            totals[owner, Grain.HOURLY, hour].add_wait(pod["bound"] - pod["created"], sign)
             if outcome == Outcome.PREEMPTED:
-                totals[owner, Grain.HOURLY, floor(pod["finished"], HOUR)].preempted += 1
+                totals[owner, Grain.HOURLY, floor(pod["finished"], HOUR)].preempted += sign
 
     def _save_totals(self) -> None:
         of_owners: _Totals = defaultdict(Figures)
