@@ -30,6 +30,8 @@ from tests.support.waiting import eventually, in_thread
 
 KILL, RESTART, COMPACTION = "SIGKILL", "API server restart", "etcd compaction"
 PATIENCE = 150
+ETCD_MEMORY = 60
+"""Usage can be exact only while etcd remembers deleted pods. Kubernetes keeps five minutes."""
 LONGEST_HOLD = 330
 """A gang keeps a lost member's room for five minutes, even if its other members have ended."""
 """Seconds for the work to finish after the faults, and for a run to cover everything."""
@@ -83,11 +85,14 @@ class _Run:
         self._cluster = cluster
         self._schedulers = []
         self._killed = []
+        self._recorded = []
+        self._memory = 0
         self._log = []
         self._violations = []
 
     async def play(self, duration, database, replicas):
         options = ("--history", database) if database else ()
+        self._memory = ETCD_MEMORY if database else 0
         if replicas > 1:
             start = partial(open_replica, self._cluster, BRISK, *options, via=self._proxy)
         else:
@@ -190,9 +195,11 @@ class _Run:
         self._faults.counts[RESTART] += 1
 
     async def _compact(self):
-        """Forget all that the recorders have, and make the scheduler's watches resume."""
-        recorded = min(self._recorder.version, self._claims.version)
-        await in_thread(self._control_plane.compact, recorded)
+        """Forget what the recorders have, and make the scheduler's watches resume."""
+        now = asyncio.get_running_loop().time()
+        self._recorded.append((now, min(self._recorder.version, self._claims.version)))
+        old = (version for time, version in self._recorded if time <= now - self._memory)
+        await in_thread(self._control_plane.compact, max(old, default=1))
         self._faults.counts[COMPACTION] += 1
         self._faults.counts["watch reset"] += self._proxy.drop_watches()
 

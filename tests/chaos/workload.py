@@ -173,7 +173,7 @@ class Workload:
         if choices := [it for it in live if it.app.startswith(("plain", "gang", "device"))]:
             victim = chance.choice(choices)
             await self._cancel(victim.app)
-            if not victim.gang_size and chance.random() < 0.5:
+            if victim.app.startswith("plain") and chance.random() < 0.5:
                 await self._create(pod(victim.name, app=victim.app, queue=BATCH, duration=1))
         return 1.5
 

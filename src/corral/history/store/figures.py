@@ -59,6 +59,12 @@ class Figures(msgspec.Struct, omit_defaults=True, gc=False):
             self.waited += count * seconds
             self.longest_wait = max(self.longest_wait, seconds)
 
+    def prune(self) -> None:
+        """Drop the amounts that a correction has taken back."""
+        for seconds in (self.used, self.lost, self.placeholder):
+            for name in [name for name, amount in seconds.items() if amount < 1e-6]:
+                del seconds[name]
+
     @property
     def weight(self) -> tuple[float, float]:
         """GPU time and CPU time, by which rows are ranked."""

@@ -228,7 +228,9 @@ class _Merge:
         for (grain, start), keys in subjects.items():
             when = (table.c.grain == int(grain), table.c.start == start)
             for row in fetch(self._connection, table.c.subject, keys, *when):
-                totals[row["subject"], grain, start].add(decode_figures(row["figures"]))
+                figures = totals[row["subject"], grain, start]
+                figures.add(decode_figures(row["figures"]))
+                figures.prune()
         rows = [
             {"subject": subject, "grain": int(grain), "start": start, "figures": _json(figures)}
             for (subject, grain, start), figures in totals.items()
