@@ -41,6 +41,7 @@ PAGES = [
     "topology?namespace=team&application=app-0",
     "users",
     "groups",
+    "usage",
     "events",
     "configuration",
 ]
