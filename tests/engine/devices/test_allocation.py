@@ -5,9 +5,16 @@ from itertools import pairwise
 import pytest
 from msgspec.structs import replace
 
-from corral.engine.actions import SetStatus
+from corral.engine.actions import BindPod, ReleaseClaim, SetStatus
 from corral.model.cel import compile_selector
-from corral.model.devices import Capacity, DeviceClass, DeviceConstraint, DeviceSlice, TaintRule
+from corral.model.devices import (
+    Capacity,
+    DeviceClaim,
+    DeviceClass,
+    DeviceConstraint,
+    DeviceSlice,
+    TaintRule,
+)
 from corral.model.nodes import Taint, Toleration
 from corral.model.selectors import Selector
 from corral.model.values import FrozenMap
@@ -315,6 +322,28 @@ def test_an_extended_resource_gets_a_claim_only_where_no_plugin_offers_it():
     sim.finish(*(name for name, node in sim.placed().items() if node == "driver"))
     assert sim.settle().placed()["a-3"] == "driver"
     assert sim.view.root.used["nvidia.com/gpu"] == 2
+
+
+@pytest.mark.parametrize("has_lost_its_finalizer", [False, True])
+def test_no_pod_is_bound_with_an_extended_claim_that_is_being_given_back(has_lost_its_finalizer):
+    sim = Lab().put(device_class("nvidia", "gpu", extended_resource="nvidia.com/gpu"))
+    sim.node("driver", cpu=1)
+    sim.put(described("driver", kind=["gpu"]))
+    sim.intercept = lambda write: "hold" if isinstance(write, BindPod | ReleaseClaim) else None
+    sim.pod("a", gpu=1)
+    sim.wait(1).pod("other", foreign=True, node="driver")
+    sim.restart()
+    sim.wait(5)
+    [release] = sim.held
+    if has_lost_its_finalizer:
+        [claim] = sim.cluster.devices.all(DeviceClaim)
+        sim.put(replace(claim, is_protected=False))
+    sim.intercept = lambda write: None
+    sim.settle().finish("other")
+    assert not sim.wait(1).placed()
+
+    sim.cluster.devices.remove(DeviceClaim, release.claim.key)
+    assert (sim.wait(60).placed(), len(sim.devices("a"))) == ({"a": "driver"}, 1)
 
 
 def test_a_class_can_be_asked_for_by_its_own_resource_name():

@@ -167,8 +167,9 @@ class ClaimWrites:
             self.outbox.send(ReleaseClaim(self.outbox.next_id(), spec, claim), lambda _: None)
 
     def _released(self, pod: TrackedPod, key: str, reply: WriteFinished) -> None:
-        """Unless it is refused, the watch will show a newer claim, which ends the wait."""
-        if reply.outcome is Outcome.REFUSED:
+        """Unless it is refused or stops halfway, the watch will show that the wait is over."""
+        is_halfway = reply.outcome is Outcome.GONE and key == extended_key(pod.spec.uid)
+        if reply.outcome is Outcome.REFUSED or is_halfway:
             self._claims.releasing.discard(key)
             self._claims.note_change(key)
             self.timers.set(Due.CLAIMS_IDLE, pod, self.timers.now + _NEXT_LOOK)
@@ -207,6 +208,8 @@ class ClaimWrites:
         claim = self._claims.by_key.get(booking.key) or _extended_claim(pod.spec, booking)
         if bookings.by_claim.get(booking.key) is not booking:
             raise _BindingError(f"claim {claim.name} was changed by somebody else")
+        if claim.is_extended and (booking.key in self._claims.releasing or claim.is_deleting):
+            raise _BindingError(f"claim {claim.name} is giving its devices back")
         if claim.failure:
             raise _BindingError(f"claim {claim.name} reports {claim.failure}")
         if not reaches(booking.allocation.reach, pod.place.node):

@@ -56,10 +56,15 @@ class Claims:
         old = self.by_key.pop(key, None)
         if new is not None:
             self.by_key[key] = new
-        if old is None or new is None or old.version != new.version:
+        if old is None or new is None or self._ends_release(old, new):
             self.releasing.discard(key)
         self._book(key, old, new)
         self.note_change(key)
+
+    def _ends_release(self, old: DeviceClaim, new: DeviceClaim) -> bool:
+        """A waiting pod's claim for extended resources loses its finalizer, and only then goes."""
+        is_halfway = new.is_extended and old.is_protected and not new.is_protected
+        return old.version != new.version and (not is_halfway or new.owner in self.ended)
 
     def note_change(self, key: str) -> None:
         self.changed[key] = None
